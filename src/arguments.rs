@@ -80,6 +80,9 @@ pub enum Command {
         /// Also add what LogMiner gives to this file, for SOURCEDB oracle-recording:FILE to play
         #[arg(long, value_name = "FILE")]
         record: Option<PathBuf>,
+        /// After log-lost, check again whether the source's log continues the stream, and go on if it does
+        #[arg(long)]
+        recheck_log: bool,
         #[command(flatten)]
         listen: Listen,
         /// How the manager runs it

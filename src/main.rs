@@ -71,7 +71,10 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             let request = ReplicateRequest { source, targets, name, tables, excluded, agreed, with_ddl: !no_ddl, load };
             strait_ops::replicate(home, &request, listen.address()).await
         }
-        Command::Capture { group, record, listen, .. } => {
+        Command::Capture { group, record, recheck_log, listen, .. } => {
+            if recheck_log {
+                strait_ops::forget_log_lost(home, &group).await?;
+            }
             strait_ops::run_capture(home, &group, record, listen.address()).await
         }
         Command::Sink { group, replay, force, .. } if !replay.is_empty() => {

@@ -13,7 +13,7 @@ use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_bus::{Durable, TableRecord, Writer};
+use strait_bus::{Durable, TableRecord, Uncovered, Writer};
 use strait_params::Input;
 use strait_runtime::process::{Task, now_ms, unique_id};
 use strait_runtime::{Code, Error, Reporter, Result, Service};
@@ -67,6 +67,8 @@ pub struct Publisher {
     outlets: Outlets,
     shaper: Shaper,
     service: Service,
+    /// As the stream's state has them.
+    uncovered: Vec<Uncovered>,
     /// The load that the stream begins with, while that is being published. No batch of it ends a transaction.
     load: Option<Transaction>,
     reporter: Reporter,
@@ -91,6 +93,7 @@ impl Publisher {
         writer: Writer,
         outlets: Outlets,
         shaper: Shaper,
+        uncovered: Vec<Uncovered>,
         acknowledge: watch::Sender<Option<Durable>>,
         service: Service,
     ) -> Self {
@@ -106,6 +109,7 @@ impl Publisher {
             reporter: Reporter::new(shaper.config().report),
             shaper,
             service,
+            uncovered,
             load: None,
             skipped: 0,
             has_met_sink: false,
@@ -167,6 +171,7 @@ impl Publisher {
                 let changes = changes.into_iter().map(shape).collect::<Result<_>>()?;
                 self.outlets.change_tables(changes, None, &mut self.writer).await?;
             }
+            Entry::Uncovered(tables) => self.set_uncovered(tables)?,
             Entry::Ddl(redefinition) => self.redefine(*redefinition).await?,
             Entry::Failure(error) => return self.stop(error).await,
             Entry::Event(Event::Begin(transaction)) => self.transaction = transaction,
@@ -198,6 +203,16 @@ impl Publisher {
                     self.commit().await?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    fn set_uncovered(&mut self, mut tables: Vec<Uncovered>) -> Result<()> {
+        tables.sort();
+        self.service.set_warnings_on("uncovered", tables.iter().map(|table| table.error().to_string()).collect());
+        if tables != self.uncovered {
+            self.writer.put_uncovered(&tables)?;
+            self.uncovered = tables;
         }
         Ok(())
     }

@@ -10,7 +10,9 @@ use crate::source::{
 use async_trait::async_trait;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
-use strait_bus::{Cursor, Delivery, Hole, Item, ReadRequest, Reader, SinkRecord, State, Stream, TableRecord};
+use strait_bus::{
+    Cursor, Delivery, Hole, Item, ReadRequest, Reader, SinkRecord, State, Stream, TableRecord, Uncovered,
+};
 use strait_mapping::selects;
 use strait_params::{CaptureConfig, Toggle};
 use strait_runtime::{Code, Error, Result, Service};
@@ -41,6 +43,11 @@ fn parse_restart_point(point: &RestartPoint) -> Result<Cursor> {
         Ok(&[offset, csn, seq]) => Ok(Cursor { offset, position: Position { csn, seq } }),
         _ => Err(Error::new(Code::Unreadable, format!("the restart point {:?} is not a pump's", point.0))),
     }
+}
+
+/// The tables that the pump selects and its input does not carry.
+fn uncovered(config: &CaptureConfig, input: &State) -> Vec<Uncovered> {
+    input.uncovered.iter().filter(|uncovered| selects(config, &uncovered.table)).cloned().collect()
 }
 
 /// An alias passes everything, so it must have been asked for nothing less.
@@ -105,6 +112,7 @@ impl Source for Pump {
             return Ok(inspection);
         }
         let is_taken = |table: &&TableRecord| table.left.is_none() && selects(&self.config, &table.def.name);
+        inspection.uncovered = uncovered(&self.config, &input);
         inspection.tables = input.tables.values().filter(is_taken).cloned().collect();
         for rule in self
             .config
@@ -226,8 +234,9 @@ impl PumpLog {
             group: Some(input.kafka().names().sink_group(reader)),
             transactions: true,
         };
+        let uncovered = Entry::Uncovered(uncovered(config, &state));
         (self.reader, self.records) = (Some(Reader::start(input, request)?), state.tables);
-        Ok(vec![Entry::Tables(changes), Entry::Event(Event::Heartbeat(self.progress.clone()))])
+        Ok(vec![Entry::Tables(changes), uncovered, Entry::Event(Event::Heartbeat(self.progress.clone()))])
     }
 
     fn pass_on(&mut self, ddl: &Ddl) -> Option<Entry> {

@@ -12,7 +12,7 @@ use crate::shaper::Shaper;
 use crate::source::{self, Alteration, Entry, Inspection, Provenance, Source, TableChange};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use strait_bus::{Announcer, CAPTURES, Purpose, Seat, State, Stream, StreamRecord, TableRecord, Writer};
+use strait_bus::{Announcer, CAPTURES, LogLost, Purpose, Seat, State, Stream, StreamRecord, TableRecord, Writer};
 use strait_params::{CaptureConfig, Input};
 use strait_runtime::process::unique_id;
 use strait_runtime::{Code, Error, Phase, Result, Service, Shutdown, failpoint};
@@ -109,10 +109,16 @@ impl Capture {
             );
             return Err(error.remedy("choose another name for this capture's stream"));
         }
+        if let Some(finding) = &state.log_lost {
+            return Err(finding.error());
+        }
         if state.final_csn().is_some() {
             return Ok(Inspection { tables: state.tables.values().cloned().collect(), ..Inspection::default() });
         }
         let mut inspection = self.own_source(state).await?.inspect(state).await?;
+        if state.progress.is_none() {
+            inspection.uncovered.iter().for_each(|table| inspection.findings.error(table.error()));
+        }
         let has_load = state.stream.as_ref().map_or(config.initial_load, |record| record.begins_with_load);
         if let (Input::Database(login), true) = (&config.input, has_load && state.complete().is_none()) {
             let tables: Vec<_> = inspection.tables.iter().map(|table| &*table.def).collect();
@@ -190,11 +196,43 @@ impl Capture {
         self.source_to_clear(state).await?.remove().await
     }
 
+    /// Stores `error` if it says that the log is lost, and gives the error to report. A later check might pass only
+    /// because another history has grown past the stream's position, so no restart may clear the finding.
+    pub async fn remember_log_lost(&self, error: Error) -> Error {
+        if error.code != Code::LogLost {
+            return error;
+        }
+        let remedy = error.remedy.unwrap_or_default();
+        let finding = LogLost { capture: self.config.name.clone(), message: error.message, remedy };
+        let storing = async {
+            let earlier = self.stream.state().await?.log_lost;
+            if earlier.is_none() {
+                self.stream.set_log_lost(Some(&finding)).await?;
+            }
+            Ok::<_, Error>(earlier)
+        };
+        match storing.await {
+            Ok(earlier) => earlier.unwrap_or(finding).error(),
+            Err(unstored) => {
+                let message =
+                    format!("{}\nThat could not be stored in the stream: {}", finding.message, unstored.message);
+                LogLost { message, ..finding }.error()
+            }
+        }
+    }
+
+    /// Has the next start prove anew that the log continues the stream.
+    pub async fn forget_log_lost(&self) -> Result<()> {
+        if self.stream.state().await?.log_lost.is_some() { self.stream.set_log_lost(None).await } else { Ok(()) }
+    }
+
     pub async fn run(&self, service: Service, shutdown: &Shutdown) -> Result<()> {
         let (announcer, ended) = (Announcer::new(&self.stream, &service), shutdown.child_token());
         let life = Life { service, announcer, has_owned: AtomicBool::new(false), seat: OnceLock::new(), ended };
         let attempt = || async {
-            self.attempt(&life).await.inspect_err(|_| life.seat.get().into_iter().for_each(|seat| seat.falter()))
+            let Err(error) = self.attempt(&life).await else { return Ok(()) };
+            life.seat.get().into_iter().for_each(|seat| seat.falter());
+            Err(self.remember_log_lost(error).await)
         };
         let outcome = life.service.keep_running(&life.ended, attempt).await;
         life.announcer.finish(&outcome).await;
@@ -312,7 +350,7 @@ impl Capture {
         };
         let mut log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
         let outlets = Outlets::new(self.stream.clone(), state.tables.clone());
-        let mut publisher = Publisher::new(writer, outlets, shaper, acknowledge, service.clone());
+        let mut publisher = Publisher::new(writer, outlets, shaper, state.uncovered, acknowledge, service.clone());
         let on_first_batch = || {
             has_owned.store(true, Ordering::Relaxed);
             service.enter(Phase::Running, None);

@@ -6,7 +6,7 @@ use crate::postgres::PostgresSource;
 use crate::pump::Pump;
 use async_trait::async_trait;
 use std::sync::Arc;
-use strait_bus::{Durable, Hole, Shaping, State, Stream, TableRecord};
+use strait_bus::{Durable, Hole, Shaping, State, Stream, TableRecord, Uncovered};
 use strait_databases::Database;
 use strait_params::{CaptureConfig, Input, Toggle};
 use strait_runtime::{Code, Error, Findings, Result, Service};
@@ -26,6 +26,8 @@ pub struct Inspection {
     /// The tables that would be captured once the findings are dealt with.
     pub tables: Vec<TableRecord>,
     pub alterations: Vec<Alteration>,
+    /// They refuse a first start. A stream that has begun goes on without them, so that the other tables do not wait.
+    pub uncovered: Vec<Uncovered>,
 }
 
 /// A table joins the stream or leaves it, or something changes that its rows do not show.
@@ -65,6 +67,9 @@ pub enum Entry {
     /// The log cannot be read further. What came before is published first.
     Failure(Error),
     Tables(Vec<TableChange>),
+    /// All the selected tables that the log does not carry. It comes at the start and after each change, ahead of
+    /// the next commit or heartbeat.
+    Uncovered(Vec<Uncovered>),
 }
 
 /// The latest restart point that Kafka has committed. It is all that a source may be told.

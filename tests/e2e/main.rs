@@ -1,11 +1,13 @@
 //! End-to-end tests: the real binary against real servers. `tests/run` installs what they need.
 
+mod all_clear;
 mod binlog;
 mod cases;
 mod commands;
 mod conflicts;
 mod console;
 mod ddl;
+mod defaults;
 mod discards;
 mod dump;
 mod faults;
@@ -16,8 +18,14 @@ mod load_methods;
 mod loads;
 mod manager;
 mod mapping;
+mod mysql_alters;
+mod mysql_history;
+mod mysql_values;
+mod neighbours;
 mod oracle;
 mod outside;
+mod pg_definitions;
+mod pg_history;
 mod pgbench;
 mod random;
 mod resolutions;

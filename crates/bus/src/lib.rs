@@ -27,7 +27,9 @@ pub use reader::{Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
 pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
 pub use roster::{CAPTURES, Member, Roll, Seat};
-pub use state::{Cursor, Hole, LoadRecord, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord};
+pub use state::{
+    Cursor, Hole, LoadRecord, LogLost, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord, Uncovered,
+};
 pub use stream::{StateLog, Stream};
 pub use topics::{MAX_EVENT_BYTES, Purpose};
 pub use writer::{Durable, Writer};

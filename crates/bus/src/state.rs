@@ -7,13 +7,15 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
-use strait_runtime::{Code, Error, Login, Status, Tally};
+use strait_runtime::{Code, Error, Login, Status, Tally, shell_word};
 use strait_schemas::codec::CodecError;
-use strait_schemas::{CommitRecord, Csn, Ddl, Engine, Position, Progress, RestartPoint, TableDef, TableId};
+use strait_schemas::{CommitRecord, Csn, Ddl, Engine, Position, Progress, RestartPoint, TableDef, TableId, TableName};
 
 pub const STREAM_KEY: &str = "stream";
 pub const PROGRESS_KEY: &str = "progress";
 pub const TRIMMED_KEY: &str = "trimmed";
+pub const UNCOVERED_KEY: &str = "uncovered";
+pub const LOG_LOST_KEY: &str = "log-lost";
 
 pub fn table_key(table: TableId) -> String {
     format!("table/{}", table.0)
@@ -116,6 +118,43 @@ pub struct Hole {
     pub reason: String,
 }
 
+/// A table that the capture's patterns select, and whose changes the stream does not carry.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uncovered {
+    /// As the source names it.
+    pub table: TableName,
+    /// Follows "is not replicated:", as "it is unlogged" does.
+    pub reason: String,
+    /// What would have it covered. Excluding the table always works too, and need not be said.
+    pub remedy: String,
+}
+
+impl Uncovered {
+    pub fn error(&self) -> Error {
+        let Self { table, reason, remedy } = self;
+        let exclude = format!("or leave it out, with TABLEEXCLUDE {table}; or --exclude {}", shell_word(table));
+        Error::new(Code::NotCovered, format!("{table} is not replicated: {reason}"))
+            .remedy(format!("{remedy}\n{exclude}"))
+    }
+}
+
+/// A capture found that the source's log does not continue the stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogLost {
+    pub capture: String,
+    pub message: String,
+    pub remedy: String,
+}
+
+impl LogLost {
+    pub fn error(&self) -> Error {
+        let Self { capture, message, remedy } = self;
+        let recheck =
+            format!("Once the right server or the missing log is back, run: strait capture {capture} --recheck-log");
+        Error::new(Code::LogLost, message).remedy(format!("{remedy}\n{recheck}"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableRecord {
     /// The newest definition. Each row change names its own through its schema.
@@ -214,6 +253,10 @@ pub struct State {
     /// Of all groups, and some may have ended.
     pub members: Vec<Member>,
     pub trimmed: Trimmed,
+    /// As of the progress record. Nothing may report success while a table that it speaks for is among these.
+    pub uncovered: Vec<Uncovered>,
+    /// While it is there, no capture starts.
+    pub log_lost: Option<LogLost>,
     /// The progress record may have later ones.
     pub stored_tallies: BTreeMap<TableId, Tally>,
     /// Where the records that it does not hold begin in the state topic.
@@ -242,6 +285,8 @@ impl State {
             }
             ("sink", name) => drop(self.sinks.insert(name.to_owned(), from_json(value)?)),
             (TRIMMED_KEY, _) => self.trimmed = from_json(value)?,
+            (UNCOVERED_KEY, _) => self.uncovered = from_json(value)?,
+            (LOG_LOST_KEY, _) => self.log_lost = Some(from_json(value)?),
             ("member", _) => self.members.extend(from_json(value).ok()),
             ("load", _) => self.loads.push(from_json(value)?),
             // A status is only for show, so one that cannot be read stops nothing.

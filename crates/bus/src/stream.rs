@@ -1,6 +1,6 @@
 use crate::log::to_json;
-use crate::state::{STREAM_KEY, load_prefix, sink_key, status_key};
-use crate::{Kafka, LoadRecord, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
+use crate::state::{LOG_LOST_KEY, STREAM_KEY, load_prefix, sink_key, status_key};
+use crate::{Kafka, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
 use rdkafka::{Message, Offset};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -133,6 +133,11 @@ impl Stream {
 
     pub async fn claim(&self, record: &StreamRecord) -> Result<()> {
         self.kafka.append(&self.state_topic(), STREAM_KEY, Some(&to_json(record)?)).await
+    }
+
+    /// With none, the finding is forgotten.
+    pub async fn set_log_lost(&self, finding: Option<&LogLost>) -> Result<()> {
+        self.kafka.append(&self.state_topic(), LOG_LOST_KEY, finding.map(to_json).transpose()?.as_deref()).await
     }
 
     pub async fn add_sink(&self, record: &SinkRecord) -> Result<()> {

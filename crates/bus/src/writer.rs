@@ -14,9 +14,9 @@
 use crate::client::{Context, Detached, PATIENCE};
 use crate::held::{Held, REQUEST_BYTES};
 use crate::log::to_json;
-use crate::state::{PROGRESS_KEY, ProgressRecord, ddl_key, table_key};
+use crate::state::{PROGRESS_KEY, ProgressRecord, UNCOVERED_KEY, ddl_key, table_key};
 use crate::tallies::Tallies;
-use crate::{Cursor, Kafka, MAX_EVENT_BYTES, State, Stream, TableRecord, unreadable};
+use crate::{Cursor, Kafka, MAX_EVENT_BYTES, State, Stream, TableRecord, Uncovered, unreadable};
 use foldhash::HashMap;
 use rdkafka::client::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
@@ -310,6 +310,12 @@ impl Writer {
     /// Sinks read the state again before they apply the batch that holds this.
     pub fn put_table(&mut self, record: &TableRecord) -> Result<()> {
         self.batch.state_records.insert(table_key(record.def.id), to_json(record)?);
+        Ok(())
+    }
+
+    /// Replaces the list. It is stored with the batch, so whoever sees the stream's progress sees this too.
+    pub fn put_uncovered(&mut self, tables: &[Uncovered]) -> Result<()> {
+        self.batch.state_records.insert(UNCOVERED_KEY.into(), to_json(&tables)?);
         Ok(())
     }
 

@@ -36,7 +36,7 @@ pub use load::{LoadCommand, load};
 pub use manager::{run_managed, run_manager};
 pub use registry::serve_registry;
 pub use replicate::replicate;
-pub use run::{parse_csn, replay, run_capture, run_sink};
+pub use run::{forget_log_lost, parse_csn, replay, run_capture, run_sink};
 pub use site::{Site, inherited_flags};
 pub use status::status;
 pub use strait_sink::{Skip, Start};

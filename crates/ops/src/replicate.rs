@@ -132,7 +132,8 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
         // The services wait the outage out, and check again by themselves. What was saved stays, since nothing has
         // shown yet that these arguments mean the same databases.
         Some(Err(error)) if error.is_retryable() && has_run => {}
-        Some(prepared) => prepared.and_then(|()| plan.save())?,
+        Some(Err(error)) => return Err(capture.remember_log_lost(error).await),
+        Some(Ok(())) => plan.save()?,
     }
 
     tracing::info!("the web page is at http://{address}");

@@ -95,6 +95,16 @@ fn wrong_kind(name: &str, kind: &str, other_command: &str) -> Error {
     Error::new(Code::Usage, format!("{name} is not {kind}")).remedy(format!("run: strait {other_command} {name}"))
 }
 
+/// `--recheck-log`.
+pub async fn forget_log_lost(home: &Home, name: &str) -> Result<()> {
+    for group in home.groups(name)? {
+        if let Group::Capture(config) = group {
+            Capture::new(config)?.forget_log_lost().await?;
+        }
+    }
+    Ok(())
+}
+
 pub async fn run_capture(home: &Home, name: &str, recording: Option<PathBuf>, listen: Option<&str>) -> Result<()> {
     let groups: Vec<_> = home.groups(name)?.into_iter().filter(|group| matches!(group, Group::Capture(_))).collect();
     if groups.is_empty() {

@@ -2,15 +2,16 @@
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
+use strait_runtime::{one_line, printable};
 
 /// Returns false once nobody reads any more, as after `| head`.
 pub fn say(text: impl std::fmt::Display) -> bool {
-    writeln!(std::io::stdout(), "{text}").is_ok()
+    writeln!(std::io::stdout(), "{}", printable(text)).is_ok()
 }
 
 /// Anything but a yes is a no. So is silence from a pipe, so that a script never hangs on a question.
 pub async fn confirm(question: &str) -> bool {
-    let _ = write!(std::io::stderr(), "{question} [y/N] ");
+    let _ = write!(std::io::stderr(), "{} [y/N] ", printable(question));
     let is_terminal = std::io::stdin().is_terminal();
     let reading = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
     let patience = if is_terminal { Duration::MAX } else { Duration::from_secs(1) };
@@ -23,6 +24,7 @@ pub async fn confirm(question: &str) -> bool {
 
 /// Rows as left-aligned columns.
 pub fn table(rows: &[Vec<String>]) -> String {
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(one_line).collect()).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
     };

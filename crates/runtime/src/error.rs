@@ -1,4 +1,4 @@
-use crate::scrub;
+use crate::{printable, scrub};
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,6 +46,7 @@ codes! {
     Replaced = "replaced", Stop;
     SourceSetup = "source-setup", Stop;
     ReplicaIdentity = "replica-identity", Stop;
+    NotCovered = "not-covered", Stop;
     LogLost = "log-lost", Stop;
     RowTooLarge = "row-too-large", Stop;
     KafkaSetup = "kafka-setup", Stop;
@@ -55,6 +56,7 @@ codes! {
     MissingTable = "missing-table", Stop;
     MissingColumn = "missing-column", Stop;
     TargetSetup = "target-setup", Stop;
+    ChoiceNeeded = "choice-needed", Stop;
     TwoPaths = "two-paths", Stop;
     LoadNeeded = "load-needed", Stop;
     DuplicateRow = "duplicate-row", Stop;
@@ -123,9 +125,9 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "[{}] {}", self.code.as_str(), scrub(&self.message).replace('\n', "\n  "))?;
+        write!(f, "[{}] {}", self.code.as_str(), printable(scrub(&self.message)).replace('\n', "\n  "))?;
         match &self.remedy {
-            Some(remedy) => write!(f, "\n  fix: {}", scrub(remedy).replace('\n', "\n    ")),
+            Some(remedy) => write!(f, "\n  fix: {}", printable(scrub(remedy)).replace('\n', "\n    ")),
             None => Ok(()),
         }
     }

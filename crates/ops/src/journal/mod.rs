@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 use strait_runtime::clock::local_text;
 use strait_runtime::process::now_ms;
-use strait_runtime::{Error, Result, scrub};
+use strait_runtime::{Error, Result, printable, scrub};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -73,9 +73,9 @@ impl<S: Subscriber> Layer<S> for Journal {
         let (mut fields, level) = (Fields::default(), *event.metadata().level());
         event.record(&mut fields);
         let (Fields(fields), Destination { has_terminal, home }) = (fields, locked(&DESTINATION).clone());
-        // Names from a database must not drive the terminal.
+        // A name from a database may hold a line break. Only an entry begins at the margin, so it cannot forge one.
         let message = fields.get("message").and_then(Json::as_str).unwrap_or_default();
-        let message = message.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}");
+        let message = printable(message).replace('\n', "\n  ");
         let number = fields.get("ogg").and_then(Json::as_u64);
         let stamp = format!("{:.6}", jiff::Timestamp::now());
         let as_json = IS_JSON.then(|| {
