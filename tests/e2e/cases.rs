@@ -1,101 +1,211 @@
 //! The scripts in `tests/cases/`: SQL of the kinds that break replicators.
+//!
+//! Scripts with the same source, targets and expectations share one database and one stream, so their tables and types
+//! need names of their own. `STRAIT_TEST_CASES=word,word` runs only the scripts whose names hold one of the words.
 
 use crate::{ENGINES, source_on};
 use std::sync::Arc;
-use strait_test_support::{Engine, Stack, assert_same_schema, root, tool};
+use strait_test_support::{
+    Database, Engine, Process, Stack, World, assert_has, assert_same_schema, eventually, root, tool,
+};
 
-/// Those in which rows change and the log does not show it.
-const RELOADING: &[&str] = &["pg_ddl_retype", "pg_ddl_tables", "mysql_ddl_reorder", "mysql_ddl_rewrites"];
+/// The scripts of `tests/cases/` in which rows change and the log does not show it. All of `wrong/` may do so.
+const RELOADING: &[&str] = &["pg-ddl-retype", "pg-ddl-tables", "mysql-ddl-reorder", "mysql-ddl-rewrites"];
 
-/// With `lagging`, Strait is stopped while the changes are made, so it meets them in one batch and a later catalog.
-/// Gives the log.
-pub fn run_script(name: &str, source: &Arc<Stack>, targets: &Arc<Stack>, lagging: bool, as_owner: bool) -> String {
-    eprintln!("case {name}, lagging: {lagging}");
-    let script = std::fs::read_to_string(root().join(format!("tests/cases/{}.sql", name.replace('_', "-")))).unwrap();
-    let (head, rest) = script.split_once("-- setup\n").unwrap();
-    let (setup, changes) = rest.split_once("-- changes\n").unwrap();
-    let mut world = source_on(if name.starts_with("pg") { Engine::Postgres } else { Engine::MySql }, source, "");
-    if as_owner {
+struct Script {
+    name: String,
+    source: Engine,
+    targets: Vec<Engine>,
+    may_reload: bool,
+    /// From `-- may stop, naming: WORD`. An error with that word and a remedy is then as right as equal tables.
+    may_stop_naming: Option<String>,
+    setup: String,
+    changes: String,
+}
+
+impl Script {
+    fn read(folder: &str, name: &str) -> Self {
+        let text = std::fs::read_to_string(root().join(format!("tests/{folder}/{name}.sql"))).unwrap();
+        let (head, rest) = text.split_once("-- setup\n").expect(name);
+        let (setup, changes) = rest.split_once("-- changes\n").expect(name);
+        let field = |label: &str| head.lines().find_map(|line| line.strip_prefix(label)).map(str::trim);
+        let targets = field("-- targets:").expect(name);
+        Self {
+            name: name.into(),
+            source: if name.starts_with("pg") { Engine::Postgres } else { Engine::MySql },
+            targets: ENGINES.into_iter().filter(|one| targets.contains(&format!("{one:?}").to_lowercase())).collect(),
+            may_reload: folder != "cases" || RELOADING.contains(&name),
+            may_stop_naming: field("-- may stop, naming:").map(str::to_owned),
+            setup: setup.into(),
+            changes: changes.into(),
+        }
+    }
+
+    /// The scripts of a folder in `tests/` for one kind of source, in the order of their names.
+    fn all(folder: &str, source: Engine) -> Vec<Self> {
+        let entries = std::fs::read_dir(root().join("tests").join(folder)).unwrap();
+        let files = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = files.filter_map(|file| file.strip_suffix(".sql").map(str::to_owned)).collect();
+        names.sort();
+        let chosen = std::env::var("STRAIT_TEST_CASES").unwrap_or_default();
+        names.retain(|name| chosen.split(',').any(|word| name.contains(word)));
+        names.iter().map(|name| Self::read(folder, name)).filter(|script| script.source == source).collect()
+    }
+
+    /// A stop would hide what the other scripts of its stream do.
+    fn can_share_with(&self, other: &Self) -> bool {
+        self.targets == other.targets
+            && self.may_reload == other.may_reload
+            && self.may_stop_naming.is_none()
+            && other.may_stop_naming.is_none()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    source: &'a Arc<Stack>,
+    targets: &'a Arc<Stack>,
+    /// Strait is stopped while the changes are made, so it meets them in one batch and with a later catalog.
+    lagging: bool,
+    /// The source's login owns the database, and is no superuser.
+    as_owner: bool,
+}
+
+/// Waits until the targets are level and compares them. Gives false if Strait has stopped instead, as `word` allows.
+fn is_level(world: &World, strait: &mut Process, targets: &[Database], word: Option<&str>) -> bool {
+    if let Some(word) = word {
+        eventually("it has started or ended", || !strait.is_running() || strait.log().contains("applying stream"));
+        let mut wait = world.start(&["wait", &world.name]);
+        eventually("it is level or has stopped", || !wait.is_running() || !strait.is_running());
+        if !strait.is_running() || wait.finish().status != Some(0) {
+            strait.await_log("fix:");
+            let log = strait.log();
+            let errors = log.to_ascii_lowercase().find("error").map_or("", |start| &log[start..]);
+            assert_has(errors, &[word, "fix:"]);
+            return false;
+        }
+    } else {
+        strait.await_log("applying stream");
+        world.wait();
+    }
+    targets.iter().for_each(|target| assert_same_schema(&world.source, target));
+    true
+}
+
+/// Runs scripts that can share a stream, and gives Strait's log.
+fn run_together(scripts: &[&Script], setting: Setting) -> String {
+    let names: Vec<_> = scripts.iter().map(|script| &script.name).collect();
+    eprintln!("cases {names:?}, lagging: {}", setting.lagging);
+    let first = scripts[0];
+    let word = first.may_stop_naming.as_deref();
+    let mut world = source_on(first.source, setting.source, "");
+    if setting.as_owner {
         world.source.give_to_plain_owner();
     }
-    world.source.script(setup);
-    let is_listed =
-        |engine: &Engine| head.split_once("-- targets:").unwrap().1.contains(&format!("{engine:?}").to_lowercase());
-    let targets: Vec<_> =
-        ENGINES.into_iter().filter(is_listed).map(|engine| world.target_on(targets, engine)).collect();
-    let targets: Vec<_> = targets.iter().collect();
-    let mut strait = world.replicated(&targets);
-    targets.iter().for_each(|target| assert_same_schema(&world.source, target));
-    if lagging {
-        strait.stop();
-        world.source.script(changes);
-        strait = world.replicate(&targets);
-    } else {
-        world.source.script(changes);
+    scripts.iter().for_each(|script| world.source.script(&script.setup));
+    let targets: Vec<_> = first.targets.iter().map(|engine| world.target_on(setting.targets, *engine)).collect();
+    let start = || world.replicate(&targets.iter().collect::<Vec<_>>());
+    let change = || scripts.iter().for_each(|script| world.source.script(&script.changes));
+
+    let mut strait = start();
+    if !is_level(&world, &mut strait, &targets, word) {
+        return strait.terminate().all;
     }
-    world.wait();
-    targets.iter().for_each(|target| assert_same_schema(&world.source, target));
+    if setting.lagging {
+        strait.stop();
+        change();
+        strait = start();
+    } else {
+        change();
+    }
+    if !is_level(&world, &mut strait, &targets, word) {
+        return strait.terminate().all;
+    }
     // The comparison above shares nothing with Strait's own, so each checks the other.
-    if lagging && Arc::ptr_eq(source, &Stack::shared()) && !as_owner {
+    if setting.lagging && Arc::ptr_eq(setting.source, &Stack::shared()) && !setting.as_owner {
         world.run(&["verify", &world.name]).expect_status(0);
     }
     strait.stop().all
 }
 
-fn run_case(name: &str, source: &Arc<Stack>, targets: &Arc<Stack>, lagging: bool) {
-    let log = run_script(name, source, targets, lagging, false);
-    assert!(RELOADING.contains(&name) || !crate::has_reloaded(&log), "the stream was not enough:\n{log}");
+/// Runs one script of `tests/cases/` by itself, and gives Strait's log.
+pub fn run_script(name: &str, source: &Arc<Stack>, targets: &Arc<Stack>, lagging: bool, as_owner: bool) -> String {
+    run_together(&[&Script::read("cases", &name.replace('_', "-"))], Setting { source, targets, lagging, as_owner })
 }
 
-fn is_full() -> bool {
-    std::env::var_os("STRAIT_TEST_FULL").is_some()
+/// Runs scripts for one kind of source, on as few streams as they can share.
+fn run_all(scripts: &[Script], source: &Arc<Stack>, targets: &Arc<Stack>, lagging: bool) {
+    let mut streams: Vec<Vec<&Script>> = Vec::new();
+    for script in scripts {
+        match streams.iter_mut().find(|stream| stream[0].can_share_with(script)) {
+            Some(stream) => stream.push(script),
+            None => streams.push(vec![script]),
+        }
+    }
+    for scripts in streams {
+        let log = run_together(&scripts, Setting { source, targets, lagging, as_owner: false });
+        assert!(scripts[0].may_reload || !crate::has_reloaded(&log), "the stream was not enough:\n{log}");
+    }
 }
 
-macro_rules! cases {
-    ($($name:ident)*) => {
-        const CASES: &[&str] = &[$(stringify!($name)),*];
-        $(#[test]
-        fn $name() {
-            run_case(stringify!($name), &Stack::shared(), &Stack::shared(), true);
-            if is_full() || stringify!($name).contains("_ddl_") {
-                run_case(stringify!($name), &Stack::shared(), &Stack::shared(), false);
-            }
-        })*
-    };
-}
-
-cases! {
-    pg_arrays_null_elements pg_awkward_names pg_dates_infinity_bc pg_ddl_add_column_default pg_ddl_retype pg_ddl_tables
-    pg_deferrable_key_shift pg_enums_domains pg_generated_identity pg_inheritance_cascades pg_key_changes
-    pg_keyless_duplicates pg_numeric_unconstrained_nan pg_out_of_line_keys pg_partitioned pg_row_over_1mb pg_savepoints
-    pg_session_settings pg_toast_merged_updates pg_truncate_in_transaction pg_unique_value_swap
-    mysql_all_types mysql_bit_year mysql_charsets mysql_ddl_reorder mysql_ddl_rewrites mysql_ddl_tables mysql_enum_set
-    mysql_fk_cascade mysql_fk_chains mysql_keyless_duplicates mysql_keys mysql_negative_time mysql_on_update_timestamp
-    mysql_unsigned_extremes mysql_xa mysql_zero_dates
+fn run_folder(folder: &str, source: Engine, lagging: bool) {
+    run_all(&Script::all(folder, source), &Stack::shared(), &Stack::shared(), lagging);
 }
 
 #[test]
-fn every_script_is_a_test() {
-    assert_eq!(std::fs::read_dir(root().join("tests/cases")).unwrap().count(), CASES.len());
+fn postgres_scripts_with_capture_stopped() {
+    run_folder("cases", Engine::Postgres, true);
 }
 
-/// The cases that depend most on a server's version, or under `tests/run --full` all of them.
-fn for_other_versions(prefix: &str) -> impl Iterator<Item = &'static str> {
-    let telling = ["_ddl_", "types", "charsets", "xa", "fk_cascade", "partitioned", "generated", "toast"];
-    let is_wanted =
-        move |case: &&str| case.starts_with(prefix) && (is_full() || telling.iter().any(|word| case.contains(word)));
-    CASES.iter().copied().filter(is_wanted)
+#[test]
+fn postgres_scripts_with_capture_keeping_up() {
+    run_folder("cases", Engine::Postgres, false);
 }
 
-fn run_all(prefix: &str, source: &Arc<Stack>, targets: &Arc<Stack>, lagging: bool) {
-    for_other_versions(prefix).for_each(|case| run_case(case, source, targets, lagging));
+#[test]
+fn mysql_scripts_with_capture_stopped() {
+    run_folder("cases", Engine::MySql, true);
+}
+
+#[test]
+fn mysql_scripts_with_capture_keeping_up() {
+    run_folder("cases", Engine::MySql, false);
+}
+
+#[test]
+fn wrong_postgres_with_capture_stopped() {
+    run_folder("cases/wrong", Engine::Postgres, true);
+}
+
+#[test]
+fn wrong_postgres_with_capture_keeping_up() {
+    run_folder("cases/wrong", Engine::Postgres, false);
+}
+
+#[test]
+fn wrong_mysql_with_capture_stopped() {
+    run_folder("cases/wrong", Engine::MySql, true);
+}
+
+#[test]
+fn wrong_mysql_with_capture_keeping_up() {
+    run_folder("cases/wrong", Engine::MySql, false);
+}
+
+/// The scripts that depend most on a server's version, or under `tests/run --full` all of `tests/cases/`.
+fn for_other_versions(source: Engine) -> Vec<Script> {
+    let telling = ["-ddl-", "types", "charsets", "xa", "fk-cascade", "partitioned", "generated", "toast"];
+    let is_full = std::env::var_os("STRAIT_TEST_FULL").is_some();
+    let mut scripts = Script::all("cases", source);
+    scripts.retain(|script| is_full || telling.iter().any(|word| script.name.contains(word)));
+    scripts
 }
 
 #[test]
 #[ignore = "needs conda-forge's servers; tests/run runs it where micromamba is installed"]
 fn other_versions_postgres_14() {
     let stack = Stack::private_with(&["postgres", "mysql"], vec![("STRAIT_STACK_POSTGRES", tool("postgres-14/bin"))]);
-    run_all("pg", &stack, &stack, false);
+    run_all(&for_other_versions(Engine::Postgres), &stack, &stack, false);
 }
 
 #[test]
@@ -103,7 +213,7 @@ fn other_versions_postgres_14() {
 fn other_versions_postgres_18_into_mysql_9() {
     let programs = vec![("STRAIT_STACK_POSTGRES", tool("postgres-18/bin")), ("STRAIT_STACK_MYSQL", tool("mysql/bin"))];
     let stack = Stack::private_with(&["postgres", "mysql"], programs);
-    run_all("pg", &stack, &stack, false);
+    run_all(&for_other_versions(Engine::Postgres), &stack, &stack, false);
 
     let setup = "CREATE TABLE boxes (id int PRIMARY KEY, side int, area int GENERATED ALWAYS AS (side * side) VIRTUAL)";
     let world = source_on(Engine::Postgres, &stack, setup);
@@ -118,8 +228,9 @@ fn other_versions_postgres_18_into_mysql_9() {
 fn other_versions_mysql_9() {
     let stack = Stack::private_with(&["postgres", "mysql"], vec![("STRAIT_STACK_MYSQL", tool("mysql/bin"))]);
     // MySQL 9.6 itself refuses the changes of that one, with error 1452.
-    let cases = for_other_versions("mysql").filter(|case| *case != "mysql_fk_chains");
-    cases.for_each(|case| run_case(case, &stack, &stack, false));
+    let mut scripts = for_other_versions(Engine::MySql);
+    scripts.retain(|script| script.name != "mysql-fk-chains");
+    run_all(&scripts, &stack, &stack, false);
     crate::random::run(&source_on(Engine::MySql, &stack, ""), 2);
 }
 
@@ -127,5 +238,5 @@ fn other_versions_mysql_9() {
 #[ignore = "needs conda-forge's servers; tests/run runs it where micromamba is installed"]
 fn other_versions_mysql_8_into_mariadb() {
     let stack = Stack::private_with(&["mysql"], vec![("STRAIT_STACK_MYSQL", tool("mysql-8/bin"))]);
-    run_all("mysql", &stack, &Stack::shared(), true);
+    run_all(&for_other_versions(Engine::MySql), &stack, &Stack::shared(), true);
 }
