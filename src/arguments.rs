@@ -103,6 +103,9 @@ pub enum Command {
         /// Move the first pending transaction, or the one at CSN, to the discard file
         #[arg(long, alias = "skip-transaction", value_name = "CSN", value_parser = parse_csn, require_equals = true, group = "start")]
         skiptransaction: Option<Option<i64>>,
+        /// Let the tables that keep history go on without what changed unlogged up to CSN
+        #[arg(long, value_name = "CSN", value_parser = parse_csn)]
+        accept_gap: Option<i64>,
         /// Begin where the files of `strait load --csv` end, once the target's loader has read them
         #[arg(long, value_name = "FOLDER", group = "start")]
         from_files: Option<PathBuf>,
@@ -163,6 +166,9 @@ pub enum Command {
         /// Make the target's rows what the source's are
         #[arg(long)]
         repair: bool,
+        /// With --repair, also delete the rows that only the target has
+        #[arg(long, requires = "repair")]
+        delete_extra: bool,
         /// With --repair, only list what it would do
         #[arg(long, requires = "repair")]
         dry_run: bool,

@@ -26,7 +26,7 @@ fn bus_settings(BusArguments { kafka, kafka_option, namespace, registry }: BusAr
 
 fn start(atcsn: Option<i64>, aftercsn: Option<i64>, skip: Option<Option<i64>>) -> Start {
     let after = aftercsn.or(atcsn.map(|csn| (csn - 1).max(0)));
-    Start { after, skip: skip.map(|csn| csn.map_or(Skip::FirstPending, Skip::Transaction)) }
+    Start { after, skip: skip.map(|csn| csn.map_or(Skip::FirstPending, Skip::Transaction)), accepted_gap: None }
 }
 
 /// These open the home folder by themselves, since they must outlive a mistake in it, or report it in a file.
@@ -80,15 +80,15 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
         Command::Sink { group, replay, force, .. } if !replay.is_empty() => {
             strait_ops::replay(home, &group, &replay, force).await
         }
-        Command::Sink { group, atcsn, aftercsn, skiptransaction, from_files, listen, .. } => {
-            let start = start(atcsn, aftercsn, skiptransaction);
+        Command::Sink { group, atcsn, aftercsn, skiptransaction, accept_gap, from_files, listen, .. } => {
+            let start = Start { accepted_gap: accept_gap, ..start(atcsn, aftercsn, skiptransaction) };
             strait_ops::run_sink(home, &group, start, from_files.as_deref(), listen.address()).await
         }
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
             let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };
             strait_ops::load(home, &LoadCommand { group, tables, overwrite, options, csv }).await
         }
-        Command::Verify { group, target, tables, repair, dry_run, format, .. } => {
+        Command::Verify { group, target, tables, repair, delete_extra, dry_run, format, .. } => {
             let format = match &*format {
                 "json" => Format::Json,
                 "html" => Format::Html,
@@ -98,7 +98,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
                 Some(target) => strait_ops::sink_between(home, &group, &target)?,
                 None => group,
             };
-            strait_ops::verify(home, &VerifyRequest { group, tables, repair, dry_run, format }).await
+            strait_ops::verify(home, &VerifyRequest { group, tables, repair, delete_extra, dry_run, format }).await
         }
         Command::Credential { action, domain } => match action {
             CredentialAction::Add { alias, login } => strait_ops::add_credential(home, &alias, &domain, login),

@@ -4,6 +4,7 @@ mod full_rows;
 mod load;
 mod mysql;
 mod numbering;
+mod omissions;
 mod oracle;
 mod outlets;
 mod postgres;

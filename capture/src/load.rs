@@ -31,7 +31,11 @@ fn csn_of(entry: &Entry) -> Option<Csn> {
         Entry::Event(Event::Truncate(truncation)) => Some(truncation.position.csn),
         Entry::Event(Event::Commit(progress) | Event::Heartbeat(progress)) => Some(progress.csn),
         Entry::Ddl(redefinition) => Some(redefinition.position.csn),
-        Entry::Event(Event::Begin(_)) | Entry::Tables(_) | Entry::Uncovered(_) | Entry::Failure(_) => None,
+        Entry::Event(Event::Begin(_))
+        | Entry::Tables(_)
+        | Entry::Uncovered(_)
+        | Entry::Omissions(..)
+        | Entry::Failure(_) => None,
     }
 }
 

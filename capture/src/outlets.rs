@@ -92,6 +92,8 @@ impl Outlets {
         let is_new = |topic: &&String| self.records.values().all(|record| record.topic != **topic);
         let wanted: Vec<_> = topics.iter().filter(is_new).map(|topic| (topic.clone(), Purpose::Rows)).collect();
         if !wanted.is_empty() {
+            let names: Vec<_> = wanted.iter().map(|(topic, _)| topic.clone()).collect();
+            self.stream.kafka().refuse_foreign(&names).await?;
             self.stream.kafka().create_topics(&wanted).await?;
         }
         let mut active = Vec::new();

@@ -7,13 +7,14 @@
 //! the source sends it again from its start, and what is at or before the last published position is dropped.
 //! Holding it in one Kafka transaction instead would run into that transaction's timeout, for ever.
 
+use crate::omissions::Omissions;
 use crate::outlets::Outlets;
 use crate::shaper::Shaper;
 use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_bus::{Durable, TableRecord, Uncovered, Writer};
+use strait_bus::{Durable, State, TableRecord, Uncovered, Writer};
 use strait_params::Input;
 use strait_runtime::process::{Task, now_ms, unique_id};
 use strait_runtime::{Code, Error, Reporter, Result, Service};
@@ -69,12 +70,12 @@ pub struct Publisher {
     service: Service,
     /// As the stream's state has them.
     uncovered: Vec<Uncovered>,
+    omissions: Omissions,
     /// The load that the stream begins with, while that is being published. No batch of it ends a transaction.
     load: Option<Transaction>,
     reporter: Reporter,
     /// The changes of the open source transaction that the rules have left out.
     skipped: u64,
-    has_met_sink: bool,
     acknowledge: watch::Sender<Option<Durable>>,
     transaction: Transaction,
     /// The last position that is published or in the batch.
@@ -93,7 +94,7 @@ impl Publisher {
         writer: Writer,
         outlets: Outlets,
         shaper: Shaper,
-        uncovered: Vec<Uncovered>,
+        state: &State,
         acknowledge: watch::Sender<Option<Durable>>,
         service: Service,
     ) -> Self {
@@ -107,12 +108,12 @@ impl Publisher {
             writer,
             outlets,
             reporter: Reporter::new(shaper.config().report),
+            omissions: Omissions::new(&shaper.config().name, state.omissions.clone()),
             shaper,
             service,
-            uncovered,
+            uncovered: state.uncovered.clone(),
             load: None,
             skipped: 0,
-            has_met_sink: false,
             acknowledge,
             is_due: false,
             committed: None,
@@ -168,18 +169,27 @@ impl Publisher {
                 let shape = |change: TableChange| {
                     self.shaper.announce(self.outlets.record(change.def.id), change, &self.service)
                 };
-                let changes = changes.into_iter().map(shape).collect::<Result<_>>()?;
+                let changes: Vec<_> = changes.into_iter().map(shape).collect::<Result<_>>()?;
+                for table in changes.iter().map(|change| change.def.id) {
+                    if let Some(takes) = self.shaper.takes_replicates(table) {
+                        let csn = self.progress.as_ref().map_or(0, |progress| progress.csn).max(self.last.csn);
+                        self.omissions.settle(table, takes, csn, &mut self.writer)?;
+                    }
+                }
                 self.outlets.change_tables(changes, None, &mut self.writer).await?;
             }
             Entry::Uncovered(tables) => self.set_uncovered(tables)?,
+            Entry::Omissions(table, omissions) => self.omissions.replace(table, omissions, &mut self.writer)?,
             Entry::Ddl(redefinition) => self.redefine(*redefinition).await?,
             Entry::Failure(error) => return self.stop(error).await,
             Entry::Event(Event::Begin(transaction)) => self.transaction = transaction,
             Entry::Event(Event::Row(change)) if !self.shaper.takes(change.table.id, &self.transaction) => {
-                self.pass_over()
+                self.pass_over(change.table.id, change.position)?;
             }
-            Entry::Event(Event::Truncate(Truncation { table, .. })) if !self.shaper.takes(table, &self.transaction) => {
-                self.pass_over();
+            Entry::Event(Event::Truncate(Truncation { table, position, .. }))
+                if !self.shaper.takes(table, &self.transaction) =>
+            {
+                self.pass_over(table, position)?;
             }
             Entry::Event(Event::Row(change)) => match self.shaper.shape(change, &self.transaction) {
                 Ok(Some(change)) if change.position > self.last => self.add_row(change).await?,
@@ -217,10 +227,12 @@ impl Publisher {
         Ok(())
     }
 
-    fn pass_over(&mut self) {
+    fn pass_over(&mut self, table: TableId, position: Position) -> Result<()> {
         self.skipped += 1;
-        if self.transaction.path().is_some() && !std::mem::replace(&mut self.has_met_sink, true) {
-            self.service.info("leaving out what a sink writes to the source; GETREPLICATES would pass it on");
+        let is_unasked = !self.transaction.is_unproven && self.shaper.takes_replicates(table).is_none();
+        match self.transaction.path().filter(|_| is_unasked) {
+            Some(path) => self.omissions.note(table, path, position.csn, &mut self.writer),
+            None => Ok(()),
         }
     }
 
@@ -281,10 +293,6 @@ impl Publisher {
             .is_some_and(|rules| rules.selects(DdlKind::TruncateTable, &record.source_def().name));
         if !truncation.is_ddl && !self.shaper.takes_truncates(truncation.table) {
             self.skipped += 1;
-            let name = &record.def.name;
-            self.service.warn(format_args!(
-                "{name} was truncated, but the targets keep its rows: the TABLE has no GETTRUNCATES above it"
-            ));
         } else if truncation.position > self.last {
             self.last = truncation.position;
             self.writer.add_truncate(truncation)?;
@@ -292,7 +300,8 @@ impl Publisher {
         Ok(())
     }
 
-    async fn redefine(&mut self, Redefinition { position, change, is_drop, mut fills }: Redefinition) -> Result<()> {
+    async fn redefine(&mut self, redefinition: Redefinition) -> Result<()> {
+        let Redefinition { position, change, is_drop, mut fills, only_informs } = redefinition;
         let (table, earlier) = (change.def.id, self.outlets.record(change.def.id));
         let (before, name) = (
             earlier.map(|record| record.def.clone()),
@@ -304,8 +313,8 @@ impl Publisher {
         };
         // The value of a column that is excluded stays out too.
         fills.retain(|(id, _)| change.def.columns.iter().any(|column| column.id == *id));
-        let ddl =
-            Ddl { table, position, follows: self.last, before, after: (!is_drop).then(|| change.def.clone()), fills };
+        let after = (!is_drop).then(|| change.def.clone());
+        let mut ddl = Ddl { table, position, follows: self.last, before, after, fills, only_informs };
         let changed = self.outlets.change_tables(vec![change], Some(position), &mut self.writer).await;
         changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
         let is_change = ddl.before.as_ref().zip(ddl.after.as_ref()).is_none_or(|(old, new)| !old.is_shaped_like(new));
@@ -315,7 +324,8 @@ impl Publisher {
             .ddl
             .as_ref()
             .map_or(matches!(config.input, Input::Stream(_)), |rules| rules.selects(ddl.kind(), &name));
-        if is_change && is_wanted && position > self.last {
+        ddl.only_informs |= !is_wanted;
+        if is_change && (is_wanted || ddl.kind() == DdlKind::RenameTable) && position > self.last {
             self.service.info(format_args!("DDL at {position}: {ddl}"));
             self.last = position;
             self.writer.add_ddl(ddl)?;

@@ -70,7 +70,7 @@ pub fn inspect_alias(config: &CaptureConfig, state: &State, expected: Option<&[T
                 .remedy("give its RMTTRAIL another name, and have its sinks read that"),
         );
     }
-    if !config.tables.iter().all(|rule| rule.has(Toggle::Truncates)) {
+    if config.tables.iter().any(|rule| rule.toggles.choice(Toggle::Truncates) == Some(false)) {
         inspection
             .findings
             .warn(format!("{} only stands for stream {}, so truncates pass it", config.name, config.stream));
@@ -234,9 +234,11 @@ impl PumpLog {
             group: Some(input.kafka().names().sink_group(reader)),
             transactions: true,
         };
-        let uncovered = Entry::Uncovered(uncovered(config, &state));
+        let mut entries = vec![Entry::Tables(changes), Entry::Uncovered(uncovered(config, &state))];
+        entries.extend(state.omissions.into_iter().map(|(table, omissions)| Entry::Omissions(table, omissions)));
+        entries.push(Entry::Event(Event::Heartbeat(self.progress.clone())));
         (self.reader, self.records) = (Some(Reader::start(input, request)?), state.tables);
-        Ok(vec![Entry::Tables(changes), uncovered, Entry::Event(Event::Heartbeat(self.progress.clone()))])
+        Ok(entries)
     }
 
     fn pass_on(&mut self, ddl: &Ddl) -> Option<Entry> {
@@ -251,7 +253,7 @@ impl PumpLog {
         let (hole, shaping) = (holes.max_by_key(|hole| hole.csn), record.shaping.clone());
         let change = TableChange { def, left, hole, source_note: String::new(), shaping };
         let (position, is_drop, fills) = (ddl.position, ddl.after.is_none(), ddl.fills.clone());
-        Some(Entry::Ddl(Redefinition { position, change, is_drop, fills }.into()))
+        Some(Entry::Ddl(Redefinition { position, change, is_drop, fills, only_informs: ddl.only_informs }.into()))
     }
 }
 

@@ -136,6 +136,13 @@ impl Capture {
         Shaper::new(config).inspect(&mut inspection, state);
         let defs: Vec<_> = inspection.tables.iter().map(|table| &*table.def).collect();
         let topics = Outlets::topics_for(&self.stream, &state.tables, &defs).await?;
+        // A running capture may have begun a topic since the state was read.
+        if state.members_of(CAPTURES).next().is_none() {
+            let is_new = |topic: &&String| state.tables.values().all(|record| record.topic != **topic);
+            let commits = state.stream.is_none().then(|| self.stream.commits_topic());
+            let new: Vec<_> = topics.iter().filter(is_new).cloned().chain(commits).collect();
+            inspection.findings.keep(self.stream.kafka().refuse_foreign(&new).await);
+        }
         let topics = topics.into_iter().map(|topic| (topic, Purpose::Rows)).chain(self.stream.own_topics());
         self.stream.kafka().check_topics(&topics.collect::<Vec<_>>(), &mut inspection.findings).await?;
         Ok(inspection)
@@ -292,7 +299,7 @@ impl Capture {
             Some(seat) => seat,
             None => {
                 // Captures of one stream compete, whatever their names.
-                let seats = Seat::take_all(&self.stream, &state, CAPTURES, std::slice::from_ref(service), 0)?;
+                let seats = Seat::take_all(&self.stream, &state, CAPTURES, std::slice::from_ref(service), 0, true)?;
                 life.seat.get_or_init(|| seats[0].clone())
             }
         };
@@ -350,7 +357,7 @@ impl Capture {
         };
         let mut log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
         let outlets = Outlets::new(self.stream.clone(), state.tables.clone());
-        let mut publisher = Publisher::new(writer, outlets, shaper, state.uncovered, acknowledge, service.clone());
+        let mut publisher = Publisher::new(writer, outlets, shaper, &state, acknowledge, service.clone());
         let on_first_batch = || {
             has_owned.store(true, Ordering::Relaxed);
             service.enter(Phase::Running, None);

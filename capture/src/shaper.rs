@@ -5,10 +5,10 @@ use crate::source::{Inspection, TableChange};
 use foldhash::HashMap;
 use std::sync::Arc;
 use strait_bus::{Shaping, State, TableRecord};
-use strait_mapping::{Mapper, Surroundings, Verdict, check_column_names, table_rules};
+use strait_mapping::{Mapper, Surroundings, check_column_names, table_rules};
 use strait_params::{CaptureConfig, Input, Rule, Toggle};
 use strait_runtime::{Code, Error, Result, Service};
-use strait_schemas::{Cell, Change, CommitRecord, TableDef, TableId, Transaction};
+use strait_schemas::{Cell, Change, Column, CommitRecord, TableDef, TableId, Transaction};
 
 /// One table's rule, compiled for the definition that its latest change came with.
 struct Shape {
@@ -51,12 +51,17 @@ impl Shape {
             let renamed = fresh.first().filter(|_| self.input.column_index(hidden).is_none());
             let own = old.input.column_index(hidden).map(|at| &old.input.columns[at]);
             let moved = own.and_then(|own| self.mapper.output().counterpart(own)).map(|column| &column.name);
+            // Where the log gives only names, it may have taken the name of any column of its type.
+            let has_lost_ids = self.upstream.is_none() && self.input.columns.iter().all(|column| column.id == 0);
+            let is_alike = |column: &&Column| has_lost_ids && own.is_some_and(|own| own.ty == column.ty);
+            let alike = self.mapper.output().columns.iter().find(is_alike).map(|column| &column.name);
             fresh
                 .iter()
                 .find(|name| **name == hidden)
                 .or(renamed)
                 .copied()
                 .or(moved)
+                .or(alike)
                 .map(|name| (hidden.to_owned(), name))
         };
         let Some((hidden, name)) = old.hidden().find_map(suspect) else { return Ok(()) };
@@ -222,14 +227,20 @@ impl Shaper {
     }
 
     pub fn takes_truncates(&self, table: TableId) -> bool {
-        let takes = |rule: &Rule| rule.has(Toggle::Truncates);
-        self.shapes.get(&table).map_or_else(|| self.config.tables.iter().any(takes), |shape| takes(&shape.rule))
+        self.shapes.get(&table).is_none_or(|shape| shape.rule.toggles.choice(Toggle::Truncates) != Some(false))
+    }
+
+    /// What the file says of a sink's writes to the table, if it says anything. A pump has no say.
+    pub fn takes_replicates(&self, table: TableId) -> Option<bool> {
+        let rule = &self.shapes.get(&table).filter(|_| matches!(self.config.input, Input::Database(_)))?.rule;
+        rule.toggles.choice(Toggle::Replicates).or((!self.config.excluded_users.is_empty()).then_some(false))
     }
 
     /// Whether the table's rule takes the changes of whoever made this transaction. A pump takes all.
     pub fn takes(&self, table: TableId, transaction: &Transaction) -> bool {
         let is_excluded = |user: &String| self.config.excluded_users.iter().any(|excluded| excluded.matches(user));
-        let is_replicated = transaction.path().is_some() || transaction.user.as_ref().is_some_and(is_excluded);
+        let is_marked = transaction.path().is_some() && !transaction.is_unproven;
+        let is_replicated = is_marked || transaction.user.as_ref().is_some_and(is_excluded);
         let toggle = if is_replicated { Toggle::Replicates } else { Toggle::ApplicationWrites };
         matches!(self.config.input, Input::Stream(_))
             || transaction.id.starts_with(CommitRecord::LOAD)
@@ -252,8 +263,8 @@ impl Shaper {
         }
         let mut shaped = None;
         let mut error = match mapper.apply(&change, transaction, None, |mapped| shaped = Some(mapped)) {
-            Ok(Verdict::Undecided(error)) | Err(error) => error,
-            Ok(_) => match shaped.as_ref().and_then(lack) {
+            Err(error) => error,
+            Ok(()) => match shaped.as_ref().and_then(lack) {
                 Some(error) => error,
                 None => return Ok(shaped),
             },

@@ -1,7 +1,7 @@
 //! The limit on a row's size.
 
 use strait_bus::MAX_EVENT_BYTES;
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Code, Error, Result, leave_out};
 use strait_schemas::{Cell, Change, Op, Row};
 
 /// 64 MiB, with room for a key and small columns beside one value of just that size.
@@ -41,8 +41,8 @@ pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<()> {
     let (table, key) = (&change.table.name, change.table.describe_key(change.op.subject()));
     Err(Error::new(Code::RowTooLarge, format!("row {key} of {table}, at position {}, {size}", change.position)).remedy(
         format!(
-            "leave the table out (TABLEEXCLUDE {table}, or --exclude {table}) and start again. \
-         Once the row is smaller, put the table back; sinks then load it anew"
+            "{} and start again. Once the row is smaller, put the table back; sinks then load it anew",
+            leave_out(table)
         ),
     ))
 }

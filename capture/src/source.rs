@@ -6,11 +6,11 @@ use crate::postgres::PostgresSource;
 use crate::pump::Pump;
 use async_trait::async_trait;
 use std::sync::Arc;
-use strait_bus::{Durable, Hole, Shaping, State, Stream, TableRecord, Uncovered};
+use strait_bus::{Durable, Hole, Omission, Shaping, State, Stream, TableRecord, Uncovered};
 use strait_databases::Database;
 use strait_params::{CaptureConfig, Input, Toggle};
 use strait_runtime::{Code, Error, Findings, Result, Service};
-use strait_schemas::{CommitRecord, Engine, Event, Position, TableDef, TableName};
+use strait_schemas::{CommitRecord, Engine, Event, Position, TableDef, TableId, TableName};
 use tokio::sync::watch;
 
 /// A change to a source table that capture needs, and makes only when told to.
@@ -59,6 +59,14 @@ pub struct Redefinition {
     pub is_drop: bool,
     /// As [`strait_schemas::Ddl`] has them.
     pub fills: Vec<(u32, String)>,
+    pub only_informs: bool,
+}
+
+impl Redefinition {
+    /// As a database's log gives it.
+    pub fn entry(position: Position, change: TableChange, is_drop: bool, fills: Vec<(u32, String)>) -> Entry {
+        Entry::Ddl(Self { position, change, is_drop, fills, only_informs: false }.into())
+    }
 }
 
 pub enum Entry {
@@ -70,6 +78,8 @@ pub enum Entry {
     /// All the selected tables that the log does not carry. It comes at the start and after each change, ahead of
     /// the next commit or heartbeat.
     Uncovered(Vec<Uncovered>),
+    /// What the capture that a pump reads has left out of a table.
+    Omissions(TableId, Vec<Omission>),
 }
 
 /// The latest restart point that Kafka has committed. It is all that a source may be told.
@@ -203,6 +213,17 @@ pub async fn check_replicates(
     for checkpoints in tables.iter().filter(is_theirs) {
         let written =
             match database.query(format!("SELECT target_table FROM {}", database.quote_table(checkpoints))).await {
+                Err(error) if !error.is_retryable() && selected.iter().any(|name| tells_apart(&name)) => {
+                    let message = format!(
+                        "a sink writes to {login}, and this login may not read which tables from {checkpoints}"
+                    );
+                    let fix = format!(
+                        "GRANT SELECT ON {} to it; or name the sink's login with TRANLOGOPTIONS EXCLUDEUSER",
+                        database.quote_table(checkpoints)
+                    );
+                    findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
+                    continue;
+                }
                 Err(error) if !error.is_retryable() => continue,
                 written => written?,
             };

@@ -18,6 +18,10 @@ pub struct Ddl {
     pub after: Option<Arc<TableDef>>,
     /// By an added column's id, the value that the older rows have in it, as text. In the others they have NULL.
     pub fills: Vec<(u32, String)>,
+    /// The capture does not take this DDL, so no sink applies it. It renames the table, and is in the stream only so
+    /// that a reader who lags knows each change by the name that its table had then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_informs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -123,6 +123,9 @@ pub struct Transaction {
     /// separated by blanks. For one that PostgreSQL's own replication wrote, the name of that origin.
     pub origin: Option<String>,
     pub user: Option<String>,
+    /// Nothing proves that a sink wrote the origin, so capture takes the changes for the application's. It is not stored.
+    #[serde(skip)]
+    pub is_unproven: bool,
 }
 
 impl Transaction {

@@ -57,6 +57,20 @@ impl TableName {
     }
 }
 
+impl TableName {
+    /// As a parameter file or a command names it. A `?` stands for each character that cannot be typed there.
+    pub fn pattern(&self) -> String {
+        let part = |part: &str| {
+            let is_plain = part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let is_typable =
+                |c: char| !c.is_control() && c != '*' && c != '$' && !('\u{2028}'..='\u{2069}').contains(&c);
+            let typed: String = part.chars().map(|c| if is_typable(c) { c } else { '?' }).collect();
+            if is_plain { typed } else { format!("\"{}\"", typed.replace('"', "\"\"")) }
+        };
+        self.parts().map(part).collect::<Vec<_>>().join(".")
+    }
+}
+
 /// Quotes a part only where it would be ambiguous. Checkpoints store this form.
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -269,13 +283,12 @@ impl TableDef {
 
     /// What makes its source log whole old rows.
     pub fn whole_rows_sql(&self) -> String {
+        let name =
+            [&self.name.schema, &self.name.table].map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".");
         match self.engine {
             Engine::MySql => "SET GLOBAL binlog_row_image = FULL;".into(),
-            Engine::Postgres => format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.name),
-            Engine::Oracle => {
-                let TableName { schema, table, .. } = &self.name;
-                format!("ALTER TABLE \"{schema}\".\"{table}\" ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS;")
-            }
+            Engine::Postgres => format!("ALTER TABLE {name} REPLICA IDENTITY FULL;"),
+            Engine::Oracle => format!("ALTER TABLE {name} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS;"),
         }
     }
 
@@ -299,9 +312,12 @@ impl TableDef {
         spelt
     }
 
-    /// `(id=7)` for messages. A keyless table shows its first columns.
+    /// `(id=7)` for messages. Only its values tell a keyless row from others, and those never reach a log.
     pub fn describe_key(&self, row: &[Cell]) -> String {
-        let shown = if self.key.is_empty() { (0..self.columns.len().min(6)).collect() } else { self.key.clone() };
+        if self.key.is_empty() { "(no key)".into() } else { self.describe_columns(row, &self.key) }
+    }
+
+    pub fn describe_columns(&self, row: &[Cell], shown: &[usize]) -> String {
         let pair = |index: &usize| Some(format!("{}={}", self.columns.get(*index)?.name, row.get(*index)?));
         format!("({})", shown.iter().filter_map(pair).collect::<Vec<_>>().join(", "))
     }

@@ -18,6 +18,7 @@ pub struct TargetTable {
     pub is_live: bool,
     /// Several source tables go into it.
     pub is_shared: bool,
+    pub has_other_sinks: bool,
 }
 
 /// A MAP with its target table.
@@ -172,10 +173,7 @@ impl Binding {
                 Cell::Null | Cell::Absent => Ok(()),
             };
             fit.map_err(|why| {
-                does_not_fit(
-                    format!("column {} ({}) cannot hold {}", column.name, column.ty.native, after[*index]),
-                    why,
-                )
+                does_not_fit(format!("column {} ({}) cannot hold its value", column.name, column.ty.native), why)
             })?;
         }
         Ok(())

@@ -15,9 +15,8 @@ use crate::wiring::Wire;
 use std::borrow::Cow;
 use std::sync::Arc;
 use strait_bus::{State, TableRecord};
-use strait_mapping::Verdict;
 use strait_runtime::process::now_ms;
-use strait_runtime::{Code, Error, Findings, Result};
+use strait_runtime::{Code, Error, Findings, Result, Secret};
 use strait_schemas::{Change, Column, Csn, Engine, Op, Position, Row, TableDef, TableName, Transaction};
 use tokio::sync::mpsc;
 
@@ -32,6 +31,7 @@ pub struct TableCopy {
     upstream: Upstream,
     /// What the target's log is to say of a repair.
     origin: String,
+    secret: Option<Secret>,
 }
 
 impl TableCopy {
@@ -54,8 +54,8 @@ impl TableCopy {
     /// What the sink makes of a change in the stream. None if its filter cannot decide.
     pub fn map(&self, change: &Change) -> Option<Vec<Change>> {
         let mut mapped = Vec::new();
-        let verdict = self.binding.mapper.apply(change, &Transaction::default(), None, |change| mapped.push(change));
-        verdict.is_ok_and(|verdict| !matches!(verdict, Verdict::Undecided(_))).then_some(mapped)
+        self.binding.mapper.apply(change, &Transaction::default(), None, |change| mapped.push(change)).ok()?;
+        Some(mapped)
     }
 
     /// What a load as of `csn` would make of the source's rows.
@@ -67,9 +67,7 @@ impl TableCopy {
         let (mut expected, transaction) = (Vec::new(), Transaction { commit_ms: now_ms(), ..Transaction::default() });
         for change in self.upstream.apply(rows.into_iter().map(read).collect(), &transaction)? {
             let keep = |mapped: Change| expected.extend(mapped.op.after().cloned());
-            if let Ok(Verdict::Undecided(error)) | Err(error) =
-                self.binding.mapper.apply(&change, &transaction, None, keep)
-            {
+            if let Err(error) = self.binding.mapper.apply(&change, &transaction, None, keep) {
                 return Err(error.context(format_args!("row {}", change.table.describe_key(change.op.subject()))));
             }
         }
@@ -110,12 +108,7 @@ impl Sink {
         self.connect().await.map(|(target, store)| Copies { target, store })
     }
 
-    fn copy_of(
-        &self,
-        wire: &Wire,
-        (state, others): (&State, &[String]),
-        target: &mut dyn Target,
-    ) -> Result<Result<TableCopy, &'static str>> {
+    fn copy_of(&self, wire: &Wire, state: &State, target: &mut dyn Target) -> Result<Result<TableCopy, &'static str>> {
         let outlet = match &wire.outlets[..] {
             _ if wire.record.left.is_some() => return Ok(Err("it is no longer captured")),
             [outlet] if outlet.rule.mirrors() => outlet,
@@ -134,15 +127,15 @@ impl Sink {
         if !is_plain || !binding.shape.identity.iter().all(|at| steady[*at]) {
             return Ok(Err("its rows depend on more than the source's rows"));
         }
-        let is_shared = outlet.table.is_shared || others.contains(&wire.target_name.to_string());
+        let is_shared = outlet.table.is_shared || outlet.table.has_other_sinks;
         let origin = format!("{}{}", Transaction::REPLICATED, crate::paths::hop_of(state));
-        Ok(Ok(TableCopy { record, steady, is_shared, binding, upstream, origin }))
+        Ok(Ok(TableCopy { record, steady, is_shared, binding, upstream, origin, secret: state.secret.clone() }))
     }
 
     /// Each table that it applies, as it is where the sink stands.
     pub async fn routes(&self, state: &State) -> Result<Vec<Route>> {
         let (mut target, store) = self.connect().await?;
-        let (rows, others) = (store.read(target.database()).await?, store.targets_of_others(target.database()).await?);
+        let rows = store.read(target.database()).await?;
         self.check_names(state, &rows)?;
         if rows.is_empty() {
             return Err(
@@ -151,13 +144,13 @@ impl Sink {
         }
         let (config, mut findings) = (self.config_for(state), Findings::default());
         let outlook = Outlook::new(&config, state, &rows, None);
-        let wires = self.wiring(&outlook).wire(&mut *target, &mut findings).await?.wires;
+        let wires = self.wiring(&outlook).wire(&mut *target, &store, &mut findings).await?.wires;
         findings.take_result()?;
         if wires.iter().any(|wire| !wire.has_table) {
             return Err(Error::new(Code::Unavailable, "the sink has yet to create some of its tables"));
         }
         let mut route = |wire: &Wire| {
-            let copy = self.copy_of(wire, (state, &others), &mut *target)?;
+            let copy = self.copy_of(wire, state, &mut *target)?;
             Ok(Route { source: wire.record.def.name.clone(), target: wire.target_name.clone(), copy })
         };
         wires.iter().map(&mut route).collect()
@@ -170,7 +163,8 @@ impl Copies {
         Ok(self.store.read(self.target.database()).await?.into_iter().filter(|row| row.is_mapped).collect())
     }
 
-    async fn checkpoint(&mut self, copy: &TableCopy) -> Result<Checkpoint> {
+    /// Fails while the table is being loaded or altered.
+    pub async fn checkpoint(&mut self, copy: &TableCopy) -> Result<Checkpoint> {
         let (rows, name) =
             (self.store.read(self.target.database()).await?, copy.binding.target.info.def.name.to_string());
         let is_altering = rows.iter().any(|row| row.state == TableState::Altering);
@@ -208,6 +202,7 @@ impl Copies {
 
     /// Has the sink wait until [`Self::mend`] has ended, or this is dropped. Says where the table stands.
     pub async fn hold(&mut self, copy: &TableCopy) -> Result<Checkpoint> {
+        self.store.secret = copy.secret.clone();
         self.store.mark_writes(&mut *self.target).await?;
         self.store.hold(&mut *self.target).await?;
         let mark = self.target.mark_sql(&copy.origin);

@@ -24,7 +24,7 @@ use strait_mapping::Surroundings;
 use strait_params::{Action, Rule, SinkConfig, Toggle};
 use strait_runtime::trace::BatchSpan;
 use strait_runtime::{Code, Error, Phase, Reporter, Result, Service, Shutdown, failpoint};
-use strait_schemas::{Change, Csn, DdlKind, Position, TableId, Transaction, Truncation};
+use strait_schemas::{Change, Csn, DdlKind, Position, TableId, Transaction};
 use tokio::time::{Instant, sleep, sleep_until};
 
 const BRING_ALONG_INTERVAL: Duration = Duration::from_millis(500);
@@ -304,9 +304,10 @@ impl<'a> Follower<'a> {
                     }
                     Item::Truncate(truncation) => {
                         lane.bind(&lane.record.def.clone(), target, self.context.surroundings)?;
-                        let is_ddl = truncation.is_ddl
-                            && self.context.config.ddl.selects(DdlKind::TruncateTable, &lane.record.def.name);
-                        tasks.extend(lane.truncate_task(*at, Truncation { is_ddl, ..*truncation }, &unknown));
+                        let (rules, name) = (&self.context.config.ddl, &lane.record.def.name);
+                        let is_ddl = truncation.is_ddl && rules.selects(DdlKind::TruncateTable, name);
+                        let by_ddl = is_ddl.then_some(true).or(rules.truncates(name));
+                        tasks.extend(lane.truncate_task(*at, *truncation, by_ddl, &unknown));
                     }
                 }
             }

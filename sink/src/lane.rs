@@ -6,6 +6,7 @@ use crate::wiring::Wire;
 use std::sync::Arc;
 use strait_bus::TableRecord;
 use strait_mapping::Surroundings;
+use strait_params::Toggle;
 use strait_runtime::{Error, Result};
 use strait_schemas::{Change, IfMissing, Op, TableDef, Transaction, Truncation};
 
@@ -62,10 +63,18 @@ impl Lane {
         }
     }
 
-    /// One task, for the first MAP that takes truncates if any does. The lane must be bound.
-    pub fn truncate_task<'a>(&self, lane: usize, truncation: Truncation, of: &'a Transaction) -> Option<Task<'a>> {
-        let map = self.outlets.iter().position(|outlet| outlet.rule.has(strait_params::Toggle::Truncates)).unwrap_or(0);
-        Some(Task::new((lane, map), self.bindings.get(map)?, Origin::Truncate(truncation), of, None))
+    /// One task, for the first MAP that takes truncates, or else the first that does not say. The lane must be bound.
+    pub fn truncate_task<'a>(
+        &self,
+        lane: usize,
+        truncation: Truncation,
+        by_ddl: Option<bool>,
+        of: &'a Transaction,
+    ) -> Option<Task<'a>> {
+        let with_choice =
+            |choice| self.outlets.iter().position(|outlet| outlet.rule.toggles.choice(Toggle::Truncates) == choice);
+        let map = with_choice(Some(true)).or(with_choice(None)).unwrap_or(0);
+        Some(Task::new((lane, map), self.bindings.get(map)?, Origin::Truncate(truncation, by_ddl), of, None))
     }
 
     /// Whether the target has a foreign key from it to `parent`, or that one cascades to it on the source.

@@ -14,6 +14,7 @@ mod lane;
 mod load;
 mod mysql;
 mod offsets;
+mod omissions;
 mod oracle;
 mod outlook;
 mod paths;

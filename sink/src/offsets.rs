@@ -5,7 +5,7 @@ use crate::follow::Context;
 use crate::lane::Lane;
 use std::collections::BTreeSet;
 use strait_bus::State;
-use strait_runtime::{Error, Result};
+use strait_runtime::{Error, Result, shell_word};
 
 /// Kafka's users reset a group's offsets to move its consumers. That does nothing here, and they must learn so.
 pub async fn explain_moved(state: &State, rows: &[Checkpoint], context: &Context<'_>) -> Result<Option<String>> {
@@ -45,8 +45,8 @@ pub async fn name_lost_tables(mut error: Error, lanes: &[Lane], context: &Contex
             is_named(&lane.record.topic) || firsts.get(*at).is_some_and(|first| *first > lane.checkpoint.table_offset)
         };
         let lost: BTreeSet<_> =
-            lanes.iter().enumerate().filter(is_lost).map(|(_, lane)| &lane.checkpoint.source_name).collect();
-        tables.extend(lost.into_iter().map(|name| format!(" {name}")));
+            lanes.iter().enumerate().filter(is_lost).map(|(_, lane)| &lane.record.def.name).collect();
+        tables.extend(lost.into_iter().map(|name| format!(" {}", shell_word(name.pattern()))));
     }
     let which = if tables.is_empty() { " all its tables" } else { &tables };
     error.message +=

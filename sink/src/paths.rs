@@ -44,7 +44,7 @@ fn two_ways(table: &str, other: &str, more: &str) -> Error {
     let message =
         format!("one database's changes would come to {table} by two paths: through this sink, and through {other}");
     Error::new(Code::TwoPaths, message).remedy(format!(
-        "keep one. Where sites replicate to each other directly, take GETREPLICATES out of their captures, \
+        "keep one. Where sites replicate to each other directly, write IGNOREREPLICATES in their captures, \
          and start this sink past what has come twice{more}"
     ))
 }
@@ -88,6 +88,19 @@ pub async fn check_direct(
         }
     }
     Ok(())
+}
+
+/// The tables that other sinks bring the changes of `origin` to, directly or by a detour.
+pub async fn filled_by_others(database: &mut dyn Database, store: &Checkpoints, origin: &str) -> Result<Vec<String>> {
+    let mut tables: Vec<_> =
+        store.filled_from(database, origin).await?.into_iter().map(|(_, table, _)| table).collect();
+    let name = name_on(database, store);
+    if database.has_table(&name).await? {
+        let (table, origin) = (database.quote_table(&name), database.quote_text(origin));
+        let sql = format!("SELECT target_table FROM {table} WHERE origin = {origin} AND NOT ({})", store.ours());
+        tables.extend(database.query(sql).await?.iter().map(|row| row.text(0).to_owned()));
+    }
+    Ok(tables)
 }
 
 fn if_stale(table: &str, sink: &str) -> String {

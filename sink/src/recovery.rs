@@ -17,12 +17,14 @@ pub enum Skip {
     Transaction(Csn),
 }
 
-/// ATCSN, AFTERCSN and SKIPTRANSACTION.
+/// ATCSN, AFTERCSN, SKIPTRANSACTION and `--accept-gap`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Start {
     /// Commits at or below it are passed over.
     pub after: Option<Csn>,
     pub skip: Option<Skip>,
+    /// A table that cannot be loaded again may go on without what changed unlogged up to this CSN.
+    pub accepted_gap: Option<Csn>,
 }
 
 /// RETRYDELAY, or with none a pause that doubles from a second to a minute.

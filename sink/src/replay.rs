@@ -153,12 +153,13 @@ impl Sink {
     /// With `force`, later changes do not count.
     pub async fn replay(&self, files: &[PathBuf], force: bool, service: Service) -> Result<Replayed> {
         let mut entries = read_entries(files, &service)?;
-        let (state, (mut target, store)) = (self.stream().state().await?, self.connect().await?);
+        let (state, (mut target, mut store)) = (self.stream().state().await?, self.connect().await?);
+        store.secret = state.secret.clone();
         let rows = store.read(target.database()).await?;
         self.check_names(&state, &rows)?;
         let (config, mut findings) = (self.config_for(&state), Findings::default());
         let outlook = Outlook::new(&config, &state, &rows, None);
-        let wires = self.wiring(&outlook).wire(&mut *target, &mut findings).await?.wires;
+        let wires = self.wiring(&outlook).wire(&mut *target, &store, &mut findings).await?.wires;
         findings.take_result()?;
         let discards = Discards::new(&self.config, self.surroundings.zone.clone(), "", service.instance());
         if !rows.is_empty() {
@@ -235,6 +236,11 @@ impl Replay<'_> {
         if keeps_history {
             return Ok(());
         }
+        // The rows that it reached on the source are no longer those that the target has under its key.
+        if change.cascades {
+            let fix = "run `strait load` for its table and those that it cascades to; or pass --force, and mend those yourself";
+            return Err(entry.refusal("it cascaded to other tables, which a replay cannot repeat", fix));
+        }
         if keys(change).any(|key| self.blocked.contains(&(key, record.target.clone()))) {
             return Err(entry.refusal("an earlier change to the row is still to do", "see to that one first"));
         }
@@ -272,7 +278,7 @@ impl Replay<'_> {
             let mut made = Vec::new();
             match &entry.change {
                 Some(change) => lane.add_tasks(&mut made, at, change, &record.transaction),
-                None => made.extend(lane.truncate_task(at, truncation, &record.transaction)),
+                None => made.extend(lane.truncate_task(at, truncation, Some(true), &record.transaction)),
             }
             made.retain(|task| entry.change.is_none() || task.map == record.map);
             if made.is_empty() {
@@ -285,7 +291,7 @@ impl Replay<'_> {
             if let Err(error) = self.check(entry, &self.lanes[at], keeps_history) {
                 return Ok(Err(error));
             }
-            tasks.extend(made.into_iter().map(Task::decided));
+            tasks.extend(made);
         }
         if writer.attempt(&tasks, true).await?.is_ok() {
             return Ok(Ok(()));

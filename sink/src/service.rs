@@ -26,18 +26,34 @@ pub struct Sink {
     pub(crate) files: Option<Arc<Manifest>>,
     /// It ends once no table awaits a load, and takes over from nobody.
     pub(crate) only_loads: bool,
+    /// It takes no share of the tables from another process.
+    pub(crate) stands_by: bool,
 }
 
 impl Sink {
     pub fn new(config: SinkConfig) -> Result<Self> {
         let surroundings = Surroundings::new(&config.name, true, &config.variables);
         let stream = Stream::new(&config.bus, &config.stream)?;
-        Ok(Self { stream, config, surroundings, start: Start::default(), files: None, only_loads: false })
+        Ok(Self {
+            stream,
+            config,
+            surroundings,
+            start: Start::default(),
+            files: None,
+            only_loads: false,
+            stands_by: false,
+        })
     }
 
     #[must_use]
     pub fn starting(self, start: Start) -> Self {
         Self { start, ..self }
+    }
+
+    /// For a command that nobody runs twice in order to scale out. Sharing the tables would tear transactions apart.
+    #[must_use]
+    pub fn standing_by(self) -> Self {
+        Self { stands_by: true, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -99,7 +115,7 @@ impl Sink {
             }
             _ => {}
         }
-        Wiring { weighs_types: true, ..self.wiring(&outlook) }.wire(&mut *target, &mut findings).await?;
+        Wiring { weighs_types: true, ..self.wiring(&outlook) }.wire(&mut *target, &store, &mut findings).await?;
         Ok(findings)
     }
 
@@ -119,6 +135,7 @@ impl Sink {
             is_new: outlook.is_new,
             state: outlook.state,
             copied_at: self.start.after.filter(|_| outlook.is_new),
+            accepted_gap: self.start.accepted_gap,
             weighs_types: false,
             only: None,
         }
@@ -160,8 +177,7 @@ impl Sink {
         if target
             .database()
             .is_source_of(&record.source_identity, &state.restart_point(), &table.source_def().name)
-            .await
-            .unwrap_or(false)
+            .await?
         {
             let message = format!("{} would apply {} to itself, in an endless loop", self.config.name, table.def.name);
             return Err(Error::new(Code::Parameters, message).remedy("name another TARGETDB or TARGET"));
@@ -186,10 +202,11 @@ impl Sink {
         &self,
         outlook: &Outlook<'_>,
         target: &mut dyn Target,
+        store: &Checkpoints,
         service: &Service,
     ) -> Result<Wires> {
         let mut findings = Findings::default();
-        let wires = self.wiring(outlook).wire(target, &mut findings).await?;
+        let wires = self.wiring(outlook).wire(target, store, &mut findings).await?;
         if wires.wires.is_empty() && findings.errors.is_empty() && outlook.is_new {
             findings.error(Error::new(Code::Parameters, "none of the tables that this sink maps is captured"));
         }

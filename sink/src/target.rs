@@ -8,7 +8,7 @@ use crate::postgres::PostgresTarget;
 use async_trait::async_trait;
 use strait_databases::{Database, TableInfo};
 use strait_params::SinkConfig;
-use strait_runtime::{Findings, Login, Result};
+use strait_runtime::{Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, ColumnType, Engine, Row, TableName, Value};
 
 /// Fails with the reason why this engine would not keep a value, given the source's engine and column type, and the
@@ -27,8 +27,9 @@ pub trait Target: Send {
     /// Makes a table of Strait's own, unless it is there. `definition` is its column list.
     async fn create_own_table(&mut self, table: &str, definition: &str) -> Result<()>;
 
-    /// Makes what [`Self::mark_sql`] needs. `table` is for an engine whose log takes only rows.
-    async fn prepare_marks(&mut self, _table: &TableName) -> Result<()> {
+    /// Makes what [`Self::mark_sql`] needs. `table` is for an engine whose log takes only rows, and `secret` for one
+    /// whose log takes anyone's messages.
+    async fn prepare_marks(&mut self, _table: &TableName, _secret: Option<&Secret>) -> Result<()> {
         Ok(())
     }
 

@@ -2,15 +2,16 @@
 
 use crate::binding::{Binding, Outlet, TargetTable};
 use crate::cascade;
-use crate::checkpoint::{Checkpoint, Counters};
+use crate::checkpoint::{Checkpoint, Checkpoints, Counters};
+use crate::omissions::{self, Judge};
 use crate::table_checks::{check_binding, check_empty, check_guesses, check_missing};
 use crate::target::Target;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{LoadRecord, State, TableRecord};
+use strait_bus::{Hole, LoadRecord, State, TableRecord};
 use strait_mapping::{Mapper, Route, Surroundings, check_column_names, routes, target_name};
 use strait_params::{Rule, SinkConfig, Toggle};
-use strait_runtime::{Code, Error, Findings, Result, Service};
+use strait_runtime::{Code, Error, Findings, Result, Service, shell_word};
 use strait_schemas::{Column, Csn, Engine, TableDef, TableId, TableName};
 
 /// One source table's way to one target table.
@@ -51,6 +52,7 @@ pub struct Wiring<'a> {
     pub state: &'a State,
     /// For a new sink, the commit that the target's tables are said to be a copy as of.
     pub copied_at: Option<Csn>,
+    pub accepted_gap: Option<Csn>,
     pub weighs_types: bool,
     /// For a worker that has only these tables.
     pub only: Option<&'a BTreeSet<TableId>>,
@@ -66,17 +68,21 @@ pub fn join_columns(whole: &mut TableDef, def: &TableDef) {
 }
 
 impl Wiring<'_> {
-    pub async fn wire(&self, target: &mut dyn Target, findings: &mut Findings) -> Result<Wires> {
+    pub async fn wire(&self, target: &mut dyn Target, store: &Checkpoints, findings: &mut Findings) -> Result<Wires> {
         let mut routed = Vec::new();
         for record in self.records.iter().filter(|record| self.only.is_none_or(|only| only.contains(&record.def.id))) {
             routed.extend(routes(self.config, &record.def.name).into_iter().map(|route| (record, route)));
         }
         self.check_rules(routed.is_empty(), findings);
         self.check_namesakes(&routed, findings);
-        let tables = self.describe(&routed, target, findings).await?;
+        let others = store.targets_of_others(target.database()).await?;
+        let (tables, mut judge) = (self.describe(&routed, &others, target, findings).await?, Judge::default());
         let (mut wires, mut bindings) = (Wires::default(), Vec::new());
         for (record, route) in &routed {
-            let Some((checkpoint, needs_load)) = self.standing(record, route, &tables, target, findings).await? else {
+            let omitted = self.omitted(record, route, &mut judge, target, store, findings).await?;
+            let hole = omitted.iter().chain(&record.hole).max_by_key(|hole| hole.csn);
+            let Some((checkpoint, needs_load)) = self.standing(record, route, hole, &tables, target, findings).await?
+            else {
                 continue;
             };
             route.overruled.iter().for_each(|rule| {
@@ -182,6 +188,7 @@ impl Wiring<'_> {
     async fn describe(
         &self,
         routed: &[(&TableRecord, Route<'_>)],
+        others: &[String],
         target: &mut dyn Target,
         findings: &mut Findings,
     ) -> Result<Tables> {
@@ -204,7 +211,11 @@ impl Wiring<'_> {
         let (names, mut tables) = (Vec::from_iter(names), Tables::new());
         for info in target.database().describe(&names).await? {
             let (name, is_live) = (info.def.name.clone(), target.check_side_effects(&info, &names, findings));
-            tables.insert(name.clone(), Arc::new(TargetTable { is_shared: is_shared(&name), is_live, info }));
+            let has_other_sinks = others.contains(&name.to_string());
+            tables.insert(
+                name.clone(),
+                Arc::new(TargetTable { is_shared: is_shared(&name), has_other_sinks, is_live, info }),
+            );
         }
         Ok(tables)
     }
@@ -236,26 +247,76 @@ impl Wiring<'_> {
         (is_new && record.left.is_none() && self.config.source.is_some()).then_some(latest)
     }
 
+    fn checkpoint(&self, record: &TableRecord, route: &Route<'_>) -> Option<&Checkpoint> {
+        let key = route.target.to_string();
+        self.checkpoints.iter().find(|row| row.source_table == record.def.id && row.target_table == key)
+    }
+
+    /// Reports a sink's writes that the capture goes on leaving out and the target needs. Gives those that it has left
+    /// out in the past.
+    async fn omitted(
+        &self,
+        record: &TableRecord,
+        route: &Route<'_>,
+        judge: &mut Judge,
+        target: &mut dyn Target,
+        store: &Checkpoints,
+        findings: &mut Findings,
+    ) -> Result<Option<Hole>> {
+        let mut latest = None;
+        for omission in self.state.omissions.get(&record.def.id).into_iter().flatten() {
+            let applied = self.checkpoint(record, route).map(|row| row.applied_up_to().csn).or(self.copied_at);
+            let is_past = record.left.is_some() || omission.until.is_some_and(|until| applied > Some(until));
+            if !is_past && judge.lacks(target.database(), store, &route.target, omission).await? {
+                latest = latest.max(omission.until);
+                if omission.until.is_none() {
+                    findings.error(omissions::choice_needed(omission, &record.def.name, &route.target));
+                }
+            }
+        }
+        Ok(latest.map(|csn| Hole { csn, reason: "the capture left out what a sink wrote to it".into() }))
+    }
+
+    /// Reports changes that a table lacks and that no load can bring, unless the user has accepted that.
+    fn check_gap(
+        &self,
+        record: &TableRecord,
+        route: &Route<'_>,
+        why: &str,
+        hole: Option<&Hole>,
+        findings: &mut Findings,
+    ) {
+        let (source, target) = (&record.def.name, &route.target);
+        let lack = format!("{target} lacks changes of {source} ({why}), and is not loaded again: it is no plain copy");
+        let applied = self.checkpoint(record, route).map(|row| row.applied_up_to().csn);
+        match hole.map(|hole| hole.csn).filter(|csn| applied.max(self.accepted_gap) < Some(*csn)) {
+            Some(csn) => findings.error(Error::new(Code::ChoiceNeeded, lack).remedy(format!(
+                "to go on without them, run: strait sink {} --accept-gap={csn}\n\
+                 or rename that table, and have the sink make and load a new one",
+                self.config.handle
+            ))),
+            None => findings.warn(lack),
+        }
+    }
+
     /// The checkpoint that still holds for a route, and whether it needs a load. None if there is nothing to apply.
     async fn standing(
         &self,
         record: &TableRecord,
         route: &Route<'_>,
+        latest_hole: Option<&Hole>,
         tables: &Tables,
         target: &mut dyn Target,
         findings: &mut Findings,
     ) -> Result<Option<(Option<Checkpoint>, bool)>> {
         let (source, key, table, rows) =
             (&record.def, route.target.to_string(), tables.get(&route.target), self.checkpoints);
-        let checkpoint = rows.iter().find(|row| row.source_table == source.id && row.target_table == key);
+        let checkpoint = self.checkpoint(record, route);
         // A target table that is gone has taken its rows along, so what its checkpoint says no longer holds.
         let has_lost_rows = table.is_none() && checkpoint.is_some_and(|row| row.counters != Counters::default());
         let (checkpoint, copied_at) =
             (checkpoint.filter(|_| table.is_some()), self.copied_at.filter(|_| table.is_some()));
-        let hole = record
-            .hole
-            .as_ref()
-            .filter(|hole| checkpoint.and_then(|row| row.loaded_csn).or(copied_at) < Some(hole.csn));
+        let hole = latest_hole.filter(|hole| checkpoint.and_then(|row| row.loaded_csn).or(copied_at) < Some(hole.csn));
         let is_abandoned = checkpoint
             .and_then(|row| row.loaded_csn)
             .is_some_and(|csn| strait_databases::is_abandoned(&self.state.restart_point(), csn));
@@ -282,17 +343,14 @@ impl Wiring<'_> {
         let mirrors = route.rules.iter().all(|(rule, _)| rule.mirrors());
         let keeps_history = checkpoint.is_some() && !is_first_load && !mirrors;
         if let Some(why) = reason.take_if(|_| keeps_history) {
-            findings.warn(format!(
-                "{} lacks changes of {} ({why}), and is not loaded again: it is no plain copy",
-                route.target, source.name
-            ));
+            self.check_gap(record, route, why, latest_hole, findings);
         }
         let is_reload = reason.is_some() && hole.is_some() && !is_first_load;
         reason = reason.or(has_lost_rows.then_some("its target table is gone"));
         reason = reason.or(is_first_load.then_some("its first load has not ended"));
         if let Some(reason) = reason.filter(|_| !may_load || self.config.source.is_none()) {
             let message = format!("{} must be loaded into {}: {reason}", source.name, route.target);
-            let (sink, name) = (&self.config.name, &source.name);
+            let (sink, name) = (&self.config.name, shell_word(source.name.pattern()));
             let fix = format!(
                 "run `strait load {sink} {name}`, or add SOURCEDB and INITIALLOAD to the sink; then start it again"
             );

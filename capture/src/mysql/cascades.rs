@@ -4,12 +4,14 @@
 //! not, the tables that the action may reach get a hole.
 
 use super::catalog::Catalog;
+use super::spelling::compares_loosely;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use strait_databases::mysql::sql::same;
 use strait_databases::mysql::{Found, MySql};
 use strait_mapping::{Mapper, Surroundings, table_rules};
 use strait_params::CaptureConfig;
-use strait_runtime::{Code, Result};
+use strait_runtime::{Code, Error, Result, leave_out};
 use strait_schemas::{ForeignKey, ReferentialAction, TableDef, TableId, TableName};
 
 /// One foreign key that leads to a table.
@@ -20,6 +22,13 @@ pub struct Cascade {
     pub reached: BTreeSet<TableName>,
     /// Those of them that no sink could follow it to.
     pub unfollowed: BTreeSet<TableName>,
+    /// Those that it may come back to through another table. Tables are loaded one by one, each as of its own moment, so
+    /// in a circle one is always ahead of its child, and has lost the rows by which a sink would find the way.
+    pub circular: BTreeSet<TableName>,
+    /// The key columns on its way that are text, each by its table and its id.
+    pub loose_columns: BTreeSet<(TableName, u32)>,
+    /// The parent is system-versioned.
+    pub is_from_versions: bool,
 }
 
 /// By the parent's name.
@@ -45,10 +54,23 @@ fn is_carried(config: &CaptureConfig, parent: &Arc<TableDef>, child: &Arc<TableD
         && child.foreign_keys.iter().any(is_same)
 }
 
+/// Those at both ends of a key, if both are captured.
+fn loose_columns_of(catalog: &Catalog, child: &TableName, key: &ForeignKey) -> Vec<(TableName, u32)> {
+    let Some((child, parent)) = catalog.tables.get(child).zip(catalog.tables.get(&key.parent)) else {
+        return Vec::new();
+    };
+    let own = key.columns.iter().map(|at| (&child.def, &child.def.columns[*at]));
+    let referred =
+        parent.def.columns.iter().filter(|column| key.parent_columns.iter().any(|name| same(name, &column.name)));
+    let all = own.chain(referred.map(|column| (&parent.def, column)));
+    all.filter(|(_, column)| compares_loosely(column)).map(|(def, column)| (def.name.clone(), column.id)).collect()
+}
+
 pub async fn find(catalog: &Catalog, mysql: &mut MySql) -> Result<Cascades> {
     let mut defs: BTreeMap<_, _> =
         catalog.tables.iter().map(|(name, table)| (name.clone(), table.def.clone())).collect();
     let (mut unvisited, mut keys) = (Vec::from_iter(defs.values().cloned()), Vec::new());
+    let mut versioned = BTreeSet::new();
     while let Some(child) = unvisited.pop() {
         for key in child.foreign_keys.iter().filter(|key| key.acts()) {
             let parent = catalog.tables.get(&key.parent).filter(|_| catalog.tables.contains_key(&child.name));
@@ -58,14 +80,25 @@ pub async fn find(catalog: &Catalog, mysql: &mut MySql) -> Result<Cascades> {
                 continue;
             }
             // A parent that is not captured may be a child too.
+            let unknown = |why: &str, fix: &str| {
+                let message = format!("{} cascades to {}, and {why}", key.parent, child.name);
+                Error::new(Code::SourceSetup, message)
+                    .remedy(format!("{fix}\nor for the child, {}", leave_out(&child.name)))
+            };
             match mysql.find_table(&key.parent).await {
                 Ok(Found::Table(shape)) => {
+                    versioned.extend(shape.is_versioned.then(|| key.parent.clone()));
                     let def = Arc::new(shape.def(TableId(0), 1, key.parent.clone(), false));
                     defs.insert(key.parent.clone(), def.clone());
                     unvisited.push(def);
                 }
-                Err(error) if error.code != Code::Denied => return Err(error),
-                _ => {}
+                Ok(Found::Nothing) => {}
+                Ok(Found::Unusable(reason, remedy)) => return Err(unknown(reason, remedy)),
+                Err(error) if error.code == Code::Denied => {
+                    let grant = mysql.grant_sql("SELECT", Some(&key.parent.schema)).await?;
+                    return Err(unknown("this login may not see what cascades to that", &grant));
+                }
+                Err(error) => return Err(error),
             }
         }
     }
@@ -78,11 +111,21 @@ pub async fn find(catalog: &Catalog, mysql: &mut MySql) -> Result<Cascades> {
                 unvisited.extend(onward.map(|(child, _, is_carried)| (child, is_followed && *is_carried)));
             }
         }
+        let on_the_way = keys.iter().filter(|(_, other, _)| visited.iter().any(|(table, _)| other.parent == **table));
+        let loose_columns = on_the_way.clone().map(|(child, key, _)| (child, key)).chain([(child, key)]);
+        let loose_columns = loose_columns.flat_map(|(child, key)| loose_columns_of(catalog, child, key)).collect();
+        let is_circle = *child != key.parent && on_the_way.clone().any(|(other, ..)| *other == key.parent);
+        let circular = on_the_way
+            .map(|(other, ..)| other.clone())
+            .filter(|other| is_circle && catalog.tables.contains_key(other))
+            .collect();
         visited.retain(|(table, _)| catalog.tables.contains_key(*table));
         let reached = visited.iter().map(|(table, _)| (*table).clone()).collect();
         let unfollowed =
             visited.iter().filter(|(_, is_followed)| !is_followed).map(|(table, _)| (*table).clone()).collect();
-        cascades.entry(key.parent.clone()).or_default().push(Cascade { key: key.clone(), reached, unfollowed });
+        let is_from_versions = versioned.contains(&key.parent);
+        let cascade = Cascade { key: key.clone(), reached, unfollowed, circular, loose_columns, is_from_versions };
+        cascades.entry(key.parent.clone()).or_default().push(cascade);
     }
     Ok(cascades)
 }

@@ -8,11 +8,11 @@
 use crate::numbering::Numbering;
 use crate::source::{Entry, Redefinition, TableChange, unreadable_note};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, State};
+use strait_bus::{Hole, State, Uncovered};
 use strait_databases::Database;
-use strait_databases::mysql::sql::{Clause, Reference, Session, Shape, Statement, same};
+use strait_databases::mysql::sql::{Clause, Effect, Reference, Session, Shape, Statement, same};
 use strait_databases::mysql::{Found, MySql, Restart, SYSTEM_SCHEMAS};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Result};
@@ -29,6 +29,9 @@ struct Note {
     is_dropped: bool,
     /// Only so that a failover changes the record, which makes sinks look at their loads again.
     failovers: usize,
+    /// By the id of a key column that is text, the CSN since which it has held only printable ASCII.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    plain_since: BTreeMap<u32, Csn>,
 }
 
 #[derive(Clone)]
@@ -48,7 +51,9 @@ pub struct Catalog {
     pub unknown: Option<(Csn, Vec<TableName>)>,
     last_id: i64,
     pub logs_whole_rows: bool,
-    pub warnings: BTreeMap<TableName, String>,
+    pub uncovered: BTreeMap<TableName, Uncovered>,
+    /// The tables that are yet to be compared with the server's catalog.
+    pub unchecked: BTreeSet<TableName>,
 }
 
 /// What a change to the catalog needs, and where it goes.
@@ -61,7 +66,7 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    async fn log_end(&mut self) -> Result<Csn> {
+    pub async fn log_end(&mut self) -> Result<Csn> {
         self.restart.csn_at(&self.mysql.log_end().await?)
     }
 
@@ -85,9 +90,7 @@ impl Context<'_> {
                 .filter(|numbering| !numbering.is_repeating())
                 .map(|numbering| numbering.take())
             {
-                Some(position) => {
-                    Entry::Ddl(Redefinition { position, change, is_drop: table.note.is_dropped, fills }.into())
-                }
+                Some(position) => Redefinition::entry(position, change, table.note.is_dropped, fills),
                 None => Entry::Tables(vec![change]),
             },
         );
@@ -110,6 +113,27 @@ impl Table {
     pub fn has_rows_at(&self, csn: Csn) -> bool {
         csn > self.note.adopted_at
     }
+
+    pub fn as_of(&self) -> Csn {
+        self.note.as_of
+    }
+
+    pub fn is_versioned(&self) -> bool {
+        self.note.shape.is_versioned
+    }
+
+    pub fn plain_since(&self, column: u32) -> Option<Csn> {
+        self.note.plain_since.get(&column).copied()
+    }
+
+    /// Whether the server's `catalog` agrees with it. If so, it takes the names that the server has chosen.
+    pub fn confirm(&mut self, catalog: Shape) -> bool {
+        let agrees = self.note.shape.agrees_with(&catalog);
+        if agrees {
+            self.note.shape.take_names_of(catalog);
+        }
+        agrees
+    }
 }
 
 pub fn selects(config: &CaptureConfig, name: &TableName) -> bool {
@@ -129,7 +153,17 @@ impl Catalog {
             }
         }
         let last_id = state.tables.keys().last().map_or(0, |id| id.0);
-        Ok(Self { config, tables, deselected, unknown: None, last_id, logs_whole_rows, warnings: BTreeMap::new() })
+        let unchecked = tables.keys().cloned().collect();
+        Ok(Self {
+            config,
+            tables,
+            deselected,
+            unknown: None,
+            last_id,
+            logs_whole_rows,
+            uncovered: BTreeMap::new(),
+            unchecked,
+        })
     }
 
     /// The selected tables that the server has now.
@@ -170,15 +204,17 @@ impl Catalog {
 
     /// None if it is no table that can be captured.
     pub async fn look_up(&mut self, name: &TableName, mysql: &mut MySql) -> Result<Option<Shape>> {
-        self.warnings.remove(name);
-        let why = match mysql.find_table(name).await {
+        self.uncovered.remove(name);
+        let (reason, remedy) = match mysql.find_table(name).await {
             Ok(Found::Table(shape)) => return Ok(Some(shape)),
             Ok(Found::Nothing) => return Ok(None),
-            Ok(Found::Unusable(why)) => why,
-            Err(error) if error.code == Code::Denied => "this login may not read it",
+            Ok(Found::Unusable(reason, remedy)) => (reason, remedy.into()),
+            Err(error) if error.code == Code::Denied => {
+                ("this login may not read it", mysql.grant_sql("SELECT", Some(&name.schema)).await?)
+            }
             Err(error) => return Err(error),
         };
-        self.warnings.insert(name.clone(), format!("{name} is not replicated: {why}"));
+        self.uncovered.insert(name.clone(), Uncovered { table: name.clone(), reason: reason.into(), remedy });
         Ok(None)
     }
 
@@ -190,12 +226,20 @@ impl Catalog {
                 break end;
             }
         };
+        let was_captured = self.tables.contains_key(name);
         let known = self.tables.remove(name).or_else(|| self.deselected.remove(name));
         let mut table = match (found, known) {
             (None, None) => return Ok(()),
             (None, Some(mut table)) => {
-                table.note.is_dropped = !self.warnings.contains_key(name);
-                return context.publish(&mut table, Some("it was dropped, or can no longer be captured"), None, vec![]);
+                table.note.is_dropped = !self.uncovered.contains_key(name);
+                let left = "it was dropped, or can no longer be captured";
+                if !was_captured && !table.note.is_dropped {
+                    self.deselected.insert(name.clone(), table);
+                    return Ok(());
+                }
+                context.publish(&mut table, Some(left), None, vec![])?;
+                self.deselected.extend((!table.note.is_dropped).then(|| (name.clone(), table)));
+                return Ok(());
             }
             (Some(shape), None) => self.fresh(name, shape),
             (Some(mut shape), Some(mut table)) => {
@@ -205,6 +249,7 @@ impl Catalog {
             }
         };
         (table.note.as_of, table.note.adopted_at, table.hole) = (csn, csn, csn);
+        table.note.plain_since.clear();
         context.publish(&mut table, None, Some(Hole { csn, reason: reason.into() }), vec![])?;
         self.tables.insert(name.clone(), table);
         // The rows that are passed over may have cascaded.
@@ -224,6 +269,14 @@ impl Catalog {
         let Some(table) = self.tables.get_mut(name) else { return Ok(()) };
         table.hole = csn;
         entries.push(Entry::Tables(vec![table.change(None, Some(Hole { csn, reason: reason.into() }))?]));
+        Ok(())
+    }
+
+    pub fn set_plain_since(&mut self, name: &TableName, column: u32, csn: Csn, entries: &mut Vec<Entry>) -> Result<()> {
+        if let Some(table) = self.tables.get_mut(name).filter(|table| table.plain_since(column) != Some(csn)) {
+            table.note.plain_since.insert(column, csn);
+            entries.push(Entry::Tables(vec![table.change(None, None)?]));
+        }
         Ok(())
     }
 
@@ -308,7 +361,7 @@ struct Step<'a, 'b> {
 
 impl Step<'_, '_> {
     fn remove(&mut self, name: &TableName) -> Option<Table> {
-        self.catalog.warnings.remove(name);
+        self.catalog.uncovered.remove(name);
         if self.past.contains(name) { None } else { self.catalog.tables.remove(name) }
     }
 
@@ -319,7 +372,11 @@ impl Step<'_, '_> {
         fills: Vec<(u32, String)>,
     ) -> Result<()> {
         let (mut table, csn) = (make(self.catalog), self.context.csn());
+        if hole.is_some() {
+            table.note.plain_since.clear();
+        }
         self.context.publish(&mut table, None, hole.map(|reason| Hole { csn, reason }), fills)?;
+        self.catalog.unchecked.insert(table.def.name.clone());
         self.catalog.tables.insert(table.def.name.clone(), table);
         Ok(())
     }
@@ -384,6 +441,24 @@ impl Step<'_, '_> {
         }
     }
 
+    /// Where it depends on which keys the server made for foreign keys, the catalog decides between the two outcomes.
+    async fn altered(
+        &mut self,
+        name: &TableName,
+        shape: &Shape,
+        clauses: &[Clause],
+    ) -> Result<Option<(Shape, Effect)>> {
+        let outcomes =
+            [shape, &shape.with_implicit_keys()].map(|shape| shape.alter(clauses, &name.schema, self.session));
+        if let [Some((one, _)), Some((other, _))] = &outcomes
+            && one.has_keys_of(other)
+        {
+            return Ok(outcomes.into_iter().next().flatten());
+        }
+        let Some(now) = self.catalog.look_up(name, self.context.mysql).await? else { return Ok(None) };
+        Ok(outcomes.into_iter().flatten().find(|(shape, _)| shape.has_keys_of(&now)))
+    }
+
     async fn alter(&mut self, mut name: TableName, clauses: &[Clause]) -> Result<()> {
         for clause in clauses {
             match clause {
@@ -397,7 +472,8 @@ impl Step<'_, '_> {
         let Some(mut table) = self.catalog.tables.get(&name).filter(|_| !self.past.contains(&name)).cloned() else {
             return self.adopt(&name, "it had rows before it joined the stream").await;
         };
-        let altered = table.note.shape.alter(clauses, &name.schema, self.session);
+        let altered = self.altered(&name, &table.note.shape, clauses).await?;
+        self.catalog.unchecked.insert(name.clone());
         let is_as_written = self.keeps_references(&name, altered.as_ref().map(|(shape, _)| shape)).await?;
         let Some((shape, effect)) = altered.filter(|_| is_as_written) else {
             return self.adopt(&name, "only the catalog could say what an ALTER did").await;

@@ -129,6 +129,11 @@ impl Header {
     pub fn describes_file(&self) -> bool {
         self.kind == FORMAT_DESCRIPTION
     }
+
+    /// Such an event follows the file's first, wherever reading begins.
+    pub fn describes_encryption(&self) -> bool {
+        self.kind == 164
+    }
 }
 
 /// Checks and removes the checksum, if the file's first event says that there are any.

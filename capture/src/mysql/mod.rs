@@ -1,11 +1,14 @@
 //! MySQL and MariaDB, by reading the binlog as a replica does. Nothing is made on the source.
 
+mod audit;
 mod cascades;
 mod catalog;
+mod continuity;
 mod events;
 mod json;
 mod prerequisites;
 mod rows;
+mod spelling;
 mod stream;
 mod tables;
 mod values;
@@ -84,19 +87,15 @@ impl Source for MySqlSource {
         if prerequisites::check_server(&mut self.mysql, &self.config, &names, findings).await?
             && let Some(progress) = &state.progress
         {
-            prerequisites::continuation(&mut self.mysql, &progress.commit.complete).await?;
+            continuity::prove(&mut self.mysql, &progress.commit.complete).await?;
         }
         check_names(&self.config, &all, state, names.is_empty(), findings);
         check_replicates(&mut self.mysql, &self.config, &all, &names, findings).await?;
         catalog.tables.retain(|name, _| names.contains(name));
         tables.into_iter().for_each(|(name, shape)| catalog.begin_with(name, shape));
         let cascades = cascades::find(&catalog, &mut self.mysql).await?;
-        catalog
-            .warnings
-            .values()
-            .cloned()
-            .chain(cascades::warnings(&cascades))
-            .for_each(|warning| findings.warn(warning));
+        cascades::warnings(&cascades).for_each(|warning| findings.warn(warning));
+        inspection.uncovered = catalog.uncovered.values().cloned().collect();
         inspection.tables = catalog.tables.values().map(|table| TableRecord::expected((*table.def).clone())).collect();
         Ok(inspection)
     }
@@ -113,8 +112,10 @@ impl Source for MySqlSource {
         service: Service,
     ) -> Result<Box<dyn Log>> {
         let mut catalog = self.catalog(state).await?;
+        let uncovered = state.uncovered.iter().filter(|known| catalog::selects(&self.config, &known.table));
+        catalog.uncovered = uncovered.map(|known| (known.table.clone(), known.clone())).collect();
         let restart = match &published {
-            Some(last) => prerequisites::continuation(&mut self.mysql, &last.complete).await?,
+            Some(last) => continuity::prove(&mut self.mysql, &last.complete).await?,
             None => self.begin(&mut catalog).await?,
         };
         if published

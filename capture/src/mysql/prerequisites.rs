@@ -1,12 +1,10 @@
-//! What capture needs of the server and the login, each with what provides it, and the proof that the log continues.
+//! What capture needs of the server and the login, each with what provides it.
 
 use strait_databases::Database;
-use strait_databases::mysql::{Binlog, MySql, Place, Restart};
+use strait_databases::mysql::{Binlog, MySql, Place};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Findings, Result};
-use strait_schemas::{Progress, TableName};
-
-use crate::source::log_lost;
+use strait_schemas::TableName;
 
 fn unready(message: impl Into<String>, fix: impl Into<String>) -> Error {
     Error::new(Code::SourceSetup, message).remedy(fix)
@@ -23,7 +21,7 @@ pub async fn check_server(
     if mysql.version() < if is_mariadb { (10, 6) } else { (8, 0) } {
         return Err(unready(format!("{source} is older than MySQL 8.0 or MariaDB 10.6"), "upgrade it"));
     }
-    let sql = "SELECT @@log_bin, @@global.binlog_format, @@global.binlog_row_metadata, @@log_slave_updates";
+    let sql = "SELECT @@log_bin, @@global.binlog_format, @@global.binlog_row_metadata";
     let server = mysql.query_one(sql.into()).await?;
     if !server.flag(0) {
         findings.error(unready(
@@ -66,11 +64,9 @@ pub async fn check_server(
         let fix = "change binlog_do_db and binlog_ignore_db in the server's configuration, and restart it";
         findings.error(unready(format!("{source} keeps database {} out of its binlog", name.schema), fix));
     }
-    // Asking needs a right of its own, and most servers are no replica.
-    let is_replica = mysql.query("SHOW REPLICA STATUS".into()).await.is_ok_and(|rows| !rows.is_empty());
-    if is_replica && !server.flag(3) {
-        let fix = "put log_slave_updates in the server's configuration, and restart it; or name the primary";
-        findings.error(unready(format!("{source} is a replica that does not log what it applies"), fix));
+    match check_replica(mysql).await {
+        Err(error) if error.code == Code::SourceSetup => findings.error(error),
+        checked => drop(checked?),
     }
     if mysql.gtids().await?.is_none() {
         findings.warn(format!("{source} has gtid_mode off, so the stream cannot follow a failover"));
@@ -78,44 +74,47 @@ pub async fn check_server(
     Ok(true)
 }
 
-/// Where to read on from `published`. Fails unless this server's log holds all that the stream does.
-pub async fn continuation(mysql: &mut MySql, published: &Progress) -> Result<Restart> {
-    let (mut restart, server, source) =
-        (Restart::parse(&published.restart)?, mysql.server().await?, mysql.login().clone());
-    let (seen, end, is_mariadb) = (restart.seen.clone(), mysql.log_end().await?, mysql.is_mariadb());
-    let is_same_log = server.id == restart.server.id && seen.location.number() <= end.number();
-    let Some((had, has)) = seen.gtids.as_ref().zip(mysql.gtids().await?) else {
-        if !is_same_log {
-            let at = &seen.location;
-            return Err(log_lost(format!(
-                "{source} is not the server whose binlog the stream has read up to {at}, and without GTIDs no other can go on from there"
-            )));
-        }
-        restart.server = server;
-        restart.prepared.iter_mut().chain([&mut restart.seen]).for_each(|place| place.gtids = None);
-        return Ok(restart);
-    };
-    // Unrelated MariaDB servers may give the same GTIDs, but hardly in the same place.
-    let is_whole = match is_mariadb && server.id == restart.server.id && seen.location.number().is_some() {
-        true => {
-            is_same_log
-                && mysql
-                    .gtids_at(&seen.location)
-                    .await?
-                    .map_or(has.covers(had) && server == restart.server, |there| there == *had)
-        }
-        false => has.covers(had),
-    };
-    if !is_whole {
-        let (had, has) = (String::from(had.clone()), String::from(has));
-        return Err(log_lost(format!(
-            "the stream holds the transactions up to {had}, and {source} (at {has}) lacks some of them, or is another database"
-        )));
+/// Fails if the server applies other servers' changes and does not log them. Otherwise, on a MariaDB that would not log
+/// any, it gives what that has ever applied as a replica.
+pub async fn check_replica(mysql: &mut MySql) -> Result<Option<String>> {
+    if mysql.query_one("SELECT @@log_slave_updates".into()).await?.flag(0) {
+        return Ok(None);
     }
-    if is_same_log {
-        restart.server = server;
+    let source = mysql.login().clone();
+    let mut applied = None;
+    let is_replica = if mysql.is_mariadb() {
+        let server = mysql.query_one("SELECT @@gtid_slave_pos, @@wsrep_on".into()).await?;
+        applied = Some(server.text(0).to_owned());
+        match mysql.query("SHOW ALL SLAVES STATUS".into()).await {
+            Err(error) if error.code == Code::Denied => {
+                let running = mysql.query_one("SHOW GLOBAL STATUS LIKE 'Slaves_running'".into()).await?;
+                let is_applying = running.text(1) != "0" || server.flag(1);
+                if !is_applying && !server.text(0).is_empty() {
+                    let message = format!(
+                        "{source} has been a replica, does not log what it applies, and this login may not ask whether it still is one"
+                    );
+                    let grant = mysql.grant_sql("SLAVE MONITOR", None).await?;
+                    return Err(unready(message, format!("{grant} -- or put log_slave_updates in its configuration")));
+                }
+                is_applying
+            }
+            channels => !channels?.is_empty() || server.flag(1),
+        }
     } else {
-        restart.fail_over(server, published.csn);
+        match mysql.query("SHOW REPLICA STATUS".into()).await {
+            // Before 8.0.22 it has only its older name.
+            Err(error) if error.native.as_deref() == Some("1064") => {
+                !mysql.query("SHOW SLAVE STATUS".into()).await?.is_empty()
+            }
+            channels => !channels?.is_empty(),
+        }
+    };
+    if !is_replica {
+        return Ok(applied);
     }
-    Ok(restart)
+    Err(unready(
+        format!("{source} is a replica that does not log what it applies"),
+        "put log_slave_updates in the server's configuration, and restart it; or name the primary. If the stream has \
+         begun, then run `strait load` for each sink",
+    ))
 }

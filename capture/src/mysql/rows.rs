@@ -44,6 +44,20 @@ fn list<T>(mut data: Bytes, read: impl Fn(&mut Bytes) -> Option<T>) -> Option<Ve
     Some(items)
 }
 
+/// A change to a system-versioned table, as a change to its current rows. There a delete is logged as an update that
+/// ends the row, and each update also inserts the old row as history. None for a change to history alone.
+pub fn of_current_rows([old, new]: Images, row_end: usize) -> Option<Images> {
+    // A current row ends at the last moment that a TIMESTAMP can hold: in 2038, or from MariaDB 11.5 in 2106.
+    let has_ended = |image: &Vec<Field>| match image.get(row_end) {
+        Some(Field::Stored(end)) => !matches!(end[..], [0x7f | 0xff, 0xff, 0xff, 0xff, ..]),
+        _ => false,
+    };
+    if old.as_ref().or(new.as_ref()).is_some_and(has_ended) {
+        return None;
+    }
+    Some([old, new.filter(|new| !has_ended(new))])
+}
+
 impl TableMap {
     pub fn read(mut data: Bytes) -> Option<Self> {
         let mut name = || {
@@ -69,6 +83,11 @@ impl TableMap {
             }
         }
         Some(map)
+    }
+
+    /// The place of the hidden column that says until when a row of a system-versioned table was current.
+    pub fn row_end(&self) -> Option<usize> {
+        self.names.iter().rposition(|name| name == "row_end")
     }
 
     fn image(&self, rows: &mut Rows, which: usize) -> Option<Vec<Field>> {
@@ -110,10 +129,21 @@ pub struct Layout {
 
 impl Layout {
     /// `charsets` has one for each column. None if the log shows another table than `def` describes.
-    pub fn new(map: &TableMap, def: Arc<TableDef>, charsets: Vec<Charset>, collations: &Collations) -> Option<Self> {
+    pub fn new(
+        map: &TableMap,
+        def: Arc<TableDef>,
+        is_versioned: bool,
+        charsets: Vec<Charset>,
+        collations: &Collations,
+    ) -> Option<Self> {
         let (storages, count) = (map.columns.as_ref()?, def.columns.len());
         // MariaDB keeps a hash for each unique key on long text, in columns of its own at the end.
         let is_hidden = |at: usize| map.names.get(at).is_none_or(|name| name.starts_with("DB_ROW_HASH_"));
+        let visible = count;
+        let count = count + if is_versioned { 2 } else { 0 };
+        if is_versioned && map.row_end().is_some_and(|at| at != visible + 1) {
+            return None;
+        }
         let logged: BTreeSet<_> = map.collations.iter().filter_map(|id| collations.name(*id)).map(charset_of).collect();
         let known: BTreeSet<_> =
             def.columns.iter().filter_map(|column| column.collation.as_deref()).map(charset_of).collect();

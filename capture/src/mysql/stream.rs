@@ -5,16 +5,19 @@
 //! it is prepared, and published when it commits. The restart point also names where the oldest prepared one begins:
 //! after a crash the log is read from there, for nothing but those.
 
+use super::audit::Audit;
 use super::events::{self, Event, HEADER_LEN, Header, LARGEST_EVENT, Opening, Query};
+use super::prerequisites::check_replica;
 use super::tables::Tables;
 use crate::source::{Entry, Log, log_lost};
 use async_trait::async_trait;
 use bytes::Bytes;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::time::Duration;
+use strait_bus::Uncovered;
 use strait_databases::Database;
 use strait_databases::mysql::sql::Statement;
-use strait_databases::mysql::{Binlog, Gtid, Location, Place, Restart};
+use strait_databases::mysql::{Binlog, Gtid, Location, Place, Restart, Witness};
 use strait_runtime::{Code, Error, Result, Service};
 use strait_schemas::{CommitRecord, Csn, Event as StreamEvent, Progress, Transaction};
 use tempfile::SpooledTempFile;
@@ -63,6 +66,13 @@ pub struct BinlogStream {
     /// Whether that is before `restart.seen`.
     is_behind: bool,
     has_checksums: bool,
+    /// What has been read of the file that reading is in.
+    witness: Option<Witness>,
+    /// The latest event as the file has it, with its offset.
+    latest: (u64, Bytes),
+    audit: Audit,
+    /// As they were last announced.
+    uncovered: Option<Vec<Uncovered>>,
     group: Option<Group>,
     nested: Vec<Nested>,
     prepared: Vec<Prepared>,
@@ -106,6 +116,10 @@ impl BinlogStream {
             service,
             restart,
             has_checksums: false,
+            witness: None,
+            latest: Default::default(),
+            audit: Audit::default(),
+            uncovered: None,
             group: None,
             nested: Vec::new(),
             prepared: Vec::new(),
@@ -135,7 +149,12 @@ impl BinlogStream {
         self.is_behind &= self.group.is_some() || !self.has_reached_seen(&self.at.location);
         if self.group.is_none() && !self.is_behind && self.unfinished.is_none() && !self.at.location.file.is_empty() {
             let csn = self.restart.csn_at(&self.at.location)?;
-            if csn >= self.csn {
+            if let Some(mut witness) = self.witness.filter(|_| csn >= self.csn) {
+                // A reader that has resumed in this file has not been sent its last transaction again.
+                let is_same_file = self.restart.seen.location.file == self.at.location.file;
+                witness.last =
+                    witness.last.or(self.restart.witness.filter(|_| is_same_file).and_then(|known| known.last));
+                self.restart.witness = Some(witness);
                 (self.csn, self.restart.seen) = (csn, self.at.clone());
                 self.restart.prepared = self.prepared.first().map(|oldest| oldest.start.clone());
             }
@@ -149,7 +168,8 @@ impl BinlogStream {
             mysql.query_one("SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000), @@binlog_expire_logs_seconds".into()).await?;
         let now = row.parse(0)?;
         self.service.set_log_kept(row.parse(1).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs));
-        let (end, mut progress) = (self.restart.csn_at(&mysql.log_end().await?)?, self.progress()?);
+        let (end, unlogged) = (self.restart.csn_at(&mysql.log_end().await?)?, check_replica(mysql).await?);
+        self.progress()?;
         for probe in [self.probe.take(), Some((now, end))].into_iter().flatten() {
             if probe.1 <= self.csn {
                 self.time_ms = self.time_ms.max(probe.0);
@@ -161,9 +181,15 @@ impl BinlogStream {
             let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
             catalog.resume(&mut context).await?;
         }
-        self.adopt_unknown(entries).await?;
-        progress.time_ms = self.time_ms;
-        entries.push(Entry::Event(StreamEvent::Heartbeat(progress)));
+        if self.group.is_none() {
+            self.notice_unlogged(unlogged, entries).await?;
+            let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
+            let count = context.entries.len();
+            self.audit.take_turns(catalog, &mut context).await?;
+            self.review_tables(count, entries).await?;
+            self.tables.find_cascades(&self.restart, entries).await?;
+        }
+        entries.push(Entry::Event(StreamEvent::Heartbeat(self.progress()?)));
         let overtaken = self.service.status().log_warning(self.time_ms);
         self.service.set_warnings(self.tables.warnings().into_iter().chain(overtaken).collect());
         (self.next_tick, self.silent_ticks) = (Instant::now() + TICK, self.silent_ticks + 1);
@@ -173,13 +199,40 @@ impl BinlogStream {
         Ok(())
     }
 
-    async fn adopt_unknown(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
-        let Some((_, names)) = self.tables.catalog.unknown.take_if(|(end, _)| *end <= self.csn) else { return Ok(()) };
+    /// Has every table loaded again if the server has applied changes as a replica and not logged them. `now` is what
+    /// [`check_replica`] gives.
+    async fn notice_unlogged(&mut self, now: Option<String>, entries: &mut Vec<Entry>) -> Result<()> {
+        let Some(earlier) = std::mem::replace(&mut self.restart.unlogged, now) else { return Ok(()) };
         let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
-        for name in names.iter().filter(|name| !catalog.tables.contains_key(name)).collect::<Vec<_>>() {
-            catalog.adopt(name, "it had rows before it joined the stream", &mut context).await?;
+        if context.mysql.query_one("SELECT @@gtid_slave_pos".into()).await?.text(0) != earlier {
+            for name in catalog.live_names(context.mysql).await? {
+                catalog
+                    .adopt(&name, "the source applied changes as a replica, and did not log them", &mut context)
+                    .await?;
+            }
+            self.tables.forget_layouts();
         }
-        self.tables.forget_layouts();
+        Ok(())
+    }
+
+    /// Between transactions, brings the tables in line with the server's catalog, and says which are not covered.
+    /// The entries from number `since` on are changes to tables.
+    async fn review_tables(&mut self, since: usize, entries: &mut Vec<Entry>) -> Result<()> {
+        let unknown = self.tables.catalog.unknown.take_if(|(end, _)| *end <= self.csn);
+        let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
+        for name in unknown.iter().flat_map(|(_, names)| names) {
+            if !catalog.tables.contains_key(name) {
+                catalog.adopt(name, "it had rows before it joined the stream", &mut context).await?;
+            }
+        }
+        self.audit.step(self.csn, catalog, &mut context).await?;
+        if entries.len() > since {
+            self.tables.forget_layouts();
+        }
+        let uncovered = self.tables.catalog.uncovered.values();
+        if self.uncovered.as_ref().is_none_or(|announced| announced.iter().ne(uncovered.clone())) {
+            entries.push(Entry::Uncovered(self.uncovered.insert(uncovered.cloned().collect()).clone()));
+        }
         Ok(())
     }
 
@@ -210,7 +263,7 @@ impl BinlogStream {
             let commit_ms = opening.commit_ms.unwrap_or(i64::from(header.seconds) * 1000);
             self.time_ms = self.time_ms.max(commit_ms.min(strait_runtime::process::now_ms()));
             self.tables.begin(csn);
-            self.tables.announce(Transaction { id, commit_ms, origin: None, user: None }, entries);
+            self.tables.announce(Transaction { id, commit_ms, ..Transaction::default() }, entries);
         }
         let Opening { gtid, is_transaction, prepares, is_void, .. } = opening;
         self.group = Some(Group {
@@ -246,8 +299,11 @@ impl BinlogStream {
         }
         self.prepared.extend(group.preparing);
         self.csn = if self.unfinished.is_some() { self.csn } else { self.csn.max(self.tables.numbering.csn()) };
+        if let Some(witness) = &mut self.witness {
+            witness.last = Some((self.latest.0, crc32fast::hash(&std::mem::take(&mut self.latest.1))));
+        }
         let progress = self.progress()?;
-        self.adopt_unknown(entries).await?;
+        self.review_tables(entries.len(), entries).await?;
         entries.push(Entry::Event(StreamEvent::Commit(progress)));
         Ok(())
     }
@@ -311,7 +367,7 @@ impl BinlogStream {
             self.group.as_ref().map_or((false, false), |group| (group.preparing.is_some(), group.is_passed));
         match parsed {
             Event::Aside => {}
-            Event::Rotate(location) => self.at.location = location,
+            Event::Rotate(location) => (self.at.location, self.witness) = (location, None),
             Event::Open(opening) => self.open(header, opening, entries)?,
             Event::Incident if self.is_behind => {}
             Event::Incident => {
@@ -365,6 +421,10 @@ impl BinlogStream {
         if header.end != 0 && !header.describes_file() && step < 1 << 31 {
             self.at.location.offset += u64::from(step);
         }
+        if header.describes_file() {
+            self.witness = Some(Witness { begun: header.seconds, last: None });
+        }
+        self.latest = (self.at.location.offset.saturating_sub(header.size.into()), event.clone());
         Ok(Some((header, event)))
     }
 }

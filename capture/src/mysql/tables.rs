@@ -3,7 +3,8 @@
 use super::cascades::{self, Cascade, Cascades};
 use super::catalog::{Catalog, Context, selects};
 use super::events::{Query, Rows};
-use super::rows::{Field, Images, Layout, TableMap};
+use super::rows::{Field, Images, Layout, TableMap, of_current_rows};
+use super::spelling;
 use crate::numbering::Numbering;
 use crate::source::Entry;
 use bytes::Bytes;
@@ -13,8 +14,8 @@ use std::sync::Arc;
 use strait_databases::mysql::sql::{Statement, charset_of, same};
 use strait_databases::mysql::{MySql, Restart};
 use strait_databases::{Database, ORIGIN};
-use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Change, Csn, Event, TableName, Transaction};
+use strait_runtime::{Code, Error, Result, leave_out};
+use strait_schemas::{Change, Csn, Event, ReferentialAction, TableName, Transaction};
 
 /// The server gives a table a new number each time that it opens it.
 const MOST_MAPS: usize = 10_000;
@@ -28,6 +29,10 @@ struct Mapped {
     only_for: Option<Csn>,
     /// Each with its columns in the table map, if those are known.
     cascades: Vec<(Cascade, Option<Vec<usize>>)>,
+    /// For a system-versioned table, the column that says until when a row was current.
+    row_end: Option<usize>,
+    /// The columns that have held only plain text so far, and must be watched for anything else.
+    watched: Vec<usize>,
 }
 
 pub struct Tables {
@@ -51,10 +56,8 @@ fn malformed(what: impl std::fmt::Display) -> Error {
         .remedy("nothing is lost; please report this, with the server's version")
 }
 
-fn leave_out(name: &TableName) -> String {
-    format!(
-        "leave the table out (TABLEEXCLUDE {name}, or --exclude {name}) and start again. Then put it back; sinks load it anew"
-    )
+fn pass_by(name: &TableName) -> String {
+    format!("{} and start again. Then put it back; sinks load it anew", leave_out(name))
 }
 
 /// Whether the foreign key acts on this change. None if the log lacks what would tell, or the old key.
@@ -103,9 +106,32 @@ impl Tables {
     pub fn warnings(&self) -> Vec<String> {
         let metadata =
             "the log lacks its columns' names, so it is checked less; run: SET GLOBAL binlog_row_metadata = FULL;";
-        let others =
-            self.cascades.iter().flat_map(cascades::warnings).chain(self.lacks_metadata.then(|| metadata.into()));
-        self.catalog.warnings.values().cloned().chain(others).collect()
+        self.cascades.iter().flat_map(cascades::warnings).chain(self.lacks_metadata.then(|| metadata.into())).collect()
+    }
+
+    /// Works out what cascades where, unless that is known.
+    pub async fn find_cascades(&mut self, restart: &Restart, entries: &mut Vec<Entry>) -> Result<()> {
+        if self.cascades.is_none() {
+            let cascades = cascades::find(&self.catalog, &mut self.mysql).await?;
+            let (catalog, mut context) = self.split(restart, entries, false);
+            spelling::search(&cascades, catalog, &mut context).await?;
+            self.cascades = Some(cascades);
+        }
+        Ok(())
+    }
+
+    /// The tables that a cascade which has acted may have changed in a way that no sink can repeat.
+    fn missed_by<'a>(
+        &self,
+        cascade: &'a Cascade,
+        action: ReferentialAction,
+    ) -> impl Iterator<Item = &'a TableName> + use<'a> {
+        let is_plain = |(name, column): &(TableName, u32)| {
+            let since = self.catalog.tables.get(name).and_then(|table| table.plain_since(*column));
+            since.is_some_and(|since| since < self.numbering.csn())
+        };
+        let missed = if cascade.loose_columns.iter().all(is_plain) { &cascade.unfollowed } else { &cascade.reached };
+        missed.iter().chain(cascade.circular.iter().filter(move |_| action == ReferentialAction::Cascade))
     }
 
     /// What a change to the catalog needs. `is_logged` says that a transaction is open.
@@ -149,7 +175,7 @@ impl Tables {
     async fn lay_out(&mut self, map: &TableMap, restart: &Restart, entries: &mut Vec<Entry>) -> Result<Option<Layout>> {
         let (name, csn, mut reason) = (&map.name, self.numbering.csn(), "it had rows before it joined the stream");
         if let Some(table) = self.catalog.tables.get(name) {
-            let (def, mut charsets) = (table.def.clone(), Vec::new());
+            let (def, is_versioned, mut charsets) = (table.def.clone(), table.is_versioned(), Vec::new());
             if !table.has_rows_at(csn) {
                 return Ok(None);
             }
@@ -158,14 +184,14 @@ impl Tables {
                 return Err(error.remedy(format!(
                     "run ALTER TABLE {} FORCE; {}",
                     self.mysql.quote_table(name),
-                    leave_out(name)
+                    pass_by(name)
                 )));
             }
             for column in &def.columns {
                 charsets.push(self.mysql.charset(column.collation.as_deref().map_or("binary", charset_of)).await?);
             }
             self.lacks_metadata = map.names.is_empty();
-            if let Some(layout) = Layout::new(map, def, charsets, &*self.mysql.collations().await?) {
+            if let Some(layout) = Layout::new(map, def, is_versioned, charsets, &*self.mysql.collations().await?) {
                 self.disagreeing.remove(name);
                 return Ok(Some(layout));
             }
@@ -175,7 +201,7 @@ impl Tables {
                 )));
             }
             reason = "its definition changed in a way that the log does not show";
-        } else if !selects(&self.catalog.config, name) || self.catalog.warnings.contains_key(name) {
+        } else if !selects(&self.catalog.config, name) || self.catalog.uncovered.contains_key(name) {
             return Ok(None);
         }
         let (catalog, mut context) = self.split(restart, entries, true);
@@ -196,9 +222,7 @@ impl Tables {
         let mut map = TableMap::read(Bytes::copy_from_slice(bytes)).ok_or_else(|| malformed("a damaged table map"))?;
         map.name = self.mysql.folded(&map.name);
         let layout = self.lay_out(&map, restart, entries).await?;
-        if self.cascades.is_none() {
-            self.cascades = Some(cascades::find(&self.catalog, &mut self.mysql).await?);
-        }
+        self.find_cascades(restart, entries).await?;
         let names: Vec<_> = match &layout {
             Some(layout) => layout.def.columns.iter().map(|column| &column.name).collect(),
             None => map.names.iter().collect(),
@@ -206,10 +230,23 @@ impl Tables {
         let width = map.columns.as_ref().map_or(0, Vec::len);
         let place = |wanted: &String| names.iter().take(width).position(|name| same(name, wanted));
         let cascades = self.cascades.iter().filter_map(|all| all.get(&map.name)).flatten();
+        let table = self.catalog.tables.get(&map.name);
+        let row_end = match (table.filter(|table| table.is_versioned()), &layout) {
+            (Some(_), Some(layout)) => Some(layout.def.columns.len() + 1),
+            (Some(_), None) => map.row_end(),
+            (None, _) => map.row_end().filter(|_| cascades.clone().any(|cascade| cascade.is_from_versions)),
+        };
+        let is_watched =
+            |id| table.and_then(|table| table.plain_since(id)).is_some_and(|since| since != spelling::NEVER);
+        let columns = layout.iter().flat_map(|layout| layout.def.columns.iter().enumerate());
+        let watched = columns.filter(|(_, column)| is_watched(column.id)).map(|(at, _)| at).collect();
         let cascades =
             cascades.map(|cascade| (cascade.clone(), cascade.key.parent_columns.iter().map(place).collect())).collect();
         let only_for = (layout.is_none() && self.catalog.tables.contains_key(&map.name)).then_some(csn);
-        self.maps.insert(number, Arc::new(Mapped { bytes: bytes.into(), map, layout, only_for, cascades }));
+        self.maps.insert(
+            number,
+            Arc::new(Mapped { bytes: bytes.into(), map, layout, only_for, cascades, row_end, watched }),
+        );
         Ok(())
     }
 
@@ -236,6 +273,10 @@ impl Tables {
                 }
             };
             let (position, mut is_marked) = (self.numbering.take(), false);
+            let images = match mapped.row_end {
+                Some(row_end) => of_current_rows(images, row_end).unwrap_or_default(),
+                None => images,
+            };
             if let ([None, Some(new)], ORIGIN) = (&images, &*name.table)
                 && let [_, Field::Stored(origin)] = &new[..]
             {
@@ -245,13 +286,21 @@ impl Tables {
             for cascade in cascades {
                 match acts(cascade, &images) {
                     Some(false) => continue,
-                    Some(true) => unfollowed.extend(&cascade.0.unfollowed),
+                    Some(true) if images[1].is_some() => {
+                        unfollowed.extend(self.missed_by(&cascade.0, cascade.0.key.on_update))
+                    }
+                    Some(true) => unfollowed.extend(self.missed_by(&cascade.0, cascade.0.key.on_delete)),
                     None => unfollowed.extend(&cascade.0.reached),
                 }
                 is_marked = true;
             }
-            if let Some(layout) = &mapped.layout {
+            if let Some(layout) = mapped.layout.as_ref().filter(|_| images != [None, None]) {
                 let (op, lacks) = layout.op(&images)?;
+                for at in
+                    mapped.watched.iter().filter(|at| op.after().is_some_and(|row| !spelling::is_plain(&row[**at])))
+                {
+                    self.catalog.set_plain_since(name, layout.def.columns[*at].id, spelling::NEVER, entries)?;
+                }
                 lack = lack.or(lacks);
                 let change = Change { cascades: is_marked, ..Change::new(layout.def.clone(), position, op) };
                 entries.push(Entry::Event(Event::Row(change)));
@@ -277,7 +326,7 @@ impl Tables {
         }
         let collations = self.mysql.collations().await?;
         let charset = self.mysql.charset(collations.name(query.collation).map_or("binary", charset_of)).await?;
-        let text = charset.decode(query.text.clone()).unwrap_or_else(|| query.text.clone());
+        let text = charset.decode_statement(query.text.clone()).unwrap_or_else(|| query.text.clone());
         let session = self.mysql.session(&collations, &query.database, query.sql_mode);
         // Its text is not shown, since it may hold a password.
         session
@@ -313,7 +362,7 @@ impl Tables {
             names.iter().find(|name| self.catalog.tables.get(name).is_some_and(|table| table.has_rows_at(csn)))
         {
             let message = format!("a write that may have changed {name} was logged as a statement, with no rows");
-            let fix = format!("end the sessions whose binlog_format is not ROW, {}", leave_out(name));
+            let fix = format!("end the sessions whose binlog_format is not ROW, {}", pass_by(name));
             return Err(Error::new(Code::SourceSetup, message).remedy(fix));
         }
         let cascades = cascades::find(&self.catalog, &mut self.mysql).await?;
@@ -334,7 +383,11 @@ impl Tables {
              UNION SELECT 1 FROM information_schema.views WHERE table_schema IN ({schemas}) AND table_name IN ({tables})
              UNION SELECT 1 FROM information_schema.routines WHERE routine_schema IN ({schemas}) AND routine_name IN ({tables})"
         );
-        let holed: Vec<_> = match self.mysql.query(sql).await?.is_empty() {
+        // Where the login may not see triggers, a table beside the captured ones may have any.
+        let is_beside = |name: &&TableName| self.catalog.tables.keys().any(|other| other.schema == name.schema);
+        let beside: Vec<_> = names.iter().filter(is_beside).cloned().collect();
+        let sees_all = beside.is_empty() || self.mysql.with_hidden_triggers(&beside).await?.is_empty();
+        let holed: Vec<_> = match sees_all && self.mysql.query(sql).await?.is_empty() {
             true => reached,
             false => self.catalog.tables.keys().cloned().collect(),
         };

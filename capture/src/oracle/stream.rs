@@ -122,7 +122,12 @@ impl MinedLog {
             self.tables.numbering.begin(commit.scn);
         }
         let (id, user) = (commit.xid.to_string(), buffered.user.clone());
-        entries.push(Entry::Event(Event::Begin(Transaction { id, commit_ms: commit.time_ms, origin: None, user })));
+        entries.push(Entry::Event(Event::Begin(Transaction {
+            id,
+            commit_ms: commit.time_ms,
+            user,
+            ..Transaction::default()
+        })));
         self.emission = Some(Emission::new(commit, buffered)?);
         Ok(())
     }

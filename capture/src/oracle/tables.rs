@@ -191,7 +191,7 @@ impl Tables {
     ) -> Result<()> {
         let (change, is_drop) = (table.change(hole)?, table.note.is_dropped);
         entries.push(match self.is_in_transaction && !self.numbering.is_repeating() {
-            true => Entry::Ddl(Redefinition { position: self.numbering.take(), change, is_drop, fills }.into()),
+            true => Redefinition::entry(self.numbering.take(), change, is_drop, fills),
             false => Entry::Tables(vec![change]),
         });
         self.put(table);

@@ -117,14 +117,14 @@ impl Member {
             storage.iter().flat_map(|storage| &storage.missing).filter(|(id, _)| is_added(*id)).cloned().collect();
         self.def = Arc::new(def);
         let (position, change) = (context.numbering.take(), self.change(hole)?);
-        context.entries.push(Entry::Ddl(Redefinition { position, change, is_drop: false, fills }.into()));
+        context.entries.push(Redefinition::entry(position, change, false, fills));
         Ok(())
     }
 
     fn drop_table(&mut self, context: &mut Context<'_>) -> Result<()> {
         (self.left, self.is_dropped) = (Some("it was dropped".into()), true);
         let (position, change) = (context.numbering.take(), self.change(None)?);
-        context.entries.push(Entry::Ddl(Redefinition { position, change, is_drop: true, fills: vec![] }.into()));
+        context.entries.push(Redefinition::entry(position, change, true, vec![]));
         Ok(())
     }
 
@@ -144,6 +144,10 @@ impl Member {
         let types = postgres.resolve_types(&types).await?.into_iter().map(|(ty, _)| ty);
         let logged: Vec<_> = relation.columns.iter().map(|column| &column.name).zip(types).collect();
         let matching = |def: &TableDef| logged_columns(def, &logged, &known).filter(|_| keeps_order(def, relation));
+        // Once a name stands for another column, names cannot tell whether these rows are from before that or after.
+        let is_ambiguous =
+            !has_trigger && catalog.as_ref().is_some_and(|now| is_replaced(&known, now)) && matching(&known).is_some();
+        let matching = |def: &TableDef| matching(def).filter(|_| !is_ambiguous);
         let (columns, storage, rewrite) = match (matching(&known), catalog.as_ref().and_then(matching).zip(storage)) {
             (Some(columns), _) => (columns, None, Rewrite::None),
             (None, Some((columns, storage))) => {
@@ -163,7 +167,11 @@ impl Member {
                         .unwrap_or_else(|| Column::new(*name, Kind::Other, ""));
                     Column { id: 0, ty: ty.clone(), generated: None, ..was }
                 };
-                (logged.iter().map(column).collect(), None, if takes_ddl { Rewrite::Unknown } else { Rewrite::None })
+                (
+                    logged.iter().map(column).collect(),
+                    None,
+                    if takes_ddl || is_ambiguous { Rewrite::Unknown } else { Rewrite::None },
+                )
             }
         };
         let mut def = with_columns(&known, columns);
@@ -222,7 +230,10 @@ impl Membership {
         rewrites: &mut BTreeMap<TableId, Rewrite>,
         context: &mut Context<'_>,
     ) -> Result<()> {
-        if let Some(table) = news.rewritten {
+        if let Some(member) = news.unlogged.and_then(|table| self.members.get(&table)) {
+            let change = member.with_hole(context.postgres, "a partition was unlogged for a while").await?;
+            context.entries.push(Entry::Tables(vec![change]));
+        } else if let Some(table) = news.rewritten {
             let (worst, this) = (rewrites.entry(table).or_insert(Rewrite::Casts), news.is_plain);
             *worst = (*worst).max(if this { Rewrite::Casts } else { Rewrite::Unknown });
         }
@@ -297,7 +308,7 @@ impl Membership {
         let Some(member) = self.members.get_mut(&def.id) else {
             let Some(change) = self.join(def, &storage, context.postgres).await? else { return Ok(()) };
             let position = context.numbering.take();
-            context.entries.push(Entry::Ddl(Redefinition { position, change, is_drop: false, fills: vec![] }.into()));
+            context.entries.push(Redefinition::entry(position, change, false, vec![]));
             return Ok(());
         };
         let rewrite = match member.def.columns.iter().any(|column| column.id == 0) {

@@ -1,16 +1,18 @@
 //! Keeps the publication in step with the parameters and the catalog, and notices rows that change with no event.
 //!
-//! **Invariant:** a table's record in the stream names the publication entry and the partitions that its changes
-//! were captured under. If the catalog shows others, rows may have come or gone unlogged, and the table gets a hole
+//! **Invariant:** a table's record in the stream names the publication entry, the partitions and the types that its
+//! changes were captured under. If the catalog shows others, rows may have come or gone unlogged, and the table gets a hole
 //! that makes sinks load it again. Since this compares with what is durable, a crash at any step only delays it.
 
+use super::coverage::{is_selected, uncovered};
 use super::definitions::Look;
 use super::survey::{self, Table, has_held_rows};
+use super::types;
 use crate::source::{TableChange, log_lost, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, TableRecord};
+use strait_bus::{Hole, TableRecord, Uncovered};
 use strait_databases::postgres::{Lsn, Postgres};
 use strait_databases::{Database, Storage, TableInfo};
 use strait_params::CaptureConfig;
@@ -24,6 +26,22 @@ struct Note {
     /// For each leaf, a number that changes when it is detached and attached again.
     #[serde(default)]
     links: Vec<i64>,
+    /// For each partition, the ids of its file and of its TOAST table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<(i64, i64)>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    types: types::Parts,
+}
+
+impl Note {
+    /// Whether a partition may have been unlogged in between. That writes it anew, as VACUUM FULL and TRUNCATE do too,
+    /// but those two keep its TOAST table.
+    fn may_have_been_unlogged(&self, now: &Self) -> bool {
+        let files_now = |leaf: &TableId| now.files.get(now.leaves.iter().position(|other| other == leaf)?);
+        self.leaves.iter().zip(&self.files).any(|(leaf, (file, toast))| {
+            files_now(leaf).is_some_and(|now| now.0 != *file && (*toast == 0 || now.1 != *toast))
+        })
+    }
 }
 
 /// Stored with the table's record.
@@ -63,19 +81,14 @@ pub struct Membership {
     /// The relations whose rows were passed over because they belonged to no member.
     pub passed_over: BTreeSet<TableId>,
     pub warnings: Vec<String>,
-}
-
-pub fn is_selected(config: &CaptureConfig, table: &Table) -> bool {
-    let is_named = || config.tables.iter().any(|rule| !rule.source.table.is_wild() && rule.source.matches(&table.name));
-    strait_mapping::selects(config, &table.name) && (!table.is_of_extension || is_named())
-}
-
-pub fn uncaptured_warning(table: &Table) -> String {
-    let fixes = table.identity_fixes().collect::<Vec<_>>().join(" ");
-    let why = table
-        .obstacle
-        .map_or_else(|| format!("it has no replica identity. Give it a primary key, or run: {fixes}"), str::to_owned);
-    format!("{} is not replicated: {why}", table.name)
+    uncovered: Vec<Uncovered>,
+    /// As they were last announced.
+    announced_uncovered: Option<Vec<Uncovered>>,
+    /// Whether event triggers have told of partitions that were unlogged since the last look, and whether they will.
+    triggers_told: bool,
+    triggers_tell: bool,
+    /// The tables whose generated columns could not be computed from what they log.
+    wanting_whole_rows: BTreeSet<TableId>,
 }
 
 /// A partitioned table's own replica identity means nothing: its partitions log its primary key, or whole rows.
@@ -130,7 +143,28 @@ impl Membership {
             joining,
             passed_over,
             warnings,
+            uncovered: Vec::new(),
+            announced_uncovered: None,
+            triggers_told: false,
+            triggers_tell: false,
+            wanting_whole_rows: BTreeSet::new(),
         })
+    }
+
+    /// Whether this release's event triggers were there before this start, and whether they are now.
+    pub fn trust_triggers(&mut self, before: bool, now: bool) {
+        (self.triggers_told, self.triggers_tell) = (before, now);
+    }
+
+    /// Has the table log whole rows from the next look on, if the user has agreed to that.
+    pub fn wish_whole_rows(&mut self, table: TableId) {
+        self.wanting_whole_rows.insert(table);
+    }
+
+    /// The selected tables that are not captured, unless they are those that it gave last.
+    pub fn uncovered_news(&mut self) -> Option<Vec<Uncovered>> {
+        let earlier = self.announced_uncovered.replace(self.uncovered.clone());
+        (earlier != self.announced_uncovered).then(|| self.uncovered.clone())
     }
 
     pub async fn begin(&mut self, postgres: &mut Postgres) -> Result<()> {
@@ -179,9 +213,11 @@ impl Membership {
         let mut tables = survey::tables(postgres, &self.publication).await?;
         let may_alter =
             |table: &&Table| self.config.adds_trandata && is_selected(&self.config, table) && table.obstacle.is_none();
-        let fixes: Vec<_> = tables.iter().filter(may_alter).flat_map(Table::identity_fixes).collect();
+        let wanting = tables.iter().filter(may_alter).filter(|table| self.wanting_whole_rows.contains(&table.id));
+        let wished = wanting.flat_map(|table| &table.logging_keys).map(survey::whole_rows_sql);
+        let fixes: Vec<_> = tables.iter().filter(may_alter).flat_map(Table::identity_fixes).chain(wished).collect();
         for sql in &fixes {
-            // Writers queue behind it while it waits. If it fails, the warning below says what to run.
+            // Writers queue behind it while it waits. If it fails, the table is named as not covered.
             let _ = postgres.execute(format!("SET LOCAL lock_timeout = 100; {sql}")).await;
         }
         if !fixes.is_empty() {
@@ -190,16 +226,17 @@ impl Membership {
         let mut has_altered = false;
         for table in &tables {
             let is_selected = is_selected(&self.config, table);
-            self.warnings.extend((is_selected && !table.is_capturable()).then(|| uncaptured_warning(table)));
             let (action, consequence) = match (is_selected && table.is_capturable(), table.membership) {
-                (true, None) => ("ADD", "is not replicated"),
-                (false, Some(_)) if table.without_identity.is_empty() => ("DROP", "is published to no purpose"),
-                (false, Some(_)) => ("DROP", "refuses updates and deletes"),
+                (true, None) => ("ADD", None),
+                (false, Some(_)) if table.without_identity.is_empty() => ("DROP", Some("is published to no purpose")),
+                (false, Some(_)) => ("DROP", Some("refuses updates and deletes")),
                 _ => continue,
             };
             match self.alter(postgres, action, table).await {
                 Ok(()) => has_altered = true,
-                Err(error) => self.warnings.push(format!("{} {consequence} {}", table.name, error.message)),
+                Err(error) => {
+                    self.warnings.extend(consequence.map(|what| format!("{} {what} {}", table.name, error.message)))
+                }
             }
         }
         if has_altered { survey::tables(postgres, &self.publication).await } else { Ok(tables) }
@@ -211,6 +248,9 @@ impl Membership {
             return Err(log_lost(format!("publication {} has been dropped or altered", self.publication)));
         }
         let tables = self.publish(postgres).await?;
+        self.uncovered = uncovered(&self.config, &self.publication, &tables, |table| table.membership.is_some());
+        let types = types::parts(postgres, &self.publication).await?;
+        let are_told = std::mem::replace(&mut self.triggers_told, self.triggers_tell);
         let is_captured =
             |table: &Table| table.membership.is_some() && table.obstacle.is_none() && is_selected(&self.config, table);
         let by_id: BTreeMap<_, _> = tables.iter().map(|table| (table.id, table)).collect();
@@ -225,7 +265,9 @@ impl Membership {
                 Some(table) if is_captured(table) => continue,
                 Some(table) if !is_selected(&self.config, table) => Some("the capture no longer selects it".into()),
                 Some(table) if table.is_capturable() => Some("it is not in the publication".into()),
-                Some(table) => Some(table.obstacle.unwrap_or("it lost its replica identity").into()),
+                Some(table) => Some(
+                    table.obstacle.as_ref().map_or("it lost its replica identity", |obstacle| obstacle.reason).into(),
+                ),
                 // The look below has it dropped where the log comes to that.
                 None if gone.contains(&member.def.id) => continue,
                 None => Some("it became a partition".into()),
@@ -237,6 +279,9 @@ impl Membership {
             membership: table.membership,
             leaves: table.leaves.clone(),
             links: table.links.clone(),
+            // The server refuses to make a table unlogged that is published by itself.
+            files: if table.leaves == [table.id] { Vec::new() } else { table.files.clone() },
+            types: types.get(&table.id).cloned().unwrap_or_default(),
         };
         let captured: Vec<_> = tables.iter().filter(|table| is_captured(table)).collect();
         for table in &captured {
@@ -244,7 +289,7 @@ impl Membership {
             let is_news =
                 |m: &&mut Member| !m.is_active() || m.note != note || m.def.logs_whole_rows != table.logs_whole_rows;
             let Some(member) = self.members.get_mut(&table.id).filter(is_news) else { continue };
-            let reason = unlogged_change(postgres, member, &note).await?;
+            let reason = unlogged_change(postgres, member, &note, are_told).await?;
             member.def = Arc::new(TableDef { logs_whole_rows: table.logs_whole_rows, ..(*member.def).clone() });
             (member.left, member.note, member.is_dropped) = (None, note, false);
             changes.push(match reason {
@@ -300,7 +345,13 @@ impl Membership {
     }
 }
 
-async fn unlogged_change(postgres: &mut Postgres, earlier: &Member, now: &Note) -> Result<Option<&'static str>> {
+/// `are_told` says that event triggers have told of every partition that was unlogged.
+async fn unlogged_change(
+    postgres: &mut Postgres,
+    earlier: &Member,
+    now: &Note,
+    are_told: bool,
+) -> Result<Option<&'static str>> {
     if !earlier.is_active() || earlier.note.membership != now.membership {
         return Ok(Some("it was not captured for a while"));
     }
@@ -309,6 +360,12 @@ async fn unlogged_change(postgres: &mut Postgres, earlier: &Member, now: &Note) 
         earlier.note.leaves.iter().zip(&earlier.note.links).any(|(leaf, link)| link_now(leaf) != Some(link));
     if was_relinked || !earlier.is_covered_by(&now.leaves) {
         return Ok(Some("a partition was detached or dropped"));
+    }
+    if !are_told && earlier.note.may_have_been_unlogged(now) {
+        return Ok(Some("a partition was written anew, and may have been unlogged meanwhile"));
+    }
+    if types::have_changed(&earlier.note.types, &now.types) {
+        return Ok(Some("a type that one of its columns is made of has changed"));
     }
     let added: Vec<_> = now.leaves.iter().copied().filter(|leaf| !earlier.note.leaves.contains(leaf)).collect();
     let attached = survey::once_apart(postgres, &added).await?;

@@ -1,5 +1,7 @@
 //! PostgreSQL by logical replication, with the built-in `pgoutput` plugin.
 
+mod continuity;
+mod coverage;
 mod decode;
 mod definitions;
 mod generated;
@@ -10,15 +12,17 @@ mod slot;
 mod stream;
 mod survey;
 mod trigger;
+mod types;
 
 use crate::numbering::Numbering;
 use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source};
 use async_trait::async_trait;
+use continuity::Proof;
 use membership::Membership;
 use std::time::Duration;
 use strait_bus::State;
 use strait_databases::Database;
-use strait_databases::postgres::{Postgres, Replication};
+use strait_databases::postgres::{Lsn, Postgres, Replication};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Login, Result, Service};
 use strait_schemas::{CommitRecord, stable_hash};
@@ -92,21 +96,23 @@ impl Source for PostgresSource {
     ) -> Result<Box<dyn Log>> {
         let Self { config, name, mut postgres } = *self;
         let mut membership = Membership::new(config.clone(), name.clone(), &state.tables)?;
-        let key = if config.ddl.is_some() {
-            trigger::ensure(&mut postgres, &name).await?
-        } else {
-            trigger::key(&mut postgres, &name).await?
-        };
+        let found = trigger::find(&mut postgres, &name, &config).await?;
+        let triggers = trigger::ensure(&mut postgres, &name, &config, &found).await?;
+        membership.trust_triggers(found.is_current(), triggers.is_current());
+        let unfinished = published.as_ref().filter(|last| !last.boundary);
+        let unfinished = unfinished.map(|last| (Lsn(last.last.csn), last.open_transaction.clone()));
         let (numbering, published) = (Numbering::new(state, published.as_ref()), published.map(|last| last.complete));
         // The publication comes first, since the slot decodes with the catalog as it was at each change.
         if published.is_none() {
             membership.begin(&mut postgres).await?;
         }
         let mut replication = Replication::connect(postgres.login()).await?;
-        let start = slot::take(&mut postgres, &mut replication, &name, published.as_ref(), &service).await?;
+        let (start, confirmed) =
+            slot::take(&mut postgres, &mut replication, &name, published.as_ref(), &service).await?;
         let time_ms = published.map_or(0, |progress| progress.time_ms);
-        let parts = stream::Parts { postgres, membership, slot: name, service, key, numbering };
-        Ok(Box::new(stream::WalStream::start(parts, replication, start, time_ms, acknowledgements).await?))
+        let parts = stream::Parts { postgres, membership, slot: name, service, key: triggers.key(), numbering };
+        let proof = Proof::new(start, confirmed, unfinished);
+        Ok(Box::new(stream::WalStream::start(parts, replication, proof, time_ms, acknowledgements).await?))
     }
 
     async fn protect(&mut self) -> Result<Option<String>> {
@@ -121,7 +127,7 @@ impl Source for PostgresSource {
         let slot = slot::find(&mut self.postgres, name).await?.filter(|slot| slot.is_ours);
         let publication = survey::publication(&mut self.postgres, name).await?;
         let slot = slot.map(|_| format!("replication slot {name} on {source}"));
-        let trigger = trigger::has_schema(&mut self.postgres, name)
+        let trigger = trigger::is_installed(&mut self.postgres, name)
             .await?
             .then(|| format!("the event triggers, with their schema and foreign-data wrapper {name}, on {source}"));
         Ok(slot
@@ -145,7 +151,7 @@ impl Source for PostgresSource {
                 }
             }
         }
-        let schema = trigger::has_schema(&mut self.postgres, name)
+        let schema = trigger::is_installed(&mut self.postgres, name)
             .await?
             .then(|| format!(" DROP SCHEMA {name} CASCADE; DROP FOREIGN DATA WRAPPER {name} CASCADE;"));
         let sql = format!("DROP PUBLICATION IF EXISTS {name};{}", schema.unwrap_or_default());

@@ -53,13 +53,15 @@ pub enum Message {
         end: Lsn,
         time_ms: i64,
     },
-    /// That of the open transaction's changes from here on.
+    /// PostgreSQL's own replication wrote the open transaction, under this origin.
     Origin(String),
+    /// A sink's word, if it is not forged, on where the open transaction's next changes come from.
+    SinkMark(String),
     Relation(Relation),
     Row(RowMessage),
     Truncate(Vec<TableId>),
-    /// `strait wait` has marked the log, with a record that ends here.
-    Mark(Lsn),
+    /// `strait wait` or a capture has marked the log, with a record that ends here and has this content.
+    Mark(Lsn, Bytes),
     /// The event trigger's message, if it is not forged, with its place in the log.
     Ddl(Lsn, Bytes),
     /// A type's name, which the catalog gives too, or someone else's message.
@@ -145,10 +147,10 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
         b'R' => Message::Relation(relation(data)?),
         b'Y' => Message::Aside,
         b'M' => {
-            let (_flags, end) = (data.try_get_u8().ok()?, lsn(data)?);
+            let (is_transactional, end) = (data.try_get_u8().ok()? & 1 == 1, lsn(data)?);
             match name(data).as_deref() {
-                Some(MARK) => Message::Mark(end),
-                Some(ORIGIN) => Message::Origin(take(data, 4).map(|_| String::from_utf8_lossy(data).into())?),
+                Some(MARK) if !is_transactional => Message::Mark(end, take(data, 4).map(|_| data.clone())?),
+                Some(ORIGIN) => Message::SinkMark(take(data, 4).map(|_| String::from_utf8_lossy(data).into())?),
                 Some(super::trigger::PREFIX) => Message::Ddl(end, take(data, 4).map(|_| data.clone())?),
                 _ => Message::Aside,
             }
@@ -162,10 +164,11 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
     })
 }
 
-/// Tells the server that it may free its log up to `flushed`.
-pub fn status_update(flushed: Lsn, now_ms: i64) -> Vec<u8> {
-    let (position, clock, please_reply) = (flushed.0.to_be_bytes(), ((now_ms - EPOCH_MS) * 1000).to_be_bytes(), [1]);
-    [&b"r"[..], &position, &position, &position, &clock, &please_reply].concat()
+/// Tells the server how far the log is `published`, and that it may free it up to `confirmed`.
+pub fn status_update(published: Lsn, confirmed: Lsn, now_ms: i64) -> Vec<u8> {
+    let [published, confirmed] = [published, confirmed].map(|lsn| lsn.0.to_be_bytes());
+    let (clock, please_reply) = (((now_ms - EPOCH_MS) * 1000).to_be_bytes(), [1]);
+    [&b"r"[..], &published, &confirmed, &published, &clock, &please_reply].concat()
 }
 
 #[cfg(test)]

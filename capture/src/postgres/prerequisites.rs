@@ -1,13 +1,15 @@
 //! What capture needs of the server, the login and the tables, each with the SQL that provides it.
 
-use super::membership::{is_selected, uncaptured_warning, with_root_key};
+use super::coverage::{is_selected, uncovered};
+use super::membership::with_root_key;
+use super::survey::Table;
 use super::{slot, survey, trigger};
 use crate::source::{Alteration, Inspection, check_names, check_replicates};
 use strait_bus::{State, TableRecord};
 use strait_databases::Database;
 use strait_databases::postgres::{Postgres, quote_name};
 use strait_params::CaptureConfig;
-use strait_runtime::{Code, Error, Findings, Result};
+use strait_runtime::{Code, Error, Findings, Result, leave_out};
 
 fn unready(message: impl Into<String>, fix: impl Into<String>) -> Error {
     Error::new(Code::SourceSetup, message).remedy(fix)
@@ -30,37 +32,25 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
     let tables: Vec<_> = surveyed.iter().filter(|table| is_selected(config, table)).collect();
     let all: Vec<_> = surveyed.iter().map(|table| table.name.clone()).collect();
     check_names(config, &all, state, tables.is_empty(), findings);
-    for table in tables.iter().filter(|table| !table.is_capturable()) {
-        let is_named = config.tables.iter().any(|rule| !rule.source.is_wild() && rule.source.matches(&table.name));
-        let leave_out = format!("TABLEEXCLUDE {0}, or --exclude {0}", table.name);
-        match table.obstacle {
-            Some(why) if is_first_start && is_named => {
-                findings.error(unready(format!("{} cannot be captured: {why}", table.name), leave_out))
-            }
-            None if is_first_start => {
-                let message = format!(
-                    "{} has no usable key, so the log cannot say which row an update or a delete means",
-                    table.name
-                );
-                let fixes = table.identity_fixes().collect::<Vec<_>>().join("\n");
-                let fix =
-                    format!("{fixes}\nor give it a primary key that is not deferrable, or leave it out ({leave_out})");
-                findings.error(Error::new(Code::ReplicaIdentity, message).remedy(fix));
-            }
-            _ => findings.warn(uncaptured_warning(table)),
-        }
-        if table.obstacle.is_none() {
-            alterations.extend(table.identity_fixes().map(|sql| Alteration { table: table.name.clone(), sql }));
+    let lacks_identity = |table: &Table| table.obstacle.is_none() && !table.without_identity.is_empty();
+    for table in tables.iter().filter(|table| lacks_identity(table)) {
+        alterations.extend(table.identity_fixes().map(|sql| Alteration { table: table.name.clone(), sql }));
+        if is_first_start {
+            let message = format!(
+                "{} has no usable key, so the log cannot say which row an update or a delete means",
+                table.name
+            );
+            let fixes = table.identity_fixes().collect::<Vec<_>>().join("\n");
+            let fix =
+                format!("{fixes}\nor give it a primary key that is not deferrable, or {}", leave_out(&table.name));
+            findings.error(Error::new(Code::ReplicaIdentity, message).remedy(fix));
         }
     }
 
     let selected: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
     check_replicates(postgres, config, &all, &selected, findings).await?;
-    if config.ddl.is_some()
-        && trigger::key(postgres, name).await?.is_none()
-        && (trigger::has_schema(postgres, name).await? || !trigger::may_install(postgres).await?)
-    {
-        findings.warn(trigger::weaker_warning(&config.input));
+    if let Some(warning) = trigger::warning(postgres, name, config).await? {
+        findings.warn(warning);
     }
 
     let tables: Vec<_> = tables.into_iter().filter(|table| table.obstacle.is_none()).collect();
@@ -80,6 +70,13 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
             format!("as their owner, once each has a replica identity, run:\n{}", statements.join("\n")),
         ));
     }
+    // A first start has errors of its own for a table that lacks a key or cannot be published.
+    let can_publish = |table: &Table| table.membership.is_some() || is_first_start || (may_alter && table.is_owned);
+    let is_dealt_with =
+        |table: &&Table| lacks_identity(table) && (is_first_start || (config.adds_trandata && table.is_owned));
+    let dealt_with: Vec<_> = surveyed.iter().filter(is_dealt_with).map(|table| &table.name).collect();
+    inspection.uncovered = uncovered(config, name, &surveyed, can_publish);
+    inspection.uncovered.retain(|uncovered| !dealt_with.contains(&&uncovered.table));
     let ids: Vec<_> = tables.iter().map(|table| table.id).collect();
     inspection.tables =
         postgres.describe_ids(&ids).await?.into_iter().map(with_root_key).map(TableRecord::expected).collect();

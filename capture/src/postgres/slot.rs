@@ -1,15 +1,16 @@
-//! The replication slot, and the proof that its log continues the stream.
+//! The replication slot, and what its position and its timeline show of whether its log continues the stream.
 //!
 //! **Invariant:** the slot is confirmed only up to restart points that Kafka holds. So a slot that is ahead of the
 //! stream's restart point, or missing, or on a history that branched off before it, means lost changes.
 //! PostgreSQL would start at the slot's own position without a word, so each of these is checked here.
 
+use super::continuity::Restart;
 use crate::source::log_lost;
 use std::time::Duration;
 use strait_databases::postgres::{Lsn, Postgres, Replication};
 use strait_databases::{Database, TextRow};
 use strait_runtime::{Code, Error, Result, Service, failpoint};
-use strait_schemas::{Progress, RestartPoint};
+use strait_schemas::Progress;
 
 pub struct Slot {
     /// Whether it is a `pgoutput` slot of this database.
@@ -44,32 +45,14 @@ pub async fn find(postgres: &mut Postgres, name: &str) -> Result<Option<Slot>> {
     }))
 }
 
-/// Where reading resumes. Commits that start before `lsn` are not sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Restart {
-    pub lsn: Lsn,
-    pub timeline: u32,
-}
-
-impl Restart {
-    pub fn point(self) -> RestartPoint {
-        RestartPoint(format!("{}@{}", self.lsn, self.timeline))
-    }
-
-    pub fn parse(point: &RestartPoint) -> Option<Self> {
-        let (lsn, timeline) = point.0.split_once('@')?;
-        Some(Self { lsn: lsn.parse().ok()?, timeline: timeline.parse().ok()? })
-    }
-}
-
-/// Creates the slot, or frees it from an earlier capture and checks it.
+/// Creates the slot, or frees it from an earlier capture and checks it. Also gives the place that it is confirmed to.
 pub async fn take(
     postgres: &mut Postgres,
     replication: &mut Replication,
     name: &str,
     published: Option<&Progress>,
     service: &Service,
-) -> Result<Restart> {
+) -> Result<(Restart, Lsn)> {
     let (_, timeline) = replication.identify().await?;
     let mut slot = find(postgres, name).await?;
     while let Some(Slot { is_ours: true, reader: Some(pid), .. }) = slot {
@@ -100,7 +83,7 @@ pub async fn take(
             created.first().unwrap_or(&TextRow(vec![])).parse(1)?
         }
     };
-    let Some(published) = published else { return Ok(Restart { lsn: confirmed, timeline }) };
+    let Some(published) = published else { return Ok((Restart::new(confirmed, timeline), confirmed)) };
 
     let unreadable =
         || Error::new(Code::Unreadable, format!("the restart point {:?} is not PostgreSQL's", published.restart.0));
@@ -119,10 +102,11 @@ pub async fn take(
             saved.lsn, saved.timeline
         )));
     }
-    if confirmed > saved.lsn {
-        return Err(log_lost(format!("slot {name} starts at {confirmed}, after the stream's end at {}", saved.lsn)));
+    if confirmed > saved.confirmable() {
+        let end = saved.confirmable();
+        return Err(log_lost(format!("slot {name} starts at {confirmed}, after the stream's end at {end}")));
     }
-    Ok(Restart { lsn: saved.lsn, timeline })
+    Ok((Restart { timeline, ..saved }, confirmed))
 }
 
 /// Where a history file's server left `timeline`.

@@ -7,31 +7,37 @@
 //! Nothing here is durable. The server is told only what the publisher acknowledges, by a task of its own, so a
 //! publisher that is held up does not run into `wal_sender_timeout`.
 
+use super::continuity::{Proof, Restart, Verdict, digest};
 use super::decode::Layout;
 use super::definitions::{Context, Rewrite};
-use super::generated;
+use super::generated::Generator;
 use super::membership::Membership;
 use super::pgoutput::{self, Message, Relation};
-use super::slot::{self, Restart};
+use super::slot;
 use super::trigger::Announcement;
 use crate::numbering::Numbering;
-use crate::source::{Acknowledgements, Entry, Log};
+use crate::source::{Acknowledgements, Entry, Log, log_lost};
 use async_trait::async_trait;
 use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use strait_databases::Database;
-use strait_databases::postgres::{CopyReader, CopyWriter, Lsn, Postgres, Replication};
+use strait_databases::postgres::marks::{Credit, Keys};
+use strait_databases::postgres::{CopyReader, CopyWriter, Lsn, Postgres, Replication, mark_sql};
 use strait_runtime::process::{Task, now_ms};
 use strait_runtime::{Code, Error, Result, Service};
 use strait_schemas::{Event, Progress, TableId, Transaction, Truncation};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the catalog is looked at, and a heartbeat given.
 const TICK: Duration = Duration::from_secs(1);
 /// The server answers each status, but may be slow to while it decodes a huge transaction.
 const SILENT_TICKS_ALLOWED: u32 = 300;
+/// The slot stays before its witness. After this long, a mark becomes the witness if the server has done any work.
+const LONGEST_HOLD: Duration = Duration::from_secs(5);
+/// Work that takes no transaction id, such as a vacuum, counts from this many bytes of log.
+const MOST_HELD_BYTES: i64 = 64 << 20;
 
 pub struct Parts {
     pub postgres: Postgres,
@@ -57,6 +63,15 @@ pub struct WalStream {
     relabelled: BTreeSet<TableId>,
     transaction: Transaction,
     read_up_to: Restart,
+    /// Until it holds, nothing is published.
+    proof: Option<Proof>,
+    /// The digest of the open transaction.
+    next_witness: Option<u64>,
+    witnessed_at: Instant,
+    /// The server's next transaction id when this last marked the log. A mark takes none, so it leads to no other.
+    marked_xid: String,
+    keys: Keys,
+    generator: Generator,
     time_ms: i64,
     /// A time on the source's clock, and where its log ended then.
     probe: Option<(i64, Lsn)>,
@@ -66,13 +81,13 @@ pub struct WalStream {
     silent_ticks: u32,
 }
 
-async fn send_status(mut writer: CopyWriter, mut flushed: Lsn, acknowledgements: Acknowledgements) {
+async fn send_status(mut writer: CopyWriter, start: Restart, acknowledgements: Acknowledgements) {
     loop {
         let acknowledged =
             acknowledgements.borrow().as_ref().and_then(|durable| Restart::parse(durable.restart_point()));
-        flushed = acknowledged.map_or(flushed, |restart| restart.lsn);
+        let restart = acknowledged.unwrap_or(start);
         // The reader meets the same failure, and reports it.
-        if writer.send_data(&pgoutput::status_update(flushed, now_ms())).await.is_err() {
+        if writer.send_data(&pgoutput::status_update(restart.lsn, restart.confirmable(), now_ms())).await.is_err() {
             return;
         }
         sleep(STATUS_INTERVAL).await;
@@ -83,11 +98,11 @@ impl WalStream {
     pub async fn start(
         parts: Parts,
         replication: Replication,
-        start: Restart,
+        proof: Proof,
         time_ms: i64,
         acknowledgements: Acknowledgements,
     ) -> Result<Self> {
-        let (name, lsn) = (&parts.slot, start.lsn);
+        let (name, start, lsn) = (&parts.slot, proof.restart, proof.restart.proof_from);
         let command = format!(
             "START_REPLICATION SLOT {name} LOGICAL {lsn} (proto_version '1', messages 'true', publication_names '{name}')"
         );
@@ -95,7 +110,7 @@ impl WalStream {
         Ok(Self {
             parts,
             reader,
-            _status: Task(tokio::spawn(send_status(writer, lsn, acknowledgements))),
+            _status: Task(tokio::spawn(send_status(writer, start, acknowledgements))),
             relations: HashMap::default(),
             layouts: HashMap::default(),
             open: None,
@@ -103,6 +118,12 @@ impl WalStream {
             relabelled: BTreeSet::new(),
             transaction: Transaction::default(),
             read_up_to: start,
+            proof: Some(proof).filter(Proof::is_needed),
+            next_witness: None,
+            witnessed_at: Instant::now(),
+            marked_xid: String::new(),
+            keys: Keys::default(),
+            generator: Generator::default(),
             time_ms,
             probe: None,
             surveyed_at: [Lsn(0); 2],
@@ -121,7 +142,63 @@ impl WalStream {
             self.layouts.clear();
             entries.push(Entry::Tables(changes));
         }
+        entries.extend(self.parts.membership.uncovered_news().map(Entry::Uncovered));
         Ok(())
+    }
+
+    fn witness(&mut self, digest: Option<u64>) {
+        if let Some(digest) = digest {
+            self.read_up_to.witness(digest);
+            self.witnessed_at = Instant::now();
+        }
+    }
+
+    /// Writes a new witness to the log, if the last one is holding log that the server could free.
+    async fn renew_witness(&mut self, next_xid: &str) -> Result<()> {
+        let held_bytes = self.read_up_to.lsn.0 - self.read_up_to.confirmable().0;
+        let has_worked = next_xid != self.marked_xid || held_bytes > MOST_HELD_BYTES;
+        if !has_worked || self.read_up_to.is_released || self.witnessed_at.elapsed() < LONGEST_HOLD {
+            return Ok(());
+        }
+        (self.marked_xid, self.witnessed_at) = (next_xid.into(), Instant::now());
+        match self.parts.postgres.execute(format!("SELECT {}", mark_sql())).await {
+            Err(error) if error.code == Code::Denied => self.read_up_to.is_released = true,
+            marked => drop(marked?),
+        }
+        Ok(())
+    }
+
+    /// Returns whether the message is new. Those from before the restart point only prove that the log continues.
+    fn is_new(&mut self, message: &Message) -> Result<bool> {
+        match self.proof.as_mut().map_or(Verdict::Proven, |proof| proof.judge(message)) {
+            Verdict::Proven => self.proof = None,
+            // The server describes a relation only once.
+            Verdict::Pending => return Ok(matches!(message, Message::Relation(_))),
+            Verdict::Refuted(how) => {
+                let source = self.parts.postgres.login();
+                return Err(log_lost(format!("the log of {source} has another history, as after a restore: it {how}")));
+            }
+        }
+        Ok(true)
+    }
+
+    /// The open transaction, with the origin that a sink's mark gives its next changes.
+    async fn marked(&mut self, mark: &str) -> Result<Transaction> {
+        let (commit, Parts { postgres, slot, service, .. }) = (Lsn(self.parts.numbering.csn()), &mut self.parts);
+        if self.keys.judge(mark, commit).1 != Credit::Proven && self.keys.read_at <= commit {
+            self.keys = postgres.keys(slot).await?;
+        }
+        let (origin, credit) = self.keys.judge(mark, commit);
+        let advice = "changes that claim to be a sink's are captured as the application's, since nothing proves the claim. \
+            If a sink writes here, upgrade it, and give its login CREATE on the schema of its checkpoints and: \
+            GRANT SET ON PARAMETER session_replication_role TO its_login;";
+        service.set_warnings_on("marks", Vec::from_iter((credit == Credit::Possible).then(|| advice.to_owned())));
+        let origin = (credit != Credit::Forged).then(|| origin.to_owned());
+        Ok(Transaction { origin, is_unproven: credit == Credit::Possible, ..self.transaction.clone() })
+    }
+
+    fn silence(&self) -> Error {
+        Error::new(Code::Unavailable, format!("{} has gone silent", self.parts.postgres.login()))
     }
 
     /// Between transactions, says that every commit before `lsn` has been read.
@@ -143,9 +220,11 @@ impl WalStream {
     }
 
     async fn tick(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
-        let sql = "SELECT (extract(epoch FROM now()) * 1000)::int8, pg_current_wal_flush_lsn()";
+        let sql = "SELECT (extract(epoch FROM now()) * 1000)::int8, pg_current_wal_flush_lsn(),
+            pg_snapshot_xmax(pg_current_snapshot())";
         let now = self.parts.postgres.query_one(sql.into()).await?;
         let (time_ms, log_end): (i64, Lsn) = (now.parse(0)?, now.parse(1)?);
+        self.renew_witness(now.text(2)).await?;
         // Once more after the log stops, since a commit is flushed a moment before it can be seen.
         if self.surveyed_at != [log_end; 2] {
             self.surveyed_at = [self.surveyed_at[1], log_end];
@@ -165,7 +244,7 @@ impl WalStream {
         self.next_tick = Instant::now() + TICK;
         self.silent_ticks += 1;
         if self.silent_ticks > SILENT_TICKS_ALLOWED {
-            return Err(Error::new(Code::Unavailable, format!("{} has gone silent", self.parts.postgres.login())));
+            return Err(self.silence());
         }
         Ok(())
     }
@@ -241,15 +320,17 @@ impl WalStream {
     }
 
     async fn take(&mut self, message: Message, entries: &mut Vec<Entry>) -> Result<()> {
+        let digest = digest(&message);
         match message {
             Message::Keepalive(lsn) if self.open.is_none() => self.advance(lsn, entries).await?,
             Message::Keepalive(_) | Message::Aside => {}
-            Message::Mark(lsn) if self.open.is_none() => {
+            Message::Mark(lsn, _) if self.open.is_none() => {
+                self.witness(digest);
                 self.advance(lsn, entries).await?;
                 self.refresh_tables(entries).await?;
                 entries.push(Entry::Event(Event::Heartbeat(self.progress())));
             }
-            Message::Mark(_) => {}
+            Message::Mark(..) => {}
             Message::Ddl(lsn, content) => {
                 let key = self.parts.key.as_ref().filter(|_| self.open.is_some());
                 if let Some(news) = key.and_then(|key| Announcement::read(&content, key)) {
@@ -267,20 +348,22 @@ impl WalStream {
             }
             Message::Begin { commit, time_ms, xid } => {
                 self.advance(commit, entries).await?;
-                self.open = Some(xid);
+                (self.open, self.next_witness) = (Some(xid), digest);
                 self.parts.numbering.begin(commit.0);
                 self.rewrites.clear();
                 self.relabelled.clear();
-                self.transaction = Transaction { id: xid.to_string(), commit_ms: time_ms, origin: None, user: None };
+                self.transaction = Transaction { id: xid.to_string(), commit_ms: time_ms, ..Transaction::default() };
                 entries.push(Entry::Event(Event::Begin(self.transaction.clone())));
             }
-            Message::Origin(_) if self.open.is_none() => {}
+            Message::Origin(_) | Message::SinkMark(_) if self.open.is_none() => {}
+            Message::SinkMark(mark) => entries.push(Entry::Event(Event::Begin(self.marked(&mark).await?))),
             Message::Origin(origin) => {
                 entries
                     .push(Entry::Event(Event::Begin(Transaction { origin: Some(origin), ..self.transaction.clone() })));
             }
             Message::Commit { end, time_ms } => {
                 (self.open, self.time_ms) = (None, self.time_ms.max(time_ms));
+                self.witness(self.next_witness);
                 self.advance(end, entries).await?;
                 entries.push(Entry::Event(Event::Commit(self.progress())));
             }
@@ -318,21 +401,36 @@ impl WalStream {
 impl Log for WalStream {
     async fn read(&mut self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
+        let open = self.transaction.id.clone();
         while entries.is_empty() {
-            if Instant::now() >= self.next_tick {
+            if self.proof.is_some() {
+                timeout(TICK * SILENT_TICKS_ALLOWED, self.reader.fill()).await.map_err(|_| self.silence())??;
+            } else if Instant::now() >= self.next_tick {
                 self.tick(&mut entries).await?;
+                continue;
             } else if let Ok(filled) = timeout_at(self.next_tick, self.reader.fill()).await {
                 filled?;
-                self.silent_ticks = 0;
-                while let Some(data) = self.reader.buffered_data()? {
-                    let message =
-                        pgoutput::parse(data).ok_or_else(|| self.unreadable("a message that Strait does not know"))?;
-                    self.take(message, &mut entries).await?;
+            } else {
+                continue;
+            }
+            self.silent_ticks = 0;
+            while let Some(data) = self.reader.buffered_data()? {
+                let message =
+                    pgoutput::parse(data).ok_or_else(|| self.unreadable("a message that Strait does not know"))?;
+                let is_first = self.proof.is_some();
+                if is_first && !self.is_new(&message)? {
+                    continue;
                 }
+                // The catalog comes first, so that no change is read under rules that have been edited since.
+                if is_first && self.proof.is_none() {
+                    self.tick(&mut entries).await?;
+                }
+                self.take(message, &mut entries).await?;
             }
         }
         let Parts { postgres, membership, .. } = &mut self.parts;
-        for (table, reason) in generated::fill(postgres, &mut entries).await? {
+        for (table, reason) in self.generator.fill(postgres, open, &mut entries).await? {
+            membership.wish_whole_rows(table);
             // First, so that no sink applies those rows before it knows.
             entries.insert(0, Entry::Tables(vec![membership.member(table)?.with_hole(postgres, reason).await?]));
         }

@@ -19,15 +19,43 @@ pub struct Table {
     pub leaves: Vec<TableId>,
     /// For each leaf, the sum of the transaction ids that linked it to the table.
     pub links: Vec<i64>,
+    /// For each leaf, the ids of its file and of its TOAST table.
+    pub files: Vec<(i64, i64)>,
     /// The leaves whose updates and deletes would fail if they were published.
     pub without_identity: Vec<TableName>,
+    /// The leaves that log only the key of an old row.
+    pub logging_keys: Vec<TableName>,
+    /// The tables that inherit from it and are no partitions. A query on it gives their rows too.
+    pub heirs: Vec<TableId>,
     /// Why it cannot be captured whatever its replica identity.
-    pub obstacle: Option<&'static str>,
+    pub obstacle: Option<Obstacle>,
+}
+
+pub struct Obstacle {
+    pub reason: &'static str,
+    pub remedy: String,
+}
+
+/// The condition that the leaf `c` of the table `root` logs what identifies a row. A partition's own key is no use,
+/// since it need not be unique in the whole table. Before version 18 the log holds no generated column, so none may be
+/// in the key.
+pub const IS_IDENTIFIED: &str = "(c.relreplident = 'f' OR EXISTS (
+    SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indimmediate AND i.indisvalid
+      AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident)
+      AND (c.oid = root.oid OR i.indisprimary AND EXISTS (SELECT FROM pg_index WHERE indrelid = root.oid AND indisprimary))
+      AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (i.indkey)
+             AND attgenerated <> '' AND current_setting('server_version_num')::int < 180000)))";
+
+/// The condition that the leaf `c` has a virtual column. The server refuses to publish the whole rows of such a table.
+pub const HAS_VIRTUAL: &str = "EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')";
+
+pub fn whole_rows_sql(leaf: &TableName) -> String {
+    format!("ALTER TABLE {} REPLICA IDENTITY FULL;", quote_table(leaf))
 }
 
 impl Table {
     pub fn identity_fixes(&self) -> impl Iterator<Item = String> {
-        self.without_identity.iter().map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", quote_table(leaf)))
+        self.without_identity.iter().map(whole_rows_sql)
     }
 
     pub fn is_capturable(&self) -> bool {
@@ -36,8 +64,6 @@ impl Table {
 }
 
 pub async fn tables(postgres: &mut Postgres, publication: &str) -> Result<Vec<Table>> {
-    // A partition's own key is no use, since it need not be unique in the whole table. Before version 18 the log
-    // holds no generated column, so none may be in the key.
     let sql = format!(
         "WITH RECURSIVE root AS (SELECT c.oid, n.nspname, c.relname, c.relowner {USER_TABLES}),
          part(root, oid, link) AS (
@@ -49,16 +75,7 @@ pub async fn tables(postgres: &mut Postgres, publication: &str) -> Result<Vec<Ta
          SELECT root.oid, root.nspname, root.relname, r.oid, pg_has_role(root.relowner, 'USAGE'),
            EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = root.oid AND deptype = 'e'),
            c.oid, n.nspname, c.relname, c.relkind, c.relpersistence,
-           c.relreplident = 'f' OR EXISTS (
-             SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indimmediate AND i.indisvalid
-               AND (c.relreplident = 'd' AND i.indisprimary OR c.relreplident = 'i' AND i.indisreplident)
-               AND (c.oid = root.oid OR i.indisprimary AND EXISTS (
-                      SELECT FROM pg_index WHERE indrelid = root.oid AND indisprimary))
-               AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (i.indkey)
-                      AND attgenerated <> '' AND current_setting('server_version_num')::int < 180000)) AS identified,
-           (c.relreplident = 'f' OR NOT EXISTS (
-              SELECT FROM pg_index WHERE indrelid = c.oid AND (indisprimary OR indisreplident) AND indimmediate))
-             AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v'),
+           {IS_IDENTIFIED}, {HAS_VIRTUAL},
            r.oid IS NOT NULL AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL, part.link,
            c.relreplident = 'f',
            CASE WHEN c.oid = root.oid THEN concat_ws(' ', root.nspname, c.xmin,
@@ -66,7 +83,13 @@ pub async fn tables(postgres: &mut Postgres, publication: &str) -> Result<Vec<Ta
              (SELECT sum(xmin::text::int8) FROM pg_index WHERE indrelid = c.oid),
              (SELECT sum(xmin::text::int8) FROM pg_attrdef WHERE adrelid = c.oid),
              (SELECT sum(xmin::text::int8) FROM pg_constraint WHERE conrelid = c.oid),
-             (SELECT sum(xmin::text::int8) FROM pg_enum)) END
+             (SELECT sum(t.xmin::text::int8) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+              WHERE attrelid = c.oid AND atttypid >= 16384),
+             (SELECT sum(xmin::text::int8) FROM pg_enum)) END,
+           c.relfilenode, c.reltoastrelid,
+           CASE WHEN c.relhassubclass AND c.relkind = 'r' THEN
+             (SELECT json_agg(inhrelid::int8) FROM pg_inherits JOIN pg_class h ON h.oid = inhrelid
+              WHERE inhparent = c.oid AND h.relpersistence <> 't') END
          FROM root JOIN part ON part.root = root.oid
            JOIN pg_class c ON c.oid = part.oid JOIN pg_namespace n ON n.oid = c.relnamespace
            LEFT JOIN pg_publication_rel r
@@ -91,19 +114,39 @@ pub async fn tables(postgres: &mut Postgres, publication: &str) -> Result<Vec<Ta
             signature: members.iter().map(|member| member.text(16)).collect(),
             leaves: Vec::new(),
             links: Vec::new(),
+            files: Vec::new(),
             without_identity: Vec::new(),
-            obstacle: root.flag(13).then_some("the publication lists only some of its rows or columns"),
+            logging_keys: Vec::new(),
+            heirs: root.json(19)?,
+            obstacle: None,
         };
+        if root.flag(13) {
+            let remedy =
+                ["DROP", "ADD"].map(|action| alter_publication_sql(publication, action, &table.name)).join(" ");
+            table.obstacle =
+                Some(Obstacle { reason: "the publication lists only some of its rows or columns", remedy });
+        }
         for leaf in members.iter().filter(|member| member.text(9) != "p") {
             table.leaves.push(TableId(leaf.parse(6)?));
             table.links.push(leaf.parse(14)?);
-            if leaf.text(9) != "r" || leaf.text(10) != "p" {
-                table.obstacle = Some("it is unlogged, or has a partition that is unlogged or foreign");
-            } else if leaf.flag(12) {
-                table.obstacle =
-                    Some("a table with a virtual column needs a primary key, and no REPLICA IDENTITY FULL");
-            } else if !leaf.flag(11) {
-                table.without_identity.push(TableName::new(leaf.text(7), leaf.text(8)));
+            table.files.push((leaf.parse(17)?, leaf.parse(18)?));
+            let name = TableName::new(leaf.text(7), leaf.text(8));
+            let (quoted, is_identified, has_virtual, logs_whole_rows) =
+                (quote_table(&name), leaf.flag(11), leaf.flag(12), leaf.flag(15));
+            let obstacle = |reason, remedy| Some(Obstacle { reason, remedy });
+            if leaf.text(9) != "r" {
+                let remedy = format!("ALTER TABLE {} DETACH PARTITION {quoted};", quote_table(&table.name));
+                table.obstacle = obstacle("it has a partition that is a foreign table", remedy);
+            } else if leaf.text(10) != "p" {
+                let remedy = format!("ALTER TABLE {quoted} SET LOGGED;");
+                table.obstacle = obstacle("it is unlogged, or has a partition that is", remedy);
+            } else if has_virtual && (logs_whole_rows || !is_identified) {
+                let remedy = format!("give it a primary key, and run: ALTER TABLE {quoted} REPLICA IDENTITY DEFAULT;");
+                table.obstacle = obstacle("the server cannot publish whole rows that have a virtual column", remedy);
+            } else if !is_identified {
+                table.without_identity.push(name);
+            } else if !logs_whole_rows && !has_virtual {
+                table.logging_keys.push(name);
             }
         }
         tables.push(table);

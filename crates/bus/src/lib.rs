@@ -28,7 +28,8 @@ pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
 pub use roster::{CAPTURES, Member, Roll, Seat};
 pub use state::{
-    Cursor, Hole, LoadRecord, LogLost, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord, Uncovered,
+    Cursor, Hole, LoadRecord, LogLost, Omission, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord,
+    Uncovered,
 };
 pub use stream::{StateLog, Stream};
 pub use topics::{MAX_EVENT_BYTES, Purpose};

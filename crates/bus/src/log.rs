@@ -29,10 +29,39 @@ impl Kafka {
         &self,
         topic: &str,
         start: Offset,
+        visit: impl FnMut(&BorrowedMessage<'_>) -> Result<bool>,
+    ) -> Result<()> {
+        self.scan_as("read_committed", topic, start, visit)
+    }
+
+    /// As [`Self::scan`], with the records of open and aborted transactions too. An open transaction hides every
+    /// later record from [`Self::scan`], also those that are in no transaction.
+    pub(crate) fn scan_uncommitted(
+        &self,
+        topic: &str,
+        start: Offset,
+        mut visit: impl FnMut(&BorrowedMessage<'_>),
+    ) -> Result<()> {
+        self.scan_as("read_uncommitted", topic, start, |message| {
+            visit(message);
+            Ok(true)
+        })
+    }
+
+    fn scan_as(
+        &self,
+        isolation: &str,
+        topic: &str,
+        start: Offset,
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<bool>,
     ) -> Result<()> {
         let failed = |error: &KafkaError| self.error(format_args!("cannot read {topic}"), error);
-        let settings = [("enable.partition.eof", "true"), ("fetch.wait.max.ms", "1"), ("queued.min.messages", "10000")];
+        let settings = [
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "1"),
+            ("queued.min.messages", "10000"),
+            ("isolation.level", isolation),
+        ];
         let consumer = Detached::new(self.consumer(None, &settings)?);
         let (first, end) = self.watermarks(topic)?;
         // A new consumer takes half a second to find the beginning by itself.

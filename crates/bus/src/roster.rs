@@ -40,6 +40,9 @@ pub struct Member {
     pub is_ready: bool,
     /// Only those with the leader's may share its work.
     pub recipe: u64,
+    /// It shares no other process's work, and only takes over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stands_by: bool,
     process: Option<Whereabouts>,
 }
 
@@ -87,7 +90,9 @@ impl Roll {
     /// The leader, and those that may share its work, by name.
     pub fn workers(&self) -> Vec<String> {
         let Some(leader) = self.leader() else { return Vec::new() };
-        let joins = |member: &&Member| member.is_ready && member.recipe == leader.recipe || *member == leader;
+        let is_beside = |member: &Member| (&member.process, member.joined_ms) == (&leader.process, leader.joined_ms);
+        let may_share = |member: &Member| member.recipe == leader.recipe && (!member.stands_by || is_beside(member));
+        let joins = |member: &&Member| member.is_ready && may_share(member) || *member == leader;
         self.living().filter(joins).map(|member| member.name().to_owned()).collect()
     }
 
@@ -184,6 +189,7 @@ impl Seat {
         group: &str,
         services: &[Service],
         recipe: u64,
+        stands_by: bool,
     ) -> Result<Vec<Arc<Self>>> {
         let mut clerk = Clerk { own: services.iter().map(Service::instance).collect(), counted: None };
         let (prefix, mut first) = (member_prefix(group), Roll::default());
@@ -214,7 +220,7 @@ impl Seat {
             let (standing, status, name) =
                 (watch::Sender::new(Standing::default()), service.status(), service.instance());
             let (group, process) = (group.to_owned(), process.cloned());
-            let member = Member { group, status, joined_ms, term: 0, is_ready: true, recipe, process };
+            let member = Member { group, status, joined_ms, term: 0, is_ready: true, recipe, stands_by, process };
             let beating = beat(stream.clone(), service.clone(), member, standing.subscribe(), roll.clone());
             let (key, beating) = (format!("{prefix}{name}"), Task(tokio::spawn(beating)));
             Arc::new(Self { stream: stream.clone(), key, name, roll: roll.clone(), standing, beating })
@@ -296,7 +302,16 @@ mod tests {
 
     fn member(name: &str, term: i64) -> Member {
         let status = Status { instance: name.into(), ..Service::new("g", "".into()).status() };
-        Member { group: "g".into(), status, joined_ms: 0, term, is_ready: true, recipe: 0, process: None }
+        Member {
+            group: "g".into(),
+            status,
+            joined_ms: 0,
+            term,
+            is_ready: true,
+            recipe: 0,
+            stands_by: false,
+            process: None,
+        }
     }
 
     #[test]

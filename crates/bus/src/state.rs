@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
-use strait_runtime::{Code, Error, Login, Status, Tally, shell_word};
+use strait_runtime::{Code, Error, Findings, Login, Secret, Status, Tally, leave_out};
 use strait_schemas::codec::CodecError;
 use strait_schemas::{CommitRecord, Csn, Ddl, Engine, Position, Progress, RestartPoint, TableDef, TableId, TableName};
 
@@ -16,6 +16,14 @@ pub const PROGRESS_KEY: &str = "progress";
 pub const TRIMMED_KEY: &str = "trimmed";
 pub const UNCOVERED_KEY: &str = "uncovered";
 pub const LOG_LOST_KEY: &str = "log-lost";
+pub const OMISSIONS_KEY: &str = "omissions";
+pub const SECRET_KEY: &str = "secret";
+
+/// Whether the capture writes this key inside its Kafka transactions. Every other key is written outside any.
+pub fn is_transactional(key: &str) -> bool {
+    let kind = key.split('/').next().unwrap_or_default();
+    [PROGRESS_KEY, UNCOVERED_KEY, OMISSIONS_KEY, "table", "tally", "ddl"].contains(&kind)
+}
 
 pub fn table_key(table: TableId) -> String {
     format!("table/{}", table.0)
@@ -23,6 +31,10 @@ pub fn table_key(table: TableId) -> String {
 
 pub fn tally_key(table: TableId) -> String {
     format!("tally/{}", table.0)
+}
+
+pub fn omissions_key(table: TableId) -> String {
+    format!("{OMISSIONS_KEY}/{}", table.0)
 }
 
 pub fn ddl_key(position: Position) -> String {
@@ -132,10 +144,32 @@ pub struct Uncovered {
 impl Uncovered {
     pub fn error(&self) -> Error {
         let Self { table, reason, remedy } = self;
-        let exclude = format!("or leave it out, with TABLEEXCLUDE {table}; or --exclude {}", shell_word(table));
         Error::new(Code::NotCovered, format!("{table} is not replicated: {reason}"))
-            .remedy(format!("{remedy}\n{exclude}"))
+            .remedy(format!("{remedy}\nor {}", leave_out(table)))
     }
+}
+
+/// A sink wrote to a source table, and the capture left that out with neither GETREPLICATES nor IGNOREREPLICATES.
+/// Each sink of the stream judges whether its own target lacks those changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Omission {
+    pub capture: String,
+    /// The databases that the changes had been through.
+    pub path: String,
+    /// Where the first of them was left out.
+    pub csn: Csn,
+    /// Where GETREPLICATES took effect, if it has.
+    pub until: Option<Csn>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct List<T> {
+    pub items: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SecretRecord {
+    pub secret: String,
 }
 
 /// A capture found that the source's log does not continue the stream.
@@ -255,6 +289,9 @@ pub struct State {
     pub trimmed: Trimmed,
     /// As of the progress record. Nothing may report success while a table that it speaks for is among these.
     pub uncovered: Vec<Uncovered>,
+    pub omissions: BTreeMap<TableId, Vec<Omission>>,
+    /// By this the stream's sinks prove, in a target's log, that a write is theirs.
+    pub secret: Option<Secret>,
     /// While it is there, no capture starts.
     pub log_lost: Option<LogLost>,
     /// The progress record may have later ones.
@@ -285,7 +322,12 @@ impl State {
             }
             ("sink", name) => drop(self.sinks.insert(name.to_owned(), from_json(value)?)),
             (TRIMMED_KEY, _) => self.trimmed = from_json(value)?,
-            (UNCOVERED_KEY, _) => self.uncovered = from_json(value)?,
+            (UNCOVERED_KEY, _) => self.uncovered = from_json::<List<_>>(value)?.items,
+            (OMISSIONS_KEY, id) => {
+                let table = id.parse().map_err(|_| CodecError::Malformed("its key names no table".into()))?;
+                self.omissions.insert(TableId(table), from_json::<List<_>>(value)?.items);
+            }
+            (SECRET_KEY, _) => self.secret = Some(Secret::new(from_json::<SecretRecord>(value)?.secret)),
             (LOG_LOST_KEY, _) => self.log_lost = Some(from_json(value)?),
             ("member", _) => self.members.extend(from_json(value).ok()),
             ("load", _) => self.loads.push(from_json(value)?),
@@ -329,6 +371,12 @@ impl State {
             }
         }
         found
+    }
+
+    /// Fails while the stream lacks changes of a table that its capture selects.
+    pub fn check_coverage(&self) -> Result<(), Error> {
+        let errors = self.log_lost.iter().map(LogLost::error).chain(self.uncovered.iter().map(Uncovered::error));
+        Findings { errors: errors.collect(), warnings: Vec::new() }.take_result()
     }
 
     /// Empty if the stream does not exist.

@@ -1,13 +1,16 @@
 use crate::log::to_json;
-use crate::state::{LOG_LOST_KEY, STREAM_KEY, load_prefix, sink_key, status_key};
+use crate::state::{
+    LOG_LOST_KEY, SECRET_KEY, STREAM_KEY, SecretRecord, is_transactional, load_prefix, sink_key, status_key,
+};
 use crate::{Kafka, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use strait_params::BusSettings;
 use strait_runtime::process::blocking;
-use strait_runtime::{Code, Error, Result, Service};
+use strait_runtime::{Code, Error, Result, Secret, Service};
 
 /// What has been read of a state topic.
 #[derive(Default)]
@@ -19,6 +22,29 @@ pub struct StateLog {
 
 impl StateLog {
     const LIFE: Duration = Duration::from_secs(60);
+
+    /// Blocks. Reads on to the topic's end, which is at `end` or later.
+    fn read_on(&mut self, kafka: &Kafka, topic: &str, end: i64) -> Result<()> {
+        let key_of =
+            |message: &BorrowedMessage<'_>| String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
+        let start = |next_offset| if next_offset == 0 { Offset::Beginning } else { Offset::Offset(next_offset) };
+        kafka.scan(topic, start(self.next_offset), |message| {
+            self.latest.insert(key_of(message), message.payload().map(<[u8]>::to_vec));
+            self.next_offset = message.offset() + 1;
+            Ok(())
+        })?;
+        // A capture that ends during a commit leaves its transaction open for up to a minute. What sinks and commands
+        // write meanwhile must not wait for that. One offset may be the marker of the last transaction.
+        if end - self.next_offset > 1 {
+            kafka.scan_uncommitted(topic, start(self.next_offset), |message| {
+                let key = key_of(message);
+                if !is_transactional(&key) {
+                    self.latest.insert(key, message.payload().map(<[u8]>::to_vec));
+                }
+            })?;
+        }
+        Ok(())
+    }
 }
 
 /// A handle on one stream. It outlives outages, and so does its cache of schemas.
@@ -79,16 +105,11 @@ impl Stream {
             }
             // A stream may have been dropped and made anew, which its offsets do not always show.
             let is_stale = known.begun.is_none_or(|at| at.elapsed() > StateLog::LIFE);
-            if is_stale || kafka.watermarks(&topic).map(|(low, high)| !(low..=high).contains(&known.next_offset))? {
+            let (low, high) = kafka.watermarks(&topic)?;
+            if is_stale || !(low..=high).contains(&known.next_offset) {
                 known = StateLog { begun: Some(Instant::now()), ..StateLog::default() };
             }
-            let start = if known.latest.is_empty() { Offset::Beginning } else { Offset::Offset(known.next_offset) };
-            kafka.scan(&topic, start, |message| {
-                let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
-                known.latest.insert(key, message.payload().map(<[u8]>::to_vec));
-                known.next_offset = message.offset() + 1;
-                Ok(())
-            })?;
+            known.read_on(&kafka, &topic, high)?;
             let mut state = State { next_offset: known.next_offset, ..State::default() };
             for (key, value) in known.latest.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))) {
                 state.add(key, value).map_err(|error| unreadable(format_args!("record {key} of {topic}"), &error))?;
@@ -138,6 +159,16 @@ impl Stream {
     /// With none, the finding is forgotten.
     pub async fn set_log_lost(&self, finding: Option<&LogLost>) -> Result<()> {
         self.kafka.append(&self.state_topic(), LOG_LOST_KEY, finding.map(to_json).transpose()?.as_deref()).await
+    }
+
+    /// The stream's secret, which the first sink to need it makes. If two do so at once, both secrets work.
+    pub async fn secret(&self, state: &State) -> Result<Secret> {
+        if let Some(secret) = &state.secret {
+            return Ok(secret.clone());
+        }
+        let secret = Secret::random()?;
+        let record = to_json(&SecretRecord { secret: secret.expose().into() })?;
+        self.kafka.append(&self.state_topic(), SECRET_KEY, Some(&record)).await.map(|()| secret)
     }
 
     pub async fn add_sink(&self, record: &SinkRecord) -> Result<()> {

@@ -4,6 +4,7 @@ use crate::Kafka;
 use crate::client::{Context, Detached, PATIENCE};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
+use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -14,6 +15,18 @@ use strait_runtime::{Code, Error, Findings, Result};
 pub const MAX_EVENT_BYTES: usize = 96 << 20;
 
 const REPLICATION_FACTOR: &str = "replication.factor";
+const MIN_IN_SYNC: &str = "min.insync.replicas";
+const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+/// With three replicas, of which two must have each record, one broker can be lost and the stream goes on whole.
+const SAFE_REPLICAS: usize = 3;
+const SAFE_IN_SYNC: usize = 2;
+
+/// The cluster, as far as this login may see it.
+struct Layout {
+    brokers: Vec<i32>,
+    /// For each topic, the number of replicas of each partition.
+    topics: BTreeMap<String, Vec<usize>>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -46,6 +59,7 @@ impl Kafka {
             }
         };
         let mut settings: BTreeMap<_, _> = ours.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        settings.insert(UNCLEAN_ELECTION.into(), "false".into());
         for (name, value) in &self.config().topic_options {
             // What is meant for a stream's changes must not expire its state or its schemas.
             let expires = name.starts_with("retention.") || name.starts_with("segment.");
@@ -56,12 +70,78 @@ impl Kafka {
         settings
     }
 
-    /// Every topic that this login may see, with its number of partitions.
-    pub async fn topics(&self) -> Result<BTreeMap<String, usize>> {
+    async fn layout(&self) -> Result<Layout> {
         let kafka = self.clone();
         blocking(move || {
             let metadata = kafka.metadata(None)?;
-            Ok(metadata.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+            let replicas = |topic: &MetadataTopic| topic.partitions().iter().map(|one| one.replicas().len()).collect();
+            Ok(Layout {
+                brokers: metadata.brokers().iter().map(|broker| broker.id()).collect(),
+                topics: metadata.topics().iter().map(|topic| (topic.name().to_owned(), replicas(topic))).collect(),
+            })
+        })
+        .await
+    }
+
+    /// Every topic that this login may see, with its number of partitions.
+    pub async fn topics(&self) -> Result<BTreeMap<String, usize>> {
+        Ok(self.layout().await?.topics.into_iter().map(|(topic, partitions)| (topic, partitions.len())).collect())
+    }
+
+    /// The replicas, and the replicas in sync, that make a topic as durable as the cluster allows. It never gives
+    /// less than the brokers' own defaults, where this login may read those.
+    pub async fn durability(&self) -> Result<BTreeMap<String, String>> {
+        let layout = self.layout().await?;
+        let mut defaults = None;
+        if let [first, _, ..] = layout.brokers[..] {
+            let described = self.admin()?.describe_configs(&[ResourceSpecifier::Broker(first)], &admin_options()).await;
+            defaults = described.map_err(|error| self.error("cannot read the brokers' settings", &error))?.pop();
+        }
+        let default = |name: &str| defaults.as_ref()?.as_ref().ok()?.get(name)?.value.as_ref()?.parse::<usize>().ok();
+        // A broker that is down is not listed, but the topics that it has a share in show it.
+        let most = layout.topics.values().flatten().copied().fold(layout.brokers.len(), usize::max);
+        let possible = most.min(SAFE_REPLICAS).max(default("default.replication.factor").unwrap_or(1));
+        let chosen = self.config().topic_options.iter().rfind(|(name, _)| name == REPLICATION_FACTOR);
+        let malformed = |_| Error::new(Code::Parameters, "TOPICOPTION replication.factor takes a number");
+        let replicas =
+            chosen.map_or(Ok(possible), |(_, number)| number.parse::<u8>().map(usize::from).map_err(malformed))?;
+        let mut settings = BTreeMap::from([(REPLICATION_FACTOR.to_owned(), replicas.to_string())]);
+        if replicas >= SAFE_REPLICAS {
+            settings.insert(MIN_IN_SYNC.into(), default(MIN_IN_SYNC).unwrap_or(0).max(SAFE_IN_SYNC).to_string());
+        }
+        Ok(settings)
+    }
+
+    /// Refuses those of `topics` that already hold records. A stream would write among them, trim them and at last
+    /// delete them.
+    pub async fn refuse_foreign(&self, topics: &[String]) -> Result<()> {
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let (kafka, existing) = (self.clone(), self.topics().await?);
+        let found: Vec<_> = topics.iter().filter(|topic| existing.contains_key(*topic)).cloned().collect();
+        blocking(move || {
+            let mut foreign = Vec::new();
+            for topic in found {
+                let (low, high) = kafka.watermarks(&topic)?;
+                // A capture that crashed before its first commit has left only records that were aborted.
+                let mut has_records = false;
+                if high > low {
+                    kafka.scan_while(&topic, Offset::Beginning, |_| {
+                        has_records = true;
+                        Ok(false)
+                    })?;
+                }
+                foreign.extend(has_records.then_some(topic));
+            }
+            if foreign.is_empty() {
+                return Ok(());
+            }
+            let message = format!("this stream would use topics that someone else does: {}", foreign.join(", "));
+            Err(Error::new(Code::NameTaken, message).remedy(
+                "choose another name for the stream, or a NAMESPACE. For a stream that has begun, leave those tables \
+                 out. If nothing needs those topics, delete them",
+            ))
         })
         .await
     }
@@ -81,7 +161,7 @@ impl Kafka {
             return Err(Error::new(Code::Parameters, "TOPICOPTION cleanup.policy is one that Strait must set itself")
                 .remedy("remove it"));
         }
-        let existing = self.topics().await?;
+        let Layout { brokers, topics: existing } = self.layout().await?;
         let found: Vec<_> = wanted.iter().filter(|(topic, _)| existing.contains_key(topic)).collect();
         if found.is_empty() {
             return Ok(());
@@ -94,15 +174,34 @@ impl Kafka {
                 Error::new(Code::KafkaSetup, format!("topic {topic} {message}")).remedy(fix)
             };
             let alter = |change: &str| format!("kafka-configs.sh --alter --topic {topic} --add-config {change}");
-            if existing[topic] > 1 {
+            let (partitions, replicas) = (existing[topic].len(), existing[topic].first().copied().unwrap_or(0));
+            if replicas < brokers.len().min(SAFE_REPLICAS) {
+                findings.warn(format!(
+                    "topics of this stream have a replication factor of {replicas} on {} brokers, so losing that many \
+                     loses changes: raise it to {} with kafka-reassign-partitions.sh",
+                    brokers.len(),
+                    brokers.len().min(SAFE_REPLICAS)
+                ));
+            }
+            if partitions > 1 {
                 let fix = "create it anew with one partition, which keeps its changes in order".into();
-                findings.error(wrong(format!("has {} partitions", existing[topic]), fix));
+                findings.error(wrong(format!("has {partitions} partitions"), fix));
             }
             let setting = |name: &str| settings.as_ref().ok()?.get(name)?.value.clone();
             let Some(policy) = setting("cleanup.policy") else {
                 findings.warn("the topics' settings are unchecked, because this login lacks DescribeConfigs on them");
                 continue;
             };
+            if replicas > 1 && setting(UNCLEAN_ELECTION).as_deref() == Some("true") {
+                let message = "may elect a leader that lacks committed records".into();
+                findings.error(wrong(message, alter(&format!("{UNCLEAN_ELECTION}=false"))));
+            }
+            if replicas >= SAFE_REPLICAS && setting(MIN_IN_SYNC).as_deref() == Some("1") {
+                findings.warn(format!(
+                    "topics of this stream have {MIN_IN_SYNC}=1, so a change may be on one broker alone: set it to \
+                     {SAFE_IN_SYNC} with kafka-configs.sh"
+                ));
+            }
             let expires =
                 ["retention.ms", "retention.bytes"].iter().any(|name| setting(name).is_some_and(|v| v != "-1"));
             let expires = expires && policy.contains("delete");
@@ -135,16 +234,17 @@ impl Kafka {
     pub async fn create_topics(&self, wanted: &[(String, Purpose)]) -> Result<()> {
         let existing = self.topics().await?;
         let missing = wanted.iter().filter(|(topic, _)| !existing.contains_key(topic));
-        let missing: Vec<_> = missing.map(|(topic, purpose)| (topic, self.topic_settings(*purpose))).collect();
+        let mut missing: Vec<_> = missing.map(|(topic, purpose)| (topic, self.topic_settings(*purpose))).collect();
         if missing.is_empty() {
             return Ok(());
         }
+        let durability = self.durability().await?;
+        for (_, settings) in &mut missing {
+            *settings = durability.clone().into_iter().chain(std::mem::take(settings)).collect();
+        }
         let mut requests = Vec::new();
         for (topic, settings) in &missing {
-            let brokers_default = -1;
-            let copies = settings.get(REPLICATION_FACTOR).map_or(Ok(brokers_default), |copies| copies.parse());
-            let copies =
-                copies.map_err(|_| Error::new(Code::Parameters, "TOPICOPTION replication.factor takes a number"))?;
+            let copies = settings[REPLICATION_FACTOR].parse().map_err(Error::internal)?;
             let settings = settings.iter().filter(|(name, _)| *name != REPLICATION_FACTOR);
             let request = NewTopic::new(topic, 1, TopicReplication::Fixed(copies));
             requests.push(settings.fold(request, |request, (name, value)| request.set(name, value)));

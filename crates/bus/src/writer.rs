@@ -14,9 +14,9 @@
 use crate::client::{Context, Detached, PATIENCE};
 use crate::held::{Held, REQUEST_BYTES};
 use crate::log::to_json;
-use crate::state::{PROGRESS_KEY, ProgressRecord, UNCOVERED_KEY, ddl_key, table_key};
+use crate::state::{List, PROGRESS_KEY, ProgressRecord, UNCOVERED_KEY, ddl_key, omissions_key, table_key};
 use crate::tallies::Tallies;
-use crate::{Cursor, Kafka, MAX_EVENT_BYTES, State, Stream, TableRecord, Uncovered, unreadable};
+use crate::{Cursor, Kafka, MAX_EVENT_BYTES, Omission, State, Stream, TableRecord, Uncovered, unreadable};
 use foldhash::HashMap;
 use rdkafka::client::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
@@ -315,7 +315,13 @@ impl Writer {
 
     /// Replaces the list. It is stored with the batch, so whoever sees the stream's progress sees this too.
     pub fn put_uncovered(&mut self, tables: &[Uncovered]) -> Result<()> {
-        self.batch.state_records.insert(UNCOVERED_KEY.into(), to_json(&tables)?);
+        self.batch.state_records.insert(UNCOVERED_KEY.into(), to_json(&List { items: tables })?);
+        Ok(())
+    }
+
+    /// Replaces the table's list. Sinks read the state again before they apply the batch that holds this.
+    pub fn put_omissions(&mut self, table: TableId, omissions: &[Omission]) -> Result<()> {
+        self.batch.state_records.insert(omissions_key(table), to_json(&List { items: omissions })?);
         Ok(())
     }
 

@@ -88,6 +88,8 @@ pub struct TableInfo {
     /// Whether a foreign key leads to it or from it.
     pub has_foreign_keys: bool,
     pub triggers: Vec<Trigger>,
+    /// This login may not see its triggers, so there may be more.
+    pub hides_triggers: bool,
     pub indexes: Vec<IndexInfo>,
     pub storage: Storage,
 }

@@ -6,6 +6,7 @@ pub mod mysql;
 pub mod oracle;
 mod part;
 pub mod postgres;
+mod relay;
 mod reshape;
 pub mod site;
 mod snapshot;
@@ -25,6 +26,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// The prefix of the message, or on MySQL the table, by which a sink says in its target's log where changes come from.
 pub const ORIGIN: &str = "strait_origin";
+
+/// The option of a PostgreSQL URL by which a user says that a pooler keeps sessions apart.
+const POOL_MODE: &str = "pool_mode";
+/// The option of a MySQL URL by which a user lets two codes of one character become one.
+const VARIANT_CODES: &str = "variant_codes";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);

@@ -25,11 +25,11 @@ impl Reshape<'_> {
         self.fills.iter().find(|(id, _)| *id == column.id && !self.is_empty).map(|(_, text)| text.as_str())
     }
 
-    pub(crate) fn misfit(&self, column: &Column, text: &str, why: &str) -> Error {
+    pub(crate) fn misfit(&self, column: &Column, why: &str) -> Error {
         let (name, table) = (&column.name, &self.table.def.name);
         Error::new(
             Code::ValueDoesNotFit,
-            format!("column {name} of {table} cannot hold {text:.60?}, its older rows' value: {why}"),
+            format!("column {name} of {table} cannot hold the value that its older rows have: {why}"),
         )
         .remedy("add it yourself, with a type that holds that value as its default, and start again")
     }

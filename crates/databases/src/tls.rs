@@ -1,5 +1,6 @@
 //! A URL's TLS options, under PostgreSQL's names or MySQL's.
 
+use crate::{POOL_MODE, VARIANT_CODES};
 use native_tls::{Certificate, Identity, TlsConnector};
 use std::sync::OnceLock;
 use strait_runtime::{Code, Error, Login, Result};
@@ -8,6 +9,8 @@ use strait_schemas::Engine;
 const MODE: &[&str] = &["sslmode", "ssl-mode"];
 const CA: &[&str] = &["sslrootcert", "ssl-ca"];
 const CERTIFICATE: &[&str] = &["sslcert", "ssl-cert"];
+/// As the CA file, it means the system's authorities, as it does to libpq.
+const SYSTEM: &str = "system";
 const KEY: &[&str] = &["sslkey", "ssl-key"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,15 +41,17 @@ pub fn failure(login: &Login, cause: impl std::fmt::Display) -> Error {
 
 impl<'a> Tls<'a> {
     pub fn of(login: &'a Login) -> Result<Self> {
-        login.allow_options(&[MODE, CA, CERTIFICATE, KEY].concat())?;
+        let own = if login.engine() == Some(Engine::Postgres) { POOL_MODE } else { VARIANT_CODES };
+        login.allow_options(&[MODE, CA, CERTIFICATE, KEY, &[own]].concat())?;
         let invalid = |what: &str| Error::new(Code::Parameters, format!("{login} {what}"));
         let from_environment = || std::env::var("PGSSLMODE").ok().filter(|_| login.engine() == Some(Engine::Postgres));
         let mode = login.option(MODE).map(str::to_owned).or_else(from_environment).map(|mode| mode.to_lowercase());
-        let ca = login.option(CA);
+        let named = login.option(CA);
+        let ca = named.filter(|path| *path != SYSTEM);
         let mode = match mode.map(|mode| mode.replace('_', "-")).as_deref() {
             Some("disable" | "disabled") => Mode::Disable,
             // Whoever names a CA means it to be checked.
-            None | Some("require" | "required") if ca.is_some() => Mode::VerifyCa,
+            None | Some("allow" | "prefer" | "preferred" | "require" | "required") if named.is_some() => Mode::VerifyCa,
             None | Some("allow" | "prefer" | "preferred") => Mode::Prefer,
             Some("require" | "required") => Mode::Require,
             Some("verify-ca") => Mode::VerifyCa,
@@ -57,6 +62,8 @@ impl<'a> Tls<'a> {
                 );
             }
         };
+        // Anyone can get a certificate from one of the system's authorities, so only the host's name proves something.
+        let mode = if mode == Mode::VerifyCa && ca.is_none() { Mode::VerifyFull } else { mode };
         let identity = match (login.option(CERTIFICATE), login.option(KEY)) {
             (None, None) => None,
             (Some(certificate), Some(key)) => Some((certificate, key)),
@@ -65,31 +72,20 @@ impl<'a> Tls<'a> {
         Ok(Self { mode, ca, identity })
     }
 
-    /// Each certificate of the CA file, as PEM.
-    fn authorities(&self) -> Result<Vec<Vec<u8>>> {
-        const END: &str = "-----END CERTIFICATE-----";
+    fn authorities(&self) -> Result<Vec<Certificate>> {
         let Some(path) = self.ca else { return Ok(vec![]) };
-        let text = String::from_utf8_lossy(&read(path)?).into_owned();
-        let blocks: Vec<_> = text.split_inclusive(END).filter(|block| block.ends_with(END)).map(Vec::from).collect();
-        if blocks.is_empty() { Err(unusable(path, "it holds no certificate")) } else { Ok(blocks) }
+        let certificates = Certificate::stack_from_pem(&read(path)?).map_err(|error| unusable(path, error))?;
+        if certificates.is_empty() { Err(unusable(path, "it holds no certificate")) } else { Ok(certificates) }
     }
 
-    /// sqlx trusts only a file's first certificate, so `connect` is given each in turn. Clouds publish bundles.
-    pub async fn with_each_authority<T, F>(&self, connect: impl Fn(Option<Vec<u8>>) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        // This names a missing or damaged file, which sqlx would report as a broken connection.
-        if !self.is_plain() {
-            self.connector()?;
-        }
-        let mut authorities = self.authorities()?.into_iter();
-        loop {
-            match connect(authorities.next()).await {
-                Err(error) if error.code == Code::Tls && authorities.len() > 0 => {}
-                outcome => return outcome,
-            }
-        }
+    /// Whether the driver's connection must go through [`crate::relay`].
+    pub fn needs_relay(&self) -> bool {
+        self.ca.is_some() && self.mode != Mode::Disable
+    }
+
+    /// Names a missing or damaged file, which the driver would report as a broken connection.
+    pub fn check_files(&self) -> Result<()> {
+        if self.identity.is_some() { self.connector().map(drop) } else { Ok(()) }
     }
 
     /// Whether it reads no file and verifies nothing. Making a connector takes a tenth of a second, since that loads the
@@ -115,9 +111,8 @@ impl<'a> Tls<'a> {
         builder.danger_accept_invalid_certs(self.mode < Mode::VerifyCa);
         builder.danger_accept_invalid_hostnames(self.mode < Mode::VerifyFull);
         builder.disable_built_in_roots(self.mode < Mode::VerifyCa || self.ca.is_some());
-        for pem in self.authorities()? {
-            let authority = Certificate::from_pem(&pem).map_err(|error| unusable(self.ca.unwrap_or_default(), error));
-            builder.add_root_certificate(authority?);
+        for authority in self.authorities()? {
+            builder.add_root_certificate(authority);
         }
         if let Some((certificate, key)) = self.identity {
             builder.identity(

@@ -21,7 +21,7 @@ fn by_precedence<'a>(rules: impl Iterator<Item = &'a Rule>) -> Vec<&'a Rule> {
 
 /// The TABLE that governs a table, then those whose options it overrules.
 pub fn table_rules<'a>(capture: &'a CaptureConfig, table: &TableName) -> Vec<&'a Rule> {
-    if capture.excluded.iter().any(|pattern| pattern.matches(table)) {
+    if excludes(capture, table) {
         return Vec::new();
     }
     let rules = by_precedence(capture.tables.iter().filter(|rule| rule.source.matches(table)));
@@ -31,6 +31,11 @@ pub fn table_rules<'a>(capture: &'a CaptureConfig, table: &TableName) -> Vec<&'a
         .filter(|(at, rule)| *at == 0 || (has_options(rule) && rule.text != rules[0].text))
         .map(|(_, rule)| *rule)
         .collect()
+}
+
+/// Whether a TABLEEXCLUDE names it.
+pub fn excludes(capture: &CaptureConfig, table: &TableName) -> bool {
+    capture.excluded.iter().any(|pattern| pattern.matches(table))
 }
 
 pub fn selects(capture: &CaptureConfig, table: &TableName) -> bool {

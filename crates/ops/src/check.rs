@@ -4,7 +4,7 @@ use crate::terminal::say;
 use std::path::PathBuf;
 use strait_bus::{Kafka, TableRecord};
 use strait_capture::Capture;
-use strait_params::{Group, GroupFile, Home, Input, Toggle};
+use strait_params::{Group, GroupFile, Home, Input, Rule, Toggle};
 use strait_runtime::{Class, Error, Findings, Result, scrub};
 use strait_sink::Sink;
 
@@ -24,9 +24,10 @@ fn check_offline(file: &mut GroupFile, offline: bool) -> (Findings, Vec<Error>) 
     if findings.errors.is_empty() {
         needs.extend(file.bus.resolve().err());
     }
-    if file.rules.iter().any(|rule| rule.mirrors() && !rule.is_for_exceptions && !rule.has(Toggle::Truncates)) {
-        findings
-            .warn("truncates are left out where no GETTRUNCATES stands above the TABLE and the MAP, as in GoldenGate");
+    let is_undecided =
+        |rule: &Rule| rule.is_map && !rule.is_for_exceptions && rule.toggles.choice(Toggle::Truncates).is_none();
+    if file.rules.iter().any(is_undecided) {
+        findings.warn("a truncate that DDL does not take stops the sink, until GETTRUNCATES or IGNORETRUNCATES stands above the MAP");
     }
     if !offline {
         findings.errors.append(&mut needs);
@@ -52,12 +53,15 @@ async fn check_online(group: Group, captured: &mut Vec<(String, Vec<TableRecord>
             };
             captured.push((capture.stream().name().to_owned(), inspection.tables));
             let mut findings = inspection.findings;
+            inspection.uncovered.iter().for_each(|table| findings.error(table.error()));
             findings.errors.extend(unreached.errors);
             Ok(findings)
         }
         Group::Sink(config) => {
             let sink = Sink::new(config)?;
-            let mut findings = sink.inspect(&sink.stream().state().await?, expected(sink.stream().name())).await?;
+            let state = sink.stream().state().await?;
+            let mut findings = sink.inspect(&state, expected(sink.stream().name())).await?;
+            findings.keep(state.check_coverage());
             findings.keep(sink.stream().registry().check().await);
             Ok(findings)
         }

@@ -58,13 +58,11 @@ async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>)
         Ok(possessions) => list.extend(possessions),
         Err(error) => list.push(format!("nothing on the source, which cannot be asked: {}", error.message)),
     }
-    let prefix = stream.kafka().names().stream_prefix(stream.name());
-    // A namespace may bear this stream's name, so the prefix alone does not make a topic this stream's.
+    let mut topics: Vec<_> = stream.kafka().topics().await?.into_keys().collect();
+    let has_state = topics.contains(&stream.state_topic());
+    // Other programs name their topics as Strait does, so only the state makes a topic this stream's.
     let is_ours =
         |topic: &String| *topic == stream.commits_topic() || state.tables.values().any(|table| table.topic == *topic);
-    let mut topics: Vec<_> =
-        stream.kafka().topics().await?.into_keys().filter(|topic| topic.starts_with(&prefix)).collect();
-    let has_state = topics.contains(&stream.state_topic());
     topics.retain(is_ours);
     list.extend(
         topics.iter().cloned().chain(has_state.then(|| stream.state_topic())).map(|topic| format!("topic {topic}")),

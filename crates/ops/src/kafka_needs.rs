@@ -1,22 +1,19 @@
 //! `strait check --print-kafka`: the topics and rights that groups need, as commands for Kafka's administrator.
 
 use crate::terminal::say;
+use std::collections::BTreeMap;
 use strait_bus::{Purpose, Stream};
 use strait_capture::Capture;
 use strait_params::{CaptureConfig, Group, Home, Input};
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Code, Error, Result, shell_word};
 
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:,=".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-fn create_topic(stream: &Stream, topic: &str, purpose: Purpose) -> String {
+fn create_topic(stream: &Stream, topic: &str, purpose: Purpose, mut settings: BTreeMap<String, String>) -> String {
     let setting = |(name, value): (String, String)| match name.as_str() {
         "replication.factor" => format!(" --replication-factor {}", shell_word(&value)),
-        _ => format!(" --config {}", shell_word(&format!("{name}={value}"))),
+        _ => format!(" --config {}={}", shell_word(name), shell_word(value)),
     };
-    let settings: String = stream.kafka().topic_settings(purpose).into_iter().map(setting).collect();
+    settings.extend(stream.kafka().topic_settings(purpose));
+    let settings: String = settings.into_iter().map(setting).collect();
     format!("kafka-topics.sh --create --if-not-exists --topic {topic} --partitions 1{settings}")
 }
 
@@ -61,6 +58,14 @@ pub async fn print_kafka_needs(home: &Home, names: &[String], offline: bool) -> 
                 lines.extend(rights(&Stream::new(config.input_bus(), input)?, None));
             }
             let mut topics = stream.own_topics();
+            // The login may have no right yet to connect to Kafka.
+            let durability = if offline { None } else { stream.kafka().durability().await.ok() };
+            if durability.is_none() {
+                lines.push(
+                    "# With three brokers or more, add --replication-factor 3 --config min.insync.replicas=2.".into(),
+                );
+            }
+            let durability = durability.unwrap_or_default();
             if offline {
                 lines.push("# Each table needs a topic too. Leave out --offline to list those.".into());
             } else {
@@ -68,7 +73,9 @@ pub async fn print_kafka_needs(home: &Home, names: &[String], offline: bool) -> 
                     Capture::new(config.clone())?.table_topics().await?.into_iter().map(|topic| (topic, Purpose::Rows)),
                 );
             }
-            lines.extend(topics.iter().map(|(topic, purpose)| create_topic(&stream, topic, *purpose)));
+            lines.extend(
+                topics.iter().map(|(topic, purpose)| create_topic(&stream, topic, *purpose, durability.clone())),
+            );
         }
         lines.extend(rights(&stream, if let Group::Capture(config) = &group { Some(config) } else { None }));
         say(lines.join("\n"));

@@ -55,6 +55,21 @@ fn add_state(report: &mut Report, state: &strait_bus::State) {
     report.members.sort_by(|a, b| b.rank().cmp(&a.rank()));
 }
 
+/// A group that runs is not well while its stream lacks a table, or the source's log.
+fn add_coverage(report: &mut Report, state: &strait_bus::State) {
+    report.uncovered = state.uncovered.clone();
+    let errors =
+        state.uncovered.iter().map(|table| table.error()).chain(state.log_lost.iter().map(|finding| finding.error()));
+    for warning in errors.map(|error| error.to_string()) {
+        if report.state == State::Running {
+            report.state = State::Uncovered;
+        }
+        if !report.warnings.contains(&warning) && report.detail.as_ref() != Some(&warning) {
+            report.warnings.push(warning);
+        }
+    }
+}
+
 fn add_published(report: &mut Report, state: &strait_bus::State) {
     let status = state.status(&report.group);
     let overtaken = status.zip(state.complete()).and_then(|(status, complete)| status.log_warning(complete.time_ms));
@@ -132,11 +147,12 @@ impl Observer {
             (Group::Sink(config), _, Ok(Some(rows))) => {
                 add_applied(&mut report, rows);
                 report.is_undivided = config.keeps_transactions;
-                let ends = state.ok().and_then(|state| state.end()).zip(report.reached);
+                let ends = state.as_ref().ok().and_then(|state| state.end()).zip(report.reached);
                 report.is_at_end = ends.is_some_and(|(end, reached)| reached.cursor.position >= end.position);
             }
             _ => {}
         }
+        state.iter().for_each(|state| add_coverage(&mut report, state));
         self.last_known_ms =
             report.reached.map(|reached| reached.time_ms).or(self.last_known_ms.max(report.last_known_ms));
         report.last_known_ms = self.last_known_ms.filter(|_| report.unreached.is_some());

@@ -1,7 +1,9 @@
 //! `strait registry`: the built-in registry over the reading half of Confluent's API.
 
-use axum::extract::{Path, State};
+use crate::http::{Hosts, health_routes};
+use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -87,6 +89,16 @@ async fn look_up(State(registry): State<Registry>, Path(subject): Path<String>, 
         .ok_or_else(|| Refusal(40403, "Schema not found".into()))
 }
 
+/// A page on another site could otherwise read the tables' definitions, by pointing its own name at this address.
+async fn check_host(State(hosts): State<Arc<Hosts>>, request: Request, next: Next) -> Response {
+    match hosts.admit(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(error) => {
+            Refusal(40301, format!("{}: {}", error.message, error.remedy.unwrap_or_default())).into_response()
+        }
+    }
+}
+
 pub async fn serve_registry(home: &Home, listen: &str) -> Result<()> {
     let mut settings = home.bus();
     // STRAIT_REGISTRY may well name this very server.
@@ -111,12 +123,13 @@ pub async fn serve_registry(home: &Home, listen: &str) -> Result<()> {
         .route("/config/{subject}", no_rule)
         .method_not_allowed_fallback(|| async { Refusal(40501, "Strait's built-in registry is read-only".into()) })
         .fallback(|| async { Refusal(40400, "Not found".into()) })
-        .with_state(registry)
-        .merge(crate::http::health_routes(|| true));
+        .with_state(registry);
     let unusable = |error| {
         Error::new(Code::Usage, format!("cannot listen on {listen}: {error}")).remedy("pass --listen HOST:PORT")
     };
     let listener = tokio::net::TcpListener::bind(listen).await.map_err(unusable)?;
+    let hosts = Arc::new(Hosts::new(!listener.local_addr().map_err(unusable)?.ip().is_loopback()));
+    let routes = routes.layer(axum::middleware::from_fn_with_state(hosts, check_host)).merge(health_routes(|| true));
     let shutdown = shutdown_on_signal()?;
     tracing::info!("the registry is at http://{}", listener.local_addr().map_err(unusable)?);
     let served = shutdown.run_until_cancelled(axum::serve(listener, routes).into_future()).await;

@@ -113,17 +113,19 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
 pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&str>) -> Result<()> {
     let (plan, shutdown) = (request.plan(home)?, shutdown_on_signal()?);
     let capture = Capture::new(plan.capture.clone())?;
-    let sinks = plan.sinks.iter().cloned().map(Sink::new).collect::<Result<Vec<_>>>()?;
+    let sinks =
+        plan.sinks.iter().cloned().map(|config| Ok(Sink::new(config)?.standing_by())).collect::<Result<Vec<_>>>()?;
     let groups: Vec<_> =
         [Group::Capture(plan.capture.clone())].into_iter().chain(plan.sinks.iter().cloned().map(Group::Sink)).collect();
     let (switches, services) = (Arc::new(Switches::new(&groups)), Services::default());
     let (server, monitor) = (
-        Server::bind_or_choose(listen, USUAL_PORT).await?,
+        Server::bind_or_choose(listen, USUAL_PORT).await?.with_api(home.folder())?,
         Monitor::new(Subjects::Groups(home.folder().into(), groups)),
     );
     export_traces("replicate")?;
     export_metrics("replicate", &monitor)?;
     let (address, page) = (server.address, page_routes(monitor.clone(), Switchboard::Replicate(switches.clone())));
+    let link = server.link();
     let _serving = server.serve(services.health_routes(), page.merge(metrics_routes(monitor.clone())));
     let has_run =
         plan.sinks.iter().map(|sink| &sink.name).chain([&plan.capture.name]).all(|name| home.run_marker(name).exists());
@@ -137,6 +139,7 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     }
 
     tracing::info!("the web page is at http://{address}");
+    link.show();
     let _marks: Vec<_> = switches.0.keys().map(|name| mark_in_use(home.folder(), name)).collect();
     let (_looking, mut running) = (Task(tokio::spawn(monitor.keep_looking())), JoinSet::new());
     let shared = || (home.clone(), switches.clone(), services.clone(), shutdown.clone(), plan.name.clone());

@@ -3,7 +3,7 @@
 use crate::manager::Process;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
-use strait_bus::{Announcer, Cursor, Member};
+use strait_bus::{Announcer, Cursor, Member, Uncovered};
 use strait_params::{Group, Input};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Error, LoadProgress, Periods, Phase, Status};
@@ -18,6 +18,8 @@ pub enum State {
     Loading,
     Altering,
     Parked,
+    /// It runs, but its stream lacks a table that the capture selects.
+    Uncovered,
     Standby,
     Retrying,
     Stopped,
@@ -28,9 +30,20 @@ pub enum State {
 }
 
 impl State {
-    pub const NAMES: [&str; 12] = [
-        "new", "starting", "running", "loading", "altering", "parked", "standby", "retrying", "stopped", "failed",
-        "down", "unknown",
+    pub const NAMES: [&str; 13] = [
+        "new",
+        "starting",
+        "running",
+        "loading",
+        "altering",
+        "parked",
+        "uncovered",
+        "standby",
+        "retrying",
+        "stopped",
+        "failed",
+        "down",
+        "unknown",
     ];
 
     pub fn name(self) -> &'static str {
@@ -113,6 +126,7 @@ pub struct Report {
     /// The changes that a rule has left out.
     pub skipped: i64,
     pub tables: Vec<TableReport>,
+    pub uncovered: Vec<Uncovered>,
     pub loads: Vec<LoadProgress>,
     /// The captures or the workers that are running, the leader first.
     pub members: Vec<Member>,
@@ -229,6 +243,7 @@ impl Report {
             let (status, tables) = (&member.status, self.tables_of(member));
             json!({"name": member.name(), "state": State::of(Some(status)).name(), "detail": status.detail, "tables": tables})
         };
+        let uncovered = |Uncovered { table, reason, remedy }: &Uncovered| json!({"table": table.to_string(), "reason": reason, "remedy": remedy});
         let process = self.process.as_ref().filter(|process| process.is_running).map(|process| &process.record);
         json!({
             "group": self.group,
@@ -243,6 +258,7 @@ impl Report {
             "detail": self.detail,
             "error": self.error().as_ref().map(error_json),
             "warnings": self.warnings,
+            "uncovered": self.uncovered.iter().map(uncovered).collect::<Vec<_>>(),
             "changes": self.changes(),
             "skipped": self.skipped,
             "workers": self.members.iter().map(worker).collect::<Vec<_>>(),

@@ -5,9 +5,9 @@ use serde_json::{Value as Json, json};
 use std::path::{Path, PathBuf};
 use strait_params::{Group, Home, table_patterns, url_login, write_private};
 use strait_runtime::process::now_ms;
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Code, Error, Result, shell_word};
 use strait_sink::Sink;
-use strait_verify::{Kind, TableReport};
+use strait_verify::{Kind, Repair, TableReport};
 
 const KEPT_DIFFERENCES: usize = 20;
 
@@ -23,6 +23,7 @@ pub struct VerifyRequest {
     /// Patterns of source tables. With none, all are compared.
     pub tables: Vec<String>,
     pub repair: bool,
+    pub delete_extra: bool,
     pub dry_run: bool,
     pub format: Format,
 }
@@ -51,29 +52,31 @@ fn result_file(home: &Path, sink: &str) -> PathBuf {
 }
 
 /// For the web page. It holds keys, and no other values. In a read-only home the page has none.
-fn keep_result(home: &Home, sink: &str, reports: &[TableReport]) {
+/// `is_whole` says that every table has had its turn.
+fn keep_result(home: &Home, sink: &str, reports: &[TableReport], is_whole: bool) {
     let own = || reports.iter().filter(|report| report.sink == sink);
     let table = |report: &TableReport| {
         let count = |kind| report.differences.iter().filter(|difference| difference.kind == kind).count();
         let differences = report.differences.iter().take(KEPT_DIFFERENCES).map(|difference| {
             let columns: Vec<_> = difference.columns.iter().map(|column| &column.name).collect();
-            json!({"kind": difference.kind, "key": difference.key, "columns": columns})
+            let key = if report.has_key { &difference.key } else { "(no key)" };
+            json!({"kind": difference.kind, "key": key, "columns": columns})
         });
         let TableReport {
             source, target, source_rows, target_rows, in_flight, unlisted, repaired, skipped, error, ..
         } = report;
         json!({
             "source": source, "target": target, "source_rows": source_rows, "target_rows": target_rows,
-            "in_flight": in_flight, "missing": count(Kind::Missing), "extra": count(Kind::Extra),
+            "in_flight": in_flight, "unknown": report.unknown, "missing": count(Kind::Missing), "extra": count(Kind::Extra),
             "different": count(Kind::Different), "unlisted": unlisted, "repaired": repaired, "skipped": skipped,
             "error": error, "differences": differences.collect::<Vec<_>>(),
         })
     };
     let tables: Vec<_> = own().map(table).collect();
-    if !tables.is_empty() {
-        let result = json!({"finished_ms": now_ms(), "equal": own().all(TableReport::is_sound), "tables": tables});
-        let _ = write_private(&result_file(home.folder(), sink), &result.to_string());
-    }
+    let is_equal = is_whole && own().all(TableReport::is_sound) && own().any(|report| report.skipped.is_none());
+    let equal = if own().any(TableReport::differs) { Some(false) } else { is_equal.then_some(true) };
+    let result = json!({"finished_ms": now_ms(), "equal": equal, "tables": tables});
+    let _ = write_private(&result_file(home.folder(), sink), &result.to_string());
 }
 
 /// Of the latest comparison that was run in this home.
@@ -86,6 +89,8 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
     let (name, mut reports) = (&request.group, Vec::new());
     for group in home.groups(name)? {
         let Group::Sink(config) = &group else { continue };
+        // So that a run which fails, or is ended, does not leave an earlier one's verdict standing.
+        keep_result(home, &config.name, &[], false);
         let source = crate::load::source(&crate::run::with_source(home, config.clone()))?.clone();
         let patterns = table_patterns(&request.tables, &source)?;
         let is_wanted = |table: &_| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table));
@@ -93,15 +98,14 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
             let _ = request.format == Format::Text && say(report.text(request.dry_run));
             reports.push(report);
         };
-        strait_verify::verify(
-            &Sink::new(config.clone())?,
-            &source,
-            is_wanted,
-            request.repair && !request.dry_run,
-            take,
-        )
-        .await?;
-        keep_result(home, &config.name, &reports);
+        let repair = match (request.repair && !request.dry_run, request.delete_extra) {
+            (false, _) => Repair::Nothing,
+            (true, false) => Repair::KeepingExtra,
+            (true, true) => Repair::Everything,
+        };
+        let outcome = strait_verify::verify(&Sink::new(config.clone())?, &source, is_wanted, repair, take).await;
+        keep_result(home, &config.name, &reports, outcome.is_ok() && patterns.is_empty());
+        outcome?;
     }
     if reports.is_empty() {
         let error = Error::new(Code::Usage, format!("{name} has no such tables to compare"));
@@ -120,5 +124,18 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         Code::Differences,
         format!("{unsound} of {} tables differ, or could not be compared", reports.len()),
     );
-    Err(error.remedy(format!("strait verify {name} --repair")))
+    let (command, mut ways) = (format!("strait verify {} --repair", shell_word(name)), Vec::new());
+    let has =
+        |kind: Kind| reports.iter().flat_map(|report| &report.differences).any(|difference| difference.kind == kind);
+    if has(Kind::Extra) && !request.delete_extra {
+        ways.push(format!(
+            "if nothing else writes to the tables with extra rows, delete those too: {command} --delete-extra"
+        ));
+    } else if reports.iter().any(TableReport::differs) {
+        ways.push(command);
+    }
+    if reports.iter().any(|report| report.unknown > 0) {
+        ways.push("start the sink, or see to what holds it up, and run this again".into());
+    }
+    Err(error.remedy(if ways.is_empty() { "see to the errors above".into() } else { ways.join("\n") }))
 }

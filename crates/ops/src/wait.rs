@@ -74,6 +74,9 @@ async fn watch_processes(stream: &Stream, group: &str) -> Error {
     loop {
         sleep(GRACE).await;
         let Ok(state) = stream.state().await else { continue };
+        if let Some(finding) = &state.log_lost {
+            return finding.error();
+        }
         for name in state.stream.iter().map(|record| record.capture.as_str()).chain([group]) {
             match (State::of(state.status(name)), state.status(name).and_then(|status| status.detail.as_ref())) {
                 (State::Failed, Some(why)) => {
@@ -137,19 +140,26 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
         return Err(Error::new(Code::Usage, "--sequences needs a sink, and a login to its source")
             .remedy("name a sink that has SOURCEDB"));
     }
-    let goal = if let Some(source) = &source {
-        if source.engine() == Some(Engine::Postgres) {
-            // At this mark capture looks at the catalog. What it finds there, it publishes before the next.
-            wait_for(first.clone(), mark(source, first).await?, false).await?;
-        }
-        mark(source, first).await?
-    } else {
+    if source.is_none() {
         tracing::warn!("{name} has no SOURCEDB, so this relies on the source's clock agreeing with this host's");
-        Goal::Time(started_ms)
-    };
+    }
     let has_sinks = groups.iter().any(|group| matches!(group, Group::Sink(_)));
-    for group in groups.into_iter().filter(|group| matches!(group, Group::Sink(_)) || !has_sinks) {
-        wait_for(group.clone(), goal, true).await?;
+    let last: Vec<_> = groups.iter().filter(|group| matches!(group, Group::Sink(_)) || !has_sinks).cloned().collect();
+    loop {
+        let goal = match &source {
+            Some(source) => present(source, first).await?,
+            None => Goal::Time(started_ms),
+        };
+        let mut is_whole = true;
+        for group in &last {
+            wait_for(group.clone(), goal, true).await?;
+            is_whole &= was_covered(group).await?;
+        }
+        if is_whole {
+            break;
+        }
+    }
+    for group in last {
         if let (Group::Sink(config), Some(source), true) = (group, &source, copies_counters) {
             let sink = Sink::new(config)?;
             sink.copy_counters(source).await?.iter().for_each(|line| {
@@ -160,12 +170,39 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
     Ok(())
 }
 
+/// Fails if the group's stream does not cover every table. A remedy takes capture a moment to notice, so this gives
+/// false if the tables become covered meanwhile.
+async fn was_covered(group: &Group) -> Result<bool> {
+    let (stream, started) = (Stream::new(group.bus(), group.stream())?, Instant::now());
+    let mut was_covered = true;
+    while let Err(error) = until(|| async { stream.state().await.map(Some) }).await?.check_coverage() {
+        if started.elapsed() > GRACE {
+            return Err(error);
+        }
+        was_covered = false;
+        sleep(POLL * 5).await;
+    }
+    Ok(was_covered)
+}
+
+/// A goal at which the stream also has every table that the source has now.
+async fn present(source: &Login, group: &Group) -> Result<Goal> {
+    if source.engine() == Some(Engine::Postgres) {
+        // At this mark capture looks at the catalog. What it finds there, it publishes before the next.
+        wait_for(group.clone(), mark(source, group).await?, false).await?;
+    }
+    mark(source, group).await
+}
+
 /// The source's present, as the group's stream numbers it.
 async fn mark(source: &Login, group: &Group) -> Result<Goal> {
     let stream = Stream::new(group.bus(), group.stream())?;
     let look = || async {
         let state = stream.state().await?;
         let Some(owner) = state.stream.as_ref().filter(|_| state.complete().is_some()) else { return Ok(None) };
+        if let Some(finding) = &state.log_lost {
+            return Err(finding.error());
+        }
         if let Some(csn) = state.final_csn() {
             return Ok(Some(Goal::Csn(csn)));
         }
@@ -174,6 +211,11 @@ async fn mark(source: &Login, group: &Group) -> Result<Goal> {
         }
         let (csn, identity) = strait_databases::mark_log(source, &state.restart_point()).await?;
         identity.iter().try_for_each(|identity| owner.check_source(source, identity))?;
+        if state.complete().is_some_and(|complete| complete.csn > csn) {
+            let message =
+                format!("the log of {source} ends before what stream {} holds, as after a restore", stream.name());
+            return Err(Error::new(Code::LogLost, message).remedy("start the capture, which says what to do"));
+        }
         Ok(Some(Goal::Csn(csn)))
     };
     tokio::select! {

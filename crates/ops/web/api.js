@@ -7,6 +7,13 @@ export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 /** @param {string} token */
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 
+// The link that a terminal is given has the token after its #, which a browser sends to nobody.
+const linked = new URLSearchParams(location.hash.slice(1)).get("token");
+if (linked) {
+  setToken(linked);
+  history.replaceState(null, "", location.pathname);
+}
+
 /** @param {string} group @param {string} leaf */
 export const groupPath = (group, leaf) => `groups/${encodeURIComponent(group)}/${leaf}`;
 

@@ -29,6 +29,7 @@ function comparison(t) {
     columns?.length > 0 && ` ${columns.join(", ")}`));
   /** @type {[string, Tone]} */
   const [word, tone] = t.error ? ["error", "bad"] : t.skipped ? ["skipped", "idle"]
+    : t.unknown && t.repaired >= differing(t) ? ["not known", "warn"]
     : !differing(t) ? ["equal", "good"] : t.repaired >= differing(t) ? ["repaired", "warn"] : ["differs", "bad"];
   return h("tr", { "data-key": `${t.source} ${t.target}` },
     h("td", "name", mapping(t.source, t.target), h("p", "message muted", t.error ?? t.skipped),
@@ -44,10 +45,10 @@ function verification(g, { finished_ms, equal, tables }) {
     return [h("p", "muted", "Never run. To compare the target with its source: ",
       h("code", "", `strait verify ${g.group}`))];
   }
-  const rank = (/** @type {Comparison} */ t) => (t.error || differing(t) ? 0 : t.skipped ? 1 : 2);
+  const rank = (/** @type {Comparison} */ t) => (t.error || t.unknown || differing(t) ? 0 : t.skipped ? 1 : 2);
   const heads = ["#Source rows", "#Target rows", "#In flight", "#Missing", "#Extra", "#Different", "#Repaired"];
   return [
-    h("p", "", equal === null ? badge("no result") : equal ? badge("equal", "good") : badge("not equal", "bad"),
+    h("p", "", equal === null ? badge("not known for every table", "warn") : equal ? badge("equal", "good") : badge("not equal", "bad"),
       h("span", "muted", ` as of ${moment(finished_ms)}`)),
     grid("Verification", ["Table", "Result", ...heads],
       [...tables].sort((a, b) => rank(a) - rank(b)).slice(0, MOST_ROWS).map(comparison)),

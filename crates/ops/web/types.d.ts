@@ -34,7 +34,7 @@ interface Discards {
 }
 
 interface Comparison {
-  source: string; target: string; source_rows: number; target_rows: number; in_flight: number; missing: number;
+  source: string; target: string; source_rows: number; target_rows: number; in_flight: number; unknown?: number; missing: number;
   extra: number; different: number; unlisted: number; repaired: number; skipped: string | null; error: string | null;
   differences: { kind: string; key: unknown; columns: string[] }[];
 }

@@ -7,6 +7,7 @@ import { condition, keyOf, notice, toneOf } from "./widgets.js";
 /** Worst first: a condition, and what is said of one group and of several. */
 const PHRASES = [
   ["failed", "has failed", "have failed"], ["down", "is down", "are down"],
+  ["uncovered", "does not cover every table", "do not cover every table"],
   ["unknown", "is in an unknown state", "are in an unknown state"], ["retrying", "is retrying", "are retrying"],
   ["parked", "has parked tables", "have parked tables"], ["lagging", "is lagging", "are lagging"],
   ["stopped", "is stopped", "are stopped"], ["new", "has never run", "have never run"],

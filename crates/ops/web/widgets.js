@@ -7,6 +7,7 @@ import { count } from "./format.js";
 const TONES = {
   running: "good", following: "good", starting: "busy", loading: "busy", altering: "busy",
   lagging: "warn", parked: "warn", retrying: "warn", unknown: "warn", failed: "bad", down: "bad",
+  uncovered: "bad",
 };
 
 /** Each tone has an outline and a mark of its own, for readers who cannot tell the colours apart. */

@@ -17,7 +17,11 @@ struct Clause {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct DdlRules(Vec<Clause>);
+pub struct DdlRules {
+    clauses: Vec<Clause>,
+    /// A sink with no DDL parameter has rules too, which take everything.
+    is_written: bool,
+}
 
 impl Clause {
     fn matches(&self, kind: DdlKind, table: &TableName) -> bool {
@@ -40,15 +44,22 @@ impl Clause {
 impl DdlRules {
     /// A matching EXCLUDE beats any INCLUDE. With no INCLUDE, all else is included.
     pub fn selects(&self, kind: DdlKind, table: &TableName) -> bool {
-        let (excludes, includes): (Vec<_>, Vec<_>) = self.0.iter().partition(|clause| clause.excludes);
+        let (excludes, includes): (Vec<_>, Vec<_>) = self.clauses.iter().partition(|clause| clause.excludes);
         let matches = |clause: &&Clause| clause.matches(kind, table);
         (includes.is_empty() || includes.iter().any(matches)) && !excludes.iter().any(matches)
+    }
+
+    /// Whether the parameter takes a table's truncates. None if it is not written, or does not speak of them.
+    pub fn truncates(&self, table: &TableName) -> Option<bool> {
+        let names_them = |clause: &Clause| clause.operation.is_some() && clause.matches(DdlKind::TruncateTable, table);
+        let takes = self.selects(DdlKind::TruncateTable, table);
+        (self.is_written && (takes || self.clauses.iter().any(names_them))).then_some(takes)
     }
 
     /// Whether it is `DDL EXCLUDE ALL`, or comes to the same.
     pub fn selects_nothing(&self) -> bool {
         let is_total = |c: &Clause| !c.is_for_other_objects && c.operation.is_none() && c.object.is_none();
-        self.0.iter().any(|clause| clause.excludes && is_total(clause) && clause.name.is_none())
+        self.clauses.iter().any(|clause| clause.excludes && is_total(clause) && clause.name.is_none())
     }
 
     /// Reads up to the line's end, or the next parameter on it.
@@ -88,7 +99,7 @@ impl DdlRules {
                 _ => break,
             }
         }
-        Ok(Self(clauses))
+        Ok(Self { clauses, is_written: true })
     }
 }
 

@@ -52,28 +52,34 @@ const WORDS: &[(Toggle, &str, &str)] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Toggles(u32);
+pub struct Toggles {
+    on: u32,
+    /// Those that a file has named, of the ones whose default could lose rows.
+    chosen: u32,
+}
 
 impl Default for Toggles {
     fn default() -> Self {
-        Self(
-            [Toggle::Inserts, Toggle::Updates, Toggle::Deletes, Toggle::TrimSpaces, Toggle::ApplicationWrites]
-                .iter()
-                .map(|on| 1 << *on as u32)
-                .sum(),
-        )
+        let on = [Toggle::Inserts, Toggle::Updates, Toggle::Deletes, Toggle::TrimSpaces, Toggle::ApplicationWrites];
+        Self { on: on.iter().map(|toggle| 1 << *toggle as u32).sum(), chosen: 0 }
     }
 }
 
 impl Toggles {
     pub fn has(self, toggle: Toggle) -> bool {
-        self.0 & (1 << toggle as u32) != 0
+        self.on & (1 << toggle as u32) != 0
+    }
+
+    /// For truncates and replicates: what the file says, or None if it has neither word.
+    pub fn choice(self, toggle: Toggle) -> Option<bool> {
+        (self.chosen & (1 << toggle as u32) != 0).then(|| self.has(toggle))
     }
 
     /// Returns whether `word` is a toggle's.
     pub fn set(&mut self, word: &str) -> bool {
         let Some((toggle, on, _)) = WORDS.iter().find(|(_, on, off)| word == *on || word == *off) else { return false };
-        self.0 = self.0 & !(1 << *toggle as u32) | u32::from(word == *on) << *toggle as u32;
+        self.on = self.on & !(1 << *toggle as u32) | u32::from(word == *on) << *toggle as u32;
+        self.chosen |= u32::from(matches!(toggle, Toggle::Truncates | Toggle::Replicates)) << *toggle as u32;
         true
     }
 

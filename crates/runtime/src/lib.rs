@@ -19,6 +19,6 @@ pub use login::{Login, Secret, scrub};
 pub use report::{Pace, Reporter};
 pub use service::{LoadProgress, Phase, Service, Status};
 pub use tally::{Operations, Periods, Tally};
-pub use text::{one_line, printable, shell_word};
+pub use text::{leave_out, one_line, printable, shell_word};
 pub use throttle::Throttle;
 pub use tokio_util::sync::CancellationToken as Shutdown;

@@ -13,6 +13,13 @@ impl Secret {
         Self(text.into())
     }
 
+    /// Thirty-two hex digits from the system's source of randomness.
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        openssl::rand::rand_bytes(&mut bytes).map_err(Error::internal)?;
+        Ok(Self(format!("{:032x}", u128::from_le_bytes(bytes))))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

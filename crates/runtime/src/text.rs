@@ -1,6 +1,7 @@
 //! Names and values come from other people's databases. Shown to an operator, they stay text.
 
 use std::fmt::Display;
+use strait_schemas::TableName;
 
 /// Whether a terminal or a log viewer would act on a character: control codes, line separators, and the marks that
 /// reverse the direction of text.
@@ -37,6 +38,12 @@ pub fn shell_word(word: impl Display) -> String {
     let word = word.to_string().replace(is_active, "?");
     // Only a character zero cannot be quoted, and none is left.
     shlex::try_quote(&word).unwrap_or_default().into_owned()
+}
+
+/// The part of a remedy that says how to exclude a table, in a file and on the command line.
+pub fn leave_out(table: &TableName) -> String {
+    let pattern = table.pattern();
+    format!("leave it out (TABLEEXCLUDE {pattern}, or --exclude {})", shell_word(&pattern))
 }
 
 #[cfg(test)]

@@ -1,20 +1,22 @@
 //! Compares one table while it is being written to, and repairs it.
 //!
 //! **Invariant:** the target is read first, with its checkpoint, and the source after it, as of a CSN. A row that the
-//! stream changes between the two is in flight, and is neither reported nor repaired. Any other must be the same on both
-//! sides. A repair holds the sink back, and passes over each row that the stream has changed since. So it writes only
-//! what the sink would have left there, and a crash rolls it back.
+//! stream changes between the two is in flight. Any other must be the same on both sides. A row in flight is judged by
+//! a second reading once the sink has passed it, and is unknown if the sink does not, unless it is the very row that the
+//! sink cannot get past. A repair holds the sink back, and passes over each row that the sink has changed or will. So it
+//! writes only what the sink would have left there, and a crash rolls it back.
 
+use crate::Repair;
 use crate::ledger::{Balance, Ledger};
 use crate::prints::Printer;
 use crate::report::{ColumnDifference, Difference, Kind, TableReport};
 use foldhash::{HashMap, HashSet};
 use std::cell::RefCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use strait_bus::{Item, State, Stretch};
 use strait_databases::Part;
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::{Cell, Csn, Position, Row, TableDef};
+use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Position, Row, TableDef};
 use strait_sink::{Checkpoint, Mend, Sink, TableCopy};
 use tokio::sync::mpsc;
 
@@ -23,6 +25,38 @@ const MOST_LISTED: usize = 100_000;
 const MOST_WEIGHT: usize = 128 << 20;
 /// A running capture writes a heartbeat every few seconds.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+/// How long a sink that is running may stay where it is, before its rows in flight count as unknown.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(15);
+
+/// What a pending change needs the target to have under its identity.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Row,
+    NoRow,
+    /// It moves a row to another key, or does not mind.
+    Unclear,
+}
+
+impl Need {
+    fn of(change: &Change) -> Self {
+        let key = &change.table.key;
+        let moves = change
+            .op
+            .before()
+            .zip(change.op.after())
+            .is_some_and(|(old, new)| key.iter().any(|at| old[*at] != new[*at]));
+        match change.op {
+            _ if moves || key.is_empty() || change.if_missing != IfMissing::Fail => Self::Unclear,
+            Op::Insert { .. } | Op::Read { .. } => Self::NoRow,
+            Op::Update { .. } | Op::Delete { .. } => Self::Row,
+        }
+    }
+
+    /// Whether the sink fails on these rows.
+    fn is_unmet(self, mend: &Mend) -> bool {
+        self == if mend.found.is_empty() { Self::Row } else { Self::NoRow }
+    }
+}
 
 fn changed() -> Error {
     Error::new(Code::Unavailable, "it was altered or truncated while it was compared")
@@ -37,6 +71,8 @@ struct Round {
     csn: Csn,
     /// The stream has said of each change between the two readings which rows it reaches.
     knows_all_changes: bool,
+    /// For the kept identities that are in flight, what the first pending change needs.
+    needs: HashMap<u64, Need>,
 }
 
 /// The rows of the identities that an earlier round has found to differ.
@@ -78,7 +114,12 @@ impl<'a> Comparison<'a> {
 
     /// Gives each identity that the stream changes after a checkpoint, at least up to `csn`. Returns whether those are
     /// all: a cascade, or a change that a filter cannot decide, does not say which rows it reaches.
-    async fn follow(&self, from: &Checkpoint, csn: Csn, mut touch: impl FnMut(u64) -> Result<()>) -> Result<bool> {
+    async fn follow(
+        &self,
+        from: &Checkpoint,
+        csn: Csn,
+        mut touch: impl FnMut(u64, Need) -> Result<()>,
+    ) -> Result<bool> {
         let (id, after, mut is_all) = (self.copy.record.def.id, from.applied_up_to(), true);
         let (stream, mut buffer) = (self.sink.stream(), Vec::new());
         if after >= Position::end_of(csn) {
@@ -103,11 +144,11 @@ impl<'a> Comparison<'a> {
                         }
                         let mapped = self.copy.map(change);
                         is_all &= mapped.is_some();
-                        mapped
-                            .iter()
-                            .flatten()
-                            .flat_map(|change| self.printer.touched_by(change, &mut buffer))
-                            .try_for_each(&mut touch)?;
+                        for change in mapped.iter().flatten() {
+                            for identity in self.printer.touched_by(change, &mut buffer) {
+                                touch(identity, Need::of(change))?;
+                            }
+                        }
                     }
                     Item::Truncate(truncation) if truncation.table == id => return Err(changed()),
                     Item::Ddl(ddl) if ddl.table == id => return Err(changed()),
@@ -156,6 +197,7 @@ impl<'a> Comparison<'a> {
             kept,
             csn: opened.csn,
             knows_all_changes: true,
+            needs: HashMap::default(),
         });
         let tally = async |mut chunks: mpsc::Receiver<Vec<Row>>, is_on_source: bool| {
             let mut buffer = Vec::new();
@@ -179,9 +221,32 @@ impl<'a> Comparison<'a> {
             tally(from_target, false)
         )?;
         let mut round = round.into_inner();
-        round.knows_all_changes =
-            self.follow(&round.checkpoint, round.csn, |identity| round.ledger.add_change(identity)).await?;
+        let note = |identity, need| {
+            if round.kept.mends.contains_key(&identity) {
+                let first = round.needs.entry(identity).or_insert(need);
+                *first = if need == Need::Unclear { need } else { *first };
+            }
+            round.ledger.add_change(identity)
+        };
+        round.knows_all_changes = self.follow(&round.checkpoint, round.csn, note).await?;
         Ok(round)
+    }
+
+    /// Waits for the sink to apply the table up to `csn`, for as long as it is getting on. Returns whether it has.
+    async fn await_sink(&self, csn: Csn) -> Result<bool> {
+        let mut copies = self.sink.copies().await?;
+        let (mut reached, mut moved_at) = (0, Instant::now());
+        let is_running = self.sink.stream().state().await?.members_of(self.sink.name()).next().is_some();
+        loop {
+            let now = copies.checkpoint(self.copy).await?.applied_up_to().csn;
+            if std::mem::replace(&mut reached, now) != now {
+                moved_at = Instant::now();
+            }
+            if reached >= csn || !is_running || moved_at.elapsed() > LONGEST_STANDSTILL {
+                return Ok(reached >= csn);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
     }
 
     /// Rows of a table that others write to as well are not extra.
@@ -217,7 +282,9 @@ impl<'a> Comparison<'a> {
         }
         let difference = |at: usize| {
             let (expected, found) = (missing.get(at).copied(), found.get(at).copied());
-            let key = self.copy.def().describe_key(expected.or(found)?);
+            let def = self.copy.def();
+            let shown = if def.key.is_empty() { (0..def.columns.len().min(6)).collect() } else { def.key.clone() };
+            let key = def.describe_columns(expected.or(found)?, &shown);
             let Some((expected, found)) = expected.zip(found) else {
                 return Some(Difference {
                     kind: if found.is_none() { Kind::Missing } else { Kind::Extra },
@@ -236,18 +303,23 @@ impl<'a> Comparison<'a> {
         (0..).map_while(difference).collect()
     }
 
-    /// With `repairs`, also mends what it lists.
-    pub async fn run(&self, repairs: bool, report: &mut TableReport) -> Result<()> {
-        let (first, mut suspects) = (self.round(Kept::default()).await?, HashMap::default());
-        ([report.source_rows, report.target_rows], report.in_flight, report.unlisted) = (first.rows, 0, 0);
+    pub async fn run(&self, repair: Repair, report: &mut TableReport) -> Result<()> {
+        let first = self.round(Kept::default()).await?;
+        // Each with its balance, unless it is in flight.
+        let (mut suspects, mut flying) = (HashMap::default(), 0);
+        [report.source_rows, report.target_rows] = first.rows;
         first.ledger.settle(|balance| match self.counts(&balance) {
-            true if balance.is_in_flight => report.in_flight += 1,
-            true if suspects.len() < MOST_LISTED => drop(suspects.insert(balance.identity, balance.sum)),
+            true if balance.is_in_flight => {
+                flying += 1;
+                suspects.extend((flying <= MOST_LISTED as u64 / 2).then_some((balance.identity, None)));
+            }
+            true if suspects.len() < MOST_LISTED => drop(suspects.insert(balance.identity, Some(balance.sum))),
             counts => report.unlisted += u64::from(counts),
         })?;
         if suspects.is_empty() {
             return Ok(());
         }
+        let has_passed = flying == 0 || self.await_sink(first.csn).await?;
         // The second round fetches their rows. It also clears those that an unlogged cascade had yet to reach.
         let nothing = |identity: &u64| (*identity, Mend::default());
         let mut second = self.round(Kept { mends: suspects.keys().map(nothing).collect(), weight: 0 }).await?;
@@ -258,19 +330,40 @@ impl<'a> Comparison<'a> {
             );
             return Err(error.remedy("let it catch up"));
         }
-        let (mut mends, mut standing) = (Vec::new(), 0);
+        let (mut mends, mut standing, mut unkept, mut pending) = (Vec::new(), 0, 0, 0);
         std::mem::replace(&mut second.ledger, Ledger::new()).settle(|balance| {
-            if !balance.is_in_flight && suspects.get(&balance.identity) == Some(&balance.sum) {
+            let (identity, is_counted) = (balance.identity, self.counts(&balance));
+            let is_stuck = |mend: &Mend| second.needs.get(&identity).is_some_and(|need| need.is_unmet(mend));
+            let stands = match suspects.get(&identity) {
+                // Where a cascade may have reached the row, the stream does not say what it should be.
+                _ if balance.is_in_flight => {
+                    second.knows_all_changes && !has_passed && second.kept.mends.get(&identity).is_some_and(is_stuck)
+                }
+                Some(Some(sum)) => *sum == balance.sum,
+                Some(None) => second.knows_all_changes && is_counted,
+                None => {
+                    unkept += u64::from(second.knows_all_changes && is_counted);
+                    false
+                }
+            };
+            pending += u64::from(balance.is_in_flight && is_counted && !stands);
+            if stands {
                 standing += 1;
-                mends.extend(second.kept.mends.remove_entry(&balance.identity));
+                mends.extend(second.kept.mends.remove_entry(&identity));
             }
         })?;
-        report.in_flight += (suspects.len() - standing) as u64;
-        report.unlisted += (standing - mends.len()) as u64;
+        let unlisted_flying = flying.saturating_sub(MOST_LISTED as u64 / 2);
+        report.unlisted = report.unlisted.max(unkept) + (standing - mends.len()) as u64;
+        // A row that is in flight again has been found and written by the sink in between, unless a rule set it aside.
+        let set_aside = |row: &Checkpoint| row.counters.discards + row.counters.exceptions + row.counters.conflicts;
+        let is_vouched = has_passed && set_aside(&first.checkpoint) == set_aside(&second.checkpoint);
+        report.unknown = if is_vouched { 0 } else { pending };
+        report.in_flight = ((suspects.len() - standing) as u64 + unlisted_flying).max(report.unknown);
         mends.retain_mut(|(_, mend)| self.narrow(mend));
         report.differences = mends.iter().flat_map(|(_, mend)| self.describe(mend)).collect();
         report.differences.sort_by(|a, b| (a.key.len(), &a.key).cmp(&(b.key.len(), &b.key)));
-        if repairs && !mends.is_empty() {
+        mends.retain(|(_, mend)| repair == Repair::Everything || mend.found.len() <= mend.expected.len());
+        if repair != Repair::Nothing && !mends.is_empty() {
             report.repaired = self.repair(mends, &second).await.map_err(|error| error.context("cannot repair it"))?;
         }
         Ok(())
@@ -285,7 +378,7 @@ impl<'a> Comparison<'a> {
             return Err(changed());
         }
         let reached = now.applied_up_to().csn;
-        let touch = |identity| {
+        let touch = |identity, _| {
             untouched.remove(&identity);
             Ok(())
         };
@@ -296,8 +389,17 @@ impl<'a> Comparison<'a> {
             );
             return Err(error.remedy("run this again when the source is quieter"));
         }
-        mends.retain(|(identity, _)| untouched.contains(identity));
+        let is_still_stuck = now.applied_up_to() == round.checkpoint.applied_up_to();
+        mends.retain(|(identity, _)| {
+            untouched.contains(identity) || (is_still_stuck && round.needs.contains_key(identity))
+        });
+        let count = mends.iter().map(|(_, mend)| self.describe(mend).len()).sum();
+        // The row that a pending update lacks is given as the source has it now, to which the updates then lead again.
+        // The row that is in a pending insert's way only has to go.
+        for (_, mend) in mends.iter_mut().filter(|(identity, _)| round.needs.get(identity) == Some(&Need::NoRow)) {
+            mend.expected.clear();
+        }
         let mends: Vec<_> = mends.into_iter().map(|(_, mend)| mend).collect();
-        copies.mend(self.copy, &mends).await.map(|()| mends.iter().map(|mend| self.describe(mend).len()).sum())
+        copies.mend(self.copy, &mends).await.map(|()| count)
     }
 }

@@ -19,6 +19,14 @@ use strait_sink::{Route, Sink};
 /// How often a table is taken up that is being altered or loaded, or whose servers fail.
 const TRIES: u32 = 4;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repair {
+    Nothing,
+    /// A row that only the target has may be an application's, or another replicator's. Only the user knows.
+    KeepingExtra,
+    Everything,
+}
+
 async fn routes(sink: &Sink) -> Result<(State, Vec<Route>)> {
     let state = sink.stream().state().await?;
     sink.routes(&state).await.map(|routes| (state, routes))
@@ -29,7 +37,7 @@ async fn compare(
     source: &Login,
     state: &State,
     route: &Route,
-    repairs: bool,
+    repair: Repair,
 ) -> (TableReport, Result<()>) {
     let (from, to) = (route.source.to_string(), route.target.to_string());
     let mut report = TableReport { sink: sink.name().into(), source: from, target: to, ..TableReport::default() };
@@ -43,8 +51,9 @@ async fn compare(
         (!unsteady.is_empty()).then(|| format!("not compared, since the row alone does not give them: {unsteady}")),
     );
     report.notes.extend(copy.is_shared.then(|| "it also holds rows from elsewhere, so none counts as extra".into()));
+    report.has_key = !copy.def().key.is_empty();
     let comparison = Comparison::new(sink, source, state, copy);
-    let outcome = while_alive(source, while_alive(sink.target(), comparison.run(repairs, &mut report))).await;
+    let outcome = while_alive(source, while_alive(sink.target(), comparison.run(repair, &mut report))).await;
     (TableReport { error: outcome.as_ref().err().map(ToString::to_string), ..report }, outcome)
 }
 
@@ -53,11 +62,14 @@ pub async fn verify(
     sink: &Sink,
     source: &Login,
     is_wanted: impl Fn(&TableName) -> bool,
-    repairs: bool,
+    repair: Repair,
     mut take: impl FnMut(TableReport),
 ) -> Result<()> {
     let (mut state, mut all) = routes(sink).await?;
-    let _lock = if repairs { Some(sink.copies().await?.lock_repairs().await?) } else { None };
+    if let Some(finding) = &state.log_lost {
+        return Err(finding.error());
+    }
+    let _lock = if repair != Repair::Nothing { Some(sink.copies().await?.lock_repairs().await?) } else { None };
     let wanted: Vec<_> = all
         .iter()
         .filter(|route| is_wanted(&route.source))
@@ -67,7 +79,7 @@ pub async fn verify(
         for tries in 1..=TRIES {
             // One that has been dropped or renamed since has nothing left to compare.
             let Some(route) = all.iter().find(|route| (&route.source, &route.target) == (&from, &to)) else { break };
-            match compare(sink, source, &state, route, repairs).await {
+            match compare(sink, source, &state, route, repair).await {
                 (_, Err(error)) if error.is_retryable() && tries < TRIES => {}
                 // These would be the same for every table.
                 (_, Err(error @ Error { code: Code::Timeout | Code::Parameters, .. })) => return Err(error),
@@ -79,6 +91,11 @@ pub async fn verify(
             tokio::time::sleep(Duration::from_secs(tries.into())).await;
             (state, all) = routes(sink).await?;
         }
+    }
+    // Only now is the stream known to have passed all that was compared.
+    for uncovered in sink.stream().state().await?.uncovered {
+        let (source, error) = (uncovered.table.to_string(), Some(uncovered.error().to_string()));
+        take(TableReport { sink: sink.name().into(), source, target: "-".into(), error, ..TableReport::default() });
     }
     Ok(())
 }

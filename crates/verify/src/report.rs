@@ -36,6 +36,11 @@ pub struct TableReport {
     pub source_rows: u64,
     pub target_rows: u64,
     pub in_flight: u64,
+    /// Those of the rows in flight that the sink has not applied, so that nothing is known of them.
+    pub unknown: u64,
+    /// With none, a difference's `key` is made of the row's first columns.
+    #[serde(skip)]
+    pub has_key: bool,
     pub differences: Vec<Difference>,
     /// Further identities whose rows differ.
     pub unlisted: u64,
@@ -50,7 +55,7 @@ impl Difference {
     fn word(&self, is_plan: bool) -> &'static str {
         let words = match self.kind {
             Kind::Missing => ["missing", "would insert"],
-            Kind::Extra => ["extra", "would delete"],
+            Kind::Extra => ["extra", "with --delete-extra, would delete"],
             Kind::Different => ["different", "would update"],
         };
         words[usize::from(is_plan)]
@@ -66,7 +71,12 @@ impl fmt::Display for ColumnDifference {
 impl TableReport {
     /// Whether it is known to be the same on both sides now, or is not meant to be.
     pub fn is_sound(&self) -> bool {
-        self.error.is_none() && self.unlisted == 0 && self.repaired == self.differences.len()
+        self.error.is_none() && self.unknown == 0 && !self.differs()
+    }
+
+    /// Whether it is known to differ still.
+    pub fn differs(&self) -> bool {
+        self.unlisted > 0 || self.repaired < self.differences.len()
     }
 
     fn summary(&self) -> String {
@@ -80,11 +90,13 @@ impl TableReport {
             (count(Kind::Different), "different"),
             (self.unlisted, "more that are not listed"),
             (self.repaired as u64, "repaired"),
-            (self.in_flight, "in flight"),
+            (self.in_flight - self.unknown, "in flight"),
+            (self.unknown, "that the sink has yet to apply"),
         ];
         let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
         let verdict = match (&self.error, self.differences.is_empty() && self.unlisted == 0) {
             (Some(_), true) => return "not compared".into(),
+            (None, true) if self.unknown > 0 => "not known",
             (None, true) => "equal",
             (_, false) => "differs",
         };

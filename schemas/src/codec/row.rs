@@ -124,7 +124,10 @@ impl RowCodec {
         if !is_wanted && origin.is_none() {
             return Ok((change, None));
         }
-        Ok((change, Some(Transaction { id: id.into(), commit_ms, origin, user: optional()? }.into())))
+        Ok((
+            change,
+            Some(Transaction { id: id.into(), commit_ms, origin, user: optional()?, is_unproven: false }.into()),
+        ))
     }
 
     fn read_change(&self, message: &Bytes, reader: &mut Reader<'_>) -> Result<Change, CodecError> {

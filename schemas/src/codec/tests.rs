@@ -83,7 +83,12 @@ fn random_message(random: &mut Rng, codec: &RowCodec) -> (Change, Transaction, V
     let mut change = Change::new(codec.table().clone(), Position { csn: random.i64(0..), seq: 3 }, op);
     change.if_missing = [crate::IfMissing::Fail, crate::IfMissing::Insert, crate::IfMissing::Skip][random.usize(..3)];
     change.tokens.extend(random.bool().then(|| ("名".into(), "value".into())));
-    let of = Transaction { id: "42".into(), commit_ms: 5, origin: random.bool().then(|| "a".into()), user: None };
+    let of = Transaction {
+        id: "42".into(),
+        commit_ms: 5,
+        origin: random.bool().then(|| "a".into()),
+        ..Transaction::default()
+    };
     let mut message = Vec::new();
     codec.encode(&mut message, &change, &of, 9).unwrap();
     (change, of, message)

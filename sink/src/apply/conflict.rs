@@ -7,9 +7,11 @@ use strait_params::{ErrorRules, SinkConfig, Toggle};
 use strait_runtime::{Code, Error};
 use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Row, Value};
 
-/// What the sink's set-based statement comes to for this one change. It is for reading, so long values are cut.
+/// What the sink's set-based statement comes to for this one change. It goes to logs, so it has a ? for every
+/// value but the key's.
 fn statement(database: &dyn Database, binding: &Binding, change: &Change) -> String {
-    let value = |cell: &Cell| match cell {
+    let value = |column: &usize, cell: &Cell| match cell {
+        _ if !binding.source.key.contains(column) => "?".into(),
         Cell::Value(Value::Int(_) | Value::Bool(_) | Value::Decimal(_)) | Cell::Null | Cell::Absent => cell.to_string(),
         Cell::Value(Value::Bytes(_)) => database.quote_text(&cell.to_string()),
         Cell::Value(value) => {
@@ -22,17 +24,17 @@ fn statement(database: &dyn Database, binding: &Binding, change: &Change) -> Str
         let held = columns.iter().filter(|column| !row[**column].is_absent());
         held.map(|column| item(column, &row[*column])).collect::<Vec<_>>().join(separator)
     };
-    let equal = |column: &usize, cell: &Cell| format!("{} = {}", name(column), value(cell));
+    let equal = |column: &usize, cell: &Cell| format!("{} = {}", name(column), value(column, cell));
     let (table, writable) = (database.quote_table(&binding.target.info.def.name), &binding.shape.writable);
     let condition = list(change.op.subject(), &binding.shape.identity, " AND ", &|column, cell| match cell {
-        Cell::Null => format!("{} IS NULL", name(column)),
+        Cell::Null if binding.shape.is_keyed => format!("{} IS NULL", name(column)),
         _ => equal(column, cell),
     });
     match &change.op {
         Op::Insert { after } | Op::Read { after } => format!(
             "INSERT INTO {table} ({}) VALUES ({})",
             list(after, writable, ", ", &|column, _| name(column)),
-            list(after, writable, ", ", &|_, cell| value(cell))
+            list(after, writable, ", ", &value)
         ),
         Op::Update { after, .. } => {
             format!("UPDATE {table} SET {} WHERE {condition}", list(after, writable, ", ", &equal))
@@ -57,7 +59,7 @@ pub fn name_change(mut error: Error, task: &Task<'_>, database: &dyn Database) -
         Origin::Row(change) => {
             format!("{} row {} of", change.op.name(), change.table.describe_key(change.op.subject()))
         }
-        Origin::Truncate(_) => "truncate".into(),
+        Origin::Truncate(..) => "truncate".into(),
         Origin::Cascade(change, ..) => format!(
             "cascade the {} of row {} of {} to",
             change.op.name(),
@@ -74,7 +76,7 @@ pub fn name_change(mut error: Error, task: &Task<'_>, database: &dyn Database) -
 /// Adds the ways past it. `csn` is its transaction, if that is in the stream.
 pub fn with_remedies(error: Error, config: &SinkConfig, csn: Option<Csn>) -> Error {
     let advice = match error.code {
-        Code::MissingRow => "something else has changed the target: put the row back",
+        Code::MissingRow => "something else has changed the target: put the row back, as `strait verify --repair` does",
         Code::DuplicateRow => {
             "something else has changed the target, or its keys are stricter: remove the row in the way"
         }
@@ -96,7 +98,7 @@ pub fn with_remedies(error: Error, config: &SinkConfig, csn: Option<Csn>) -> Err
         Some(format!("REPERROR ({number}, DISCARD)")),
         csn.map(|_| format!("REPERROR ({number}, PARK)")),
     ];
-    if error.code != Code::LoadNeeded {
+    if !matches!(error.code, Code::LoadNeeded | Code::ChoiceNeeded) {
         ways.push(format!(
             "or put one of these above the MAP: {}",
             rules.into_iter().flatten().collect::<Vec<_>>().join(", ")

@@ -152,16 +152,7 @@ impl Writer {
             written.0.into_iter().for_each(|(lane, more)| *self.tally.entry(lane).or_default() += more);
             written.1.iter().try_for_each(|resolved| self.report(resolved))?;
         }
-        for task in tasks {
-            match &task.work {
-                Work::Skip => self.skip(task),
-                Work::Undecided(why) => {
-                    let error = name_change((**why).clone(), task, self.target.database());
-                    self.discard(task, &error, false)?;
-                }
-                _ => {}
-            }
-        }
+        tasks.iter().filter(|task| matches!(task.work, Work::Skip)).for_each(|task| self.count(task).skipped += 1);
         Ok(Ok(()))
     }
 
@@ -313,7 +304,12 @@ impl Writer {
         }
         let action = match rules.action(&error) {
             // There is no one row to set aside.
-            action if matches!(task.work, Work::Cascade) && action != Action::Park => Action::Abend,
+            action
+                if (matches!(task.work, Work::Cascade) || error.code == Code::ChoiceNeeded)
+                    && action != Action::Park =>
+            {
+                Action::Abend
+            }
             // HANDLECOLLISIONS leaves only an update whose row is missing, and that cannot be inserted.
             _ if is_collision => {
                 rules.named_action(&error).filter(|action| *action != Action::Abend).unwrap_or(Action::Discard)
@@ -347,9 +343,8 @@ impl Writer {
     ) -> Result<Option<Halt>> {
         if action == Action::Exception {
             let bindings = task.binding.exceptions.iter().filter(|_| matches!(task.origin, Origin::Row(_)));
-            let to_exception = |binding| {
-                Task::new((task.lane, task.map), binding, task.origin, task.transaction, Some(&error)).decided()
-            };
+            let to_exception =
+                |binding| Task::new((task.lane, task.map), binding, task.origin, task.transaction, Some(&error));
             let tasks: Vec<_> = bindings.map(to_exception).filter(|task| !matches!(task.work, Work::Skip)).collect();
             let (before, rules) = (*self.count(task), &task.binding.outlet.rule.errors);
             let written = match tasks.is_empty() {
@@ -379,22 +374,12 @@ impl Writer {
         let action = if cause.action == Action::TransException { Action::Exception } else { Action::Discard };
         for task in tasks {
             if matches!(task.work, Work::Skip | Work::Cascade) {
-                self.skip(task);
+                self.count(task).skipped += 1;
             } else if let Some(halt) = self.carry_out(action, task, cause.error.clone(), true).await? {
                 return Ok(Some(halt));
             }
         }
         Ok(None)
-    }
-
-    fn skip(&mut self, task: &Task<'_>) {
-        self.count(task).skipped += 1;
-        if matches!(task.origin, Origin::Truncate(_)) {
-            let (source, target) = (&task.binding.input.name, &task.binding.target.info.def.name);
-            self.service.warn(format_args!(
-                "{source} was truncated, but {target} keeps its rows: the MAP has no GETTRUNCATES above it"
-            ));
-        }
     }
 
     fn discard(&mut self, task: &Task<'_>, error: &Error, is_whole: bool) -> Result<()> {

@@ -2,7 +2,6 @@ use crate::binding::Binding;
 use crate::cascade::Links;
 use std::borrow::Cow;
 use std::sync::Arc;
-use strait_mapping::Verdict;
 use strait_params::Toggle;
 use strait_runtime::{Code, Error};
 use strait_schemas::{Change, Op, Position, Transaction, Truncation};
@@ -10,7 +9,8 @@ use strait_schemas::{Change, Op, Position, Transaction, Truncation};
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Row(&'a Change),
-    Truncate(Truncation),
+    /// With what the DDL parameters say of it, if they say anything.
+    Truncate(Truncation, Option<bool>),
     /// A change to a parent row, which reaches this table by one of these links.
     Cascade(&'a Change, &'a Links, usize),
 }
@@ -21,8 +21,6 @@ pub enum Work<'a> {
     Truncate,
     Cascade,
     Skip,
-    /// A filter could not decide, so the change is discarded.
-    Undecided(Box<Error>),
     /// It cannot be written, whatever the target holds.
     Fault(Box<Error>),
 }
@@ -48,16 +46,39 @@ fn map_row<'a>(
         return binding.check(change).map(|()| Work::Rows(Cow::Borrowed(change), None));
     }
     let (mut first, mut second) = (None, None);
-    let verdict = binding.mapper.apply(change, of, failure, |mapped| match first {
+    binding.mapper.apply(change, of, failure, |mapped| match first {
         None => first = Some(mapped),
         Some(_) => second = Some(Box::new(mapped)),
     })?;
     first.iter().chain(second.as_deref()).try_for_each(|mapped| binding.check(mapped))?;
-    Ok(match (verdict, first) {
-        (Verdict::Undecided(why), _) => Work::Undecided(why.into()),
-        (_, Some(first)) => Work::Rows(Cow::Owned(first), second),
-        (_, None) => Work::Skip,
-    })
+    Ok(first.map_or(Work::Skip, |first| Work::Rows(Cow::Owned(first), second)))
+}
+
+/// `by_ddl` is what the DDL parameters say of it, if they say anything.
+fn truncate(binding: &Binding, by_ddl: Option<bool>) -> Result<Work<'static>, Error> {
+    let (rule, table) = (&binding.outlet.rule, &binding.target);
+    // DDL takes no rows from a table that keeps history, or that holds other tables' rows.
+    let takes = match (by_ddl, rule.toggles.choice(Toggle::Truncates)) {
+        (Some(true), _) if rule.mirrors() && !table.is_shared => true,
+        (_, Some(chosen)) => chosen,
+        (Some(takes), None) => takes && rule.mirrors(),
+        (None, None) => {
+            return Err(Error::new(Code::ChoiceNeeded, "the MAP does not say whether to apply a truncate").remedy(
+                format!(
+                    "put GETTRUNCATES above {rule} to empty the target table too, or IGNORETRUNCATES to keep its rows"
+                ),
+            ));
+        }
+    };
+    // Sinks that resolve conflicts hold the same rows, so there a truncate means all of them.
+    if takes && (table.is_shared || (table.has_other_sinks && rule.conflicts.is_none())) {
+        let message = format!("{} also holds rows from elsewhere", table.info.def.name);
+        return Err(Error::new(Code::LoadNeeded, message).remedy(
+            "delete this source's rows yourself, and skip the truncate; or drop that table, and have it loaded anew; or \
+             to keep the rows, put IGNORETRUNCATES above the MAP and have DDL exclude OPTYPE TRUNCATE",
+        ));
+    }
+    Ok(if takes { Work::Truncate } else { Work::Skip })
 }
 
 impl<'a> Task<'a> {
@@ -74,19 +95,7 @@ impl<'a> Task<'a> {
                 map_row(binding, change, transaction, failure).unwrap_or_else(|error| Work::Fault(error.into()))
             }
             Origin::Cascade(..) => Work::Cascade,
-            Origin::Truncate(Truncation { is_ddl: true, .. })
-                if binding.outlet.rule.mirrors() && !binding.target.is_shared =>
-            {
-                Work::Truncate
-            }
-            Origin::Truncate(_) if !binding.outlet.rule.has(Toggle::Truncates) => Work::Skip,
-            Origin::Truncate(_) if binding.target.is_shared => {
-                let message = format!("{} also holds other tables' rows", binding.target.info.def.name);
-                let remedy =
-                    "drop that target table, and start again with INITIALLOAD; or put IGNORETRUNCATES above the MAP";
-                Work::Fault(Error::new(Code::LoadNeeded, message).remedy(remedy).into())
-            }
-            Origin::Truncate(_) => Work::Truncate,
+            Origin::Truncate(_, by_ddl) => truncate(binding, by_ddl).unwrap_or_else(|error| Work::Fault(error.into())),
         };
         Self { lane, map, binding: binding.clone(), origin, transaction, work }
     }
@@ -94,18 +103,12 @@ impl<'a> Task<'a> {
     pub fn position(&self) -> Position {
         match self.origin {
             Origin::Row(change) | Origin::Cascade(change, ..) => change.position,
-            Origin::Truncate(truncation) => truncation.position,
+            Origin::Truncate(truncation, _) => truncation.position,
         }
     }
 
     pub fn is_loaded(&self) -> bool {
         matches!(self.origin, Origin::Row(change) if matches!(change.op, Op::Read { .. }))
-    }
-
-    /// For where there is no discard file to fall back on.
-    #[must_use]
-    pub fn decided(self) -> Self {
-        if let Work::Undecided(why) = self.work { Self { work: Work::Fault(why), ..self } } else { self }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {

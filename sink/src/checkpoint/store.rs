@@ -31,6 +31,8 @@ pub struct Checkpoints {
     table: String,
     /// The sink and the stream, quoted.
     key: (String, String),
+    /// The stream's, which proves the sink's marks.
+    pub secret: Option<strait_runtime::Secret>,
 }
 
 impl Checkpoints {
@@ -40,7 +42,7 @@ impl Checkpoints {
             None => database.own_table(TABLE).await?,
         };
         let key = (database.quote_text(&sink.to_lowercase()), database.quote_text(stream));
-        Ok(Self { table: database.quote_table(&name), name, key })
+        Ok(Self { table: database.quote_table(&name), name, key, secret: None })
     }
 
     /// Another table of Strait's own, in the same schema.
@@ -135,7 +137,7 @@ impl Checkpoints {
 
     /// Call it before a connection's first write to a mapped table, and outside any transaction.
     pub async fn mark_writes(&self, target: &mut dyn Target) -> Result<()> {
-        target.prepare_marks(&self.neighbour(ORIGIN)).await
+        target.prepare_marks(&self.neighbour(ORIGIN), self.secret.as_ref()).await
     }
 
     /// Returns whether it was missing.

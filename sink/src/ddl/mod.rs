@@ -104,7 +104,7 @@ pub async fn prepare_types(outlook: &Outlook<'_>, target: &mut dyn Target) -> Re
         let is_wanted = |def: &&std::sync::Arc<TableDef>| {
             !routes(outlook.config, &def.name).is_empty() && outlook.config.ddl.selects(ddl.kind(), &def.name)
         };
-        let Some(def) = ddl.after.as_ref().filter(is_wanted) else { continue };
+        let Some(def) = ddl.after.as_ref().filter(is_wanted).filter(|_| !ddl.only_informs) else { continue };
         for sql in target.database().prepare_types_sql(def).await? {
             target.database().execute(sql.clone()).await.map_err(|error| refusal(error, ddl, &sql))?;
         }

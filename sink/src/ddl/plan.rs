@@ -115,7 +115,8 @@ impl Planner<'_> {
             def.iter().flat_map(|def| routes(outlook.config, &def.name)).collect::<Vec<_>>()
         };
         let (old_routes, mut new_routes) = (routes_of(&ddl.before), routes_of(&ddl.after));
-        let is_selected = ddl.subject().is_some_and(|def| outlook.config.ddl.selects(ddl.kind(), &def.name));
+        let is_selected =
+            !ddl.only_informs && ddl.subject().is_some_and(|def| outlook.config.ddl.selects(ddl.kind(), &def.name));
         let mut plan = Plan { rows: outlook.rows.clone(), ..Plan::default() };
         let waits = |row: &&Checkpoint| {
             let is_taken = new_routes.iter().any(|route| route.target.to_string() == row.target_table);

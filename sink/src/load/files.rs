@@ -119,7 +119,7 @@ impl Export<'_> {
                         lane.add_tasks(&mut tasks, 0, change, &transaction);
                         for task in tasks.drain(..) {
                             let written = match &task.work {
-                                Work::Fault(error) | Work::Undecided(error) => Err((**error).clone()),
+                                Work::Fault(error) => Err((**error).clone()),
                                 _ => task
                                     .changes()
                                     .try_for_each(|change| layout.write_row(&mut text, change.op.subject())),
@@ -172,11 +172,11 @@ impl Sink {
             return Err(file_error("write to", folder, "it is not empty").remedy("name a new folder"));
         }
         let outlook = Outlook::new(&config, &state, &rows, None);
-        let mut wires = self.checked_wires(&outlook, &mut *target, service).await?;
+        let mut wires = self.checked_wires(&outlook, &mut *target, &store, service).await?;
         // No checkpoint would remember that they are owed.
         wires.wires.iter_mut().for_each(|wire| wire.defers_indexes = false);
         if wires.create_missing(&mut *target, service).await? {
-            wires = self.checked_wires(&outlook, &mut *target, service).await?;
+            wires = self.checked_wires(&outlook, &mut *target, &store, service).await?;
         }
         let rows = claim(self.stream(), &outlook, &wires.wires, (None, None), service).await?;
         let lanes = wires.wires.into_iter().map(|wire| Lane::new(wire, &rows)).collect::<Result<Vec<_>>>()?;

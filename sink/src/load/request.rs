@@ -17,10 +17,9 @@ pub struct LoadRequest {
 }
 
 /// Why loading it again would take away rows that the source cannot give back.
-fn would_lose(wire: &Wire, others: &[String], overwrites: bool) -> Option<&'static str> {
+fn would_lose(wire: &Wire, overwrites: bool) -> Option<&'static str> {
     let is_again = wire.checkpoint.as_ref().is_some_and(|row| !row.awaits_first_load());
-    let is_shared =
-        wire.outlets.iter().any(|outlet| outlet.table.is_shared) || others.contains(&wire.target_name.to_string());
+    let is_shared = wire.outlets.iter().any(|outlet| outlet.table.is_shared || outlet.table.has_other_sinks);
     match (is_again || overwrites, wire.mirrors()) {
         (false, _) => None,
         (true, false) => Some("its MAP makes no plain copy"),
@@ -48,7 +47,7 @@ impl Sink {
     /// Checks all that the sink will, so that a request cannot stop one that is running. None if it has no such tables.
     pub async fn prepare_load(&self, request: &LoadRequest) -> Result<Option<LoadRecord>> {
         let (mut state, (mut target, store)) = (self.state_to_load_at().await?, self.connect().await?);
-        let (rows, others) = (store.read(target.database()).await?, store.targets_of_others(target.database()).await?);
+        let rows = store.read(target.database()).await?;
         self.check_names(&state, &rows)?;
         let (config, mut tables) = (self.config_for(&state), Vec::new());
         for record in Outlook::new(&config, &state, &rows, None).records.iter().filter(|record| record.left.is_none()) {
@@ -72,7 +71,7 @@ impl Sink {
         }
         state.loads.push(record.clone());
         let (outlook, mut findings) = (Outlook::new(&config, &state, &rows, None), Findings::default());
-        let wires = self.wiring(&outlook).wire(&mut *target, &mut findings).await?.wires;
+        let wires = self.wiring(&outlook).wire(&mut *target, &store, &mut findings).await?.wires;
         for wire in wires.iter().filter(|wire| wire.request.as_ref() == Some(&record)) {
             let is_contested = wire.outlets.iter().any(|outlet| outlet.rule.conflicts.is_some());
             if is_contested && wire.checkpoint.is_some() && !record.overwrites {
@@ -81,7 +80,7 @@ impl Sink {
                 let fix = "stop those writes, wait until the source has them all, and pass --overwrite";
                 return Err(Error::new(Code::Usage, message).remedy(fix));
             }
-            if let Some(why) = would_lose(wire, &others, record.overwrites) {
+            if let Some(why) = would_lose(wire, record.overwrites) {
                 let error = Error::new(Code::Usage, format!("a load would empty {}, but {why}", wire.target_name));
                 return Err(error.remedy("name only other tables. `strait verify --repair` mends a shared one"));
             }

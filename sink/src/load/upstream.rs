@@ -1,6 +1,6 @@
 use std::sync::Arc;
 use strait_bus::TableRecord;
-use strait_mapping::{Mapper, Surroundings, Verdict};
+use strait_mapping::{Mapper, Surroundings};
 use strait_params::{Variables, parse_rule};
 use strait_runtime::Result;
 use strait_schemas::{Change, TableDef, Transaction};
@@ -24,11 +24,13 @@ impl Upstream {
     pub fn apply(&self, mut changes: Vec<Change>, transaction: &Transaction) -> Result<Vec<Change>> {
         for mapper in &self.0 {
             for change in std::mem::take(&mut changes) {
-                let failure = match mapper.apply(&change, transaction, None, |mapped| changes.push(mapped)) {
-                    Ok(Verdict::Undecided(error)) | Err(error) => error,
-                    Ok(_) => continue,
+                let Err(failure) = mapper.apply(&change, transaction, None, |mapped| changes.push(mapped)) else {
+                    continue;
                 };
-                let (table, key) = (&change.table.name, change.table.describe_key(change.op.subject()));
+                // The error goes to the stream's state, which must not have what a capture excludes.
+                let is_published = |at: &usize| mapper.carrier(*at).is_some();
+                let key: Vec<_> = change.table.key.iter().copied().filter(is_published).collect();
+                let (table, key) = (&change.table.name, change.table.describe_columns(change.op.subject(), &key));
                 return Err(
                     failure.context(format_args!("cannot load row {key} of {table} through the capture's TABLE"))
                 );

@@ -8,13 +8,14 @@ use crate::plan::Step;
 use crate::target::{Target, ValueCheck};
 use async_trait::async_trait;
 use statements::Statements;
+use strait_databases::mysql::sql::is_guarded;
 use strait_databases::mysql::{MySql, SQL_MODE, STRICT, literal, quote_name};
 use strait_databases::{Database, TableInfo};
-use strait_runtime::{Code, Error, Findings, Login, Result};
+use strait_runtime::{Code, Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Engine, Kind, Row, TableName, Value, stable_hash};
 
 /// Set in the sink's session, so that a trigger can tell replicated rows from the application's.
-const SINK_VARIABLE: &str = "@strait_sink";
+const SINK_VARIABLE: &str = "strait_sink";
 
 pub struct MySqlTarget {
     mysql: MySql,
@@ -58,7 +59,7 @@ impl MySqlTarget {
         let mut mysql = MySql::connect(login).await?;
         // With no gap locks, sinks that share the checkpoint table do not wait for each other.
         let sql = format!(
-            "SET foreign_key_checks = 0, {SINK_VARIABLE} = 1; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+            "SET foreign_key_checks = 0, @{SINK_VARIABLE} = 1; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
         );
         mysql.execute(sql).await?;
         let is_logged = mysql.query_one("SELECT @@log_bin".into()).await?.flag(0);
@@ -112,21 +113,6 @@ fn lock_name(name: &str) -> String {
     format!("'strait_{:016x}'", stable_hash(name))
 }
 
-/// Whether a trigger's statements might change a replicated row: they name such a table, assign to the row, or call
-/// something that could.
-fn may_change_replicated_rows(body: &str, mapped: &[TableName]) -> bool {
-    let body = body.to_lowercase().replace('`', " ");
-    let words: Vec<_> =
-        body.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$').filter(|word| !word.is_empty()).collect();
-    let names = |table: &TableName| {
-        let table = table.table.to_lowercase();
-        words.contains(&&*table)
-            || (table.contains(|c: char| !c.is_alphanumeric() && c != '_') && body.contains(&table))
-    };
-    let assigns = words.windows(2).any(|pair| matches!(pair, ["set" | "into", "new"]));
-    assigns || words.contains(&"call") || mapped.iter().any(names)
-}
-
 #[async_trait]
 impl Target for MySqlTarget {
     fn database(&mut self) -> &mut dyn Database {
@@ -142,7 +128,7 @@ impl Target for MySqlTarget {
         self.mysql.execute(format!("CREATE TABLE IF NOT EXISTS {table} {definition} {options}")).await.map(drop)
     }
 
-    async fn prepare_marks(&mut self, name: &TableName) -> Result<()> {
+    async fn prepare_marks(&mut self, name: &TableName, _: Option<&Secret>) -> Result<()> {
         if self.is_logged && self.marks.is_none() {
             let table = self.mysql.quote_table(name);
             if !self.mysql.has_table(name).await? {
@@ -207,26 +193,32 @@ impl Target for MySqlTarget {
         literal::check
     }
 
-    fn check_side_effects(&self, table: &TableInfo, mapped: &[TableName], findings: &mut Findings) -> bool {
-        let firing = table.triggers.iter().filter(|trigger| !trigger.body.to_lowercase().contains(SINK_VARIABLE));
-        for trigger in firing.clone() {
-            let fires = format!(
-                "trigger {} on {} fires for replicated rows, which MySQL cannot prevent",
-                trigger.name, table.def.name
+    fn check_side_effects(&self, table: &TableInfo, _: &[TableName], findings: &mut Findings) -> bool {
+        let (name, let_fire) = (&table.def.name, "give the sink DBOPTIONS NOSUPPRESSTRIGGERS");
+        if table.hides_triggers && !self.fire_triggers {
+            let message =
+                format!("this login may not see whether {name} has triggers, which would fire for replicated rows");
+            let fix = format!(
+                "GRANT TRIGGER ON {}.* to this login; or if any may fire, {let_fire}",
+                quote_name(&name.schema)
             );
-            if self.fire_triggers || !may_change_replicated_rows(&trigger.body, mapped) {
+            findings.error(Error::new(Code::TargetSetup, message).remedy(fix));
+        }
+        // Any statement may change a replicated row, through a function or another table's trigger.
+        let firing: Vec<_> =
+            table.triggers.iter().filter(|trigger| !is_guarded(&trigger.body, SINK_VARIABLE)).collect();
+        for trigger in &firing {
+            let fires =
+                format!("trigger {} on {name} fires for replicated rows, which MySQL cannot prevent", trigger.name);
+            if self.fire_triggers {
                 findings.warn(fires);
             } else {
-                findings.error(
-                    Error::new(Code::TargetSetup, format!("{fires}, and may repeat what the source's trigger did"))
-                        .remedy(format!(
-                            "drop it, or put its body inside IF {SINK_VARIABLE} IS NULL THEN ... END IF. \
-                     If it should fire, give the sink DBOPTIONS NOSUPPRESSTRIGGERS"
-                        )),
-                );
+                findings.error(Error::new(Code::TargetSetup, format!("{fires}, and may change them")).remedy(format!(
+                    "drop it, or put its whole body inside IF @{SINK_VARIABLE} IS NULL THEN ... END IF. If it should fire, {let_fire}"
+                )));
             }
         }
-        firing.count() > 0
+        !firing.is_empty()
     }
 
     async fn try_lock(&mut self, name: &str) -> Result<bool> {

@@ -6,9 +6,9 @@ use crate::binding::{Binding, TargetTable};
 use crate::plan::Step;
 use crate::target::{Target, ValueCheck};
 use async_trait::async_trait;
-use strait_databases::postgres::{Postgres, quote_name, quote_table, text};
+use strait_databases::postgres::{Postgres, marks, quote_name, quote_table, text};
 use strait_databases::{Database, ORIGIN, TableInfo};
-use strait_runtime::{Code, Error, Findings, Login, Result};
+use strait_runtime::{Code, Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Kind, Row, TableName, stable_hash};
 
 pub struct PostgresTarget {
@@ -18,6 +18,8 @@ pub struct PostgresTarget {
     fire_triggers: bool,
     /// Whether `wal_level` is logical.
     may_be_captured: bool,
+    /// Once its key is in the database, what signs the marks.
+    secret: Option<Secret>,
     user: String,
 }
 
@@ -51,8 +53,17 @@ impl Target for PostgresTarget {
         }
     }
 
+    async fn prepare_marks(&mut self, table: &TableName, secret: Option<&Secret>) -> Result<()> {
+        if let Some(secret) = secret.filter(|_| self.may_be_captured && self.secret.is_none()) {
+            self.postgres.register_key(&table.schema, secret).await?;
+            self.secret = Some(secret.clone());
+        }
+        Ok(())
+    }
+
     fn mark_sql(&self, origin: &str) -> String {
-        let origin = self.postgres.quote_text(origin);
+        let mark = self.secret.as_ref().map_or_else(|| origin.into(), |secret| marks::sign(origin, secret));
+        let origin = self.postgres.quote_text(&mark);
         let sql = format!("SELECT pg_logical_emit_message(true, '{ORIGIN}', {origin}::text);");
         if self.may_be_captured { sql } else { String::new() }
     }
@@ -185,6 +196,7 @@ impl PostgresTarget {
             is_replica: session.flag(0),
             fire_triggers,
             may_be_captured: session.flag(2),
+            secret: None,
             user: session.text(1).into(),
         })
     }

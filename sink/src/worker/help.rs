@@ -48,7 +48,7 @@ impl Worker<'_> {
             (Outlook::new(config, state, &rows, None), own.iter().map(|row| row.source_table).collect());
         let mut findings = Findings::default();
         let wires = Wiring { only: Some(&only), ..self.sink.wiring(&outlook) }
-            .wire(&mut *writer.target, &mut findings)
+            .wire(&mut *writer.target, store, &mut findings)
             .await?
             .wires;
         let holds = |now: &[Checkpoint]| own.iter().all(|row| now.contains(row));
@@ -91,6 +91,9 @@ impl Worker<'_> {
     fn stand_by(&self, team: &Team<'_>, recovery: &mut Recovery) {
         let roll = self.seat().map(|seat| seat.roll()).unwrap_or_default();
         let why = match roll.workers().contains(&team.me()) {
+            false if self.sink.stands_by => {
+                "another process is running this sink, so it takes over once that has stopped"
+            }
             false => "its parameters differ from the leader's, so it takes over once the others have stopped",
             true if team.is_undivided => "one worker keeps all the tables",
             true => "there are no tables for it yet",

@@ -153,7 +153,7 @@ impl Worker<'_> {
     ) -> Result<Pause> {
         let (context, sink, state, me) = (team.context, self.sink, outlook.state, team.me());
         let Context { config, store, service, stream, .. } = *context;
-        let mut wires = sink.checked_wires(&outlook, &mut *writer.target, service).await?;
+        let mut wires = sink.checked_wires(&outlook, &mut *writer.target, store, service).await?;
         if let Some(files) = sink.files.as_ref().filter(|_| outlook.is_new) {
             files.check(state, &wires.wires, &mut *writer.target).await?;
         }
@@ -182,7 +182,7 @@ impl Worker<'_> {
         failpoint::reach(failpoint::SINK_CLAIMED);
         if wires.create_missing(&mut *writer.target, service).await? {
             let outlook = Outlook::new(config, state, &rows, sink.start.after);
-            wires = sink.checked_wires(&outlook, &mut *writer.target, service).await?;
+            wires = sink.checked_wires(&outlook, &mut *writer.target, store, service).await?;
         }
         if writer.held.is_none() && recovery.keeps_until.is_none_or(|until| until <= Instant::now()) {
             team.give(writer, &mut rows).await?;

@@ -172,7 +172,7 @@ impl Worker<'_> {
         if state.sink(name).is_some() {
             service.mark_as_run();
         }
-        let (mut target, store) = sink.connect().await?;
+        let (mut target, mut store) = sink.connect().await?;
         let rows = store.read(target.database()).await?;
         if rows.is_empty() && self.has_owned.load(Ordering::Relaxed) {
             return Err(Error::new(Code::Replaced, "this sink has been dropped"));
@@ -184,14 +184,19 @@ impl Worker<'_> {
         let rows = if rows.is_empty() { store.read(target.database()).await? } else { rows };
         sink.check_names(&state, &rows)?;
         sink.refuse_loop(&state, &mut *target).await?;
+        store.secret = Some(sink.stream.secret(&state).await?);
+        if !rows.is_empty() {
+            store.mark_writes(&mut *target).await?;
+        }
         let own_lock = store.worker_lock_name(&service.instance());
         if !await_lock(&mut *target, &own_lock, 10).await? {
             take_over(&mut *target, &own_lock).await?;
         }
         let mut leads = true;
         if !sink.only_loads {
-            let take_seats =
-                || async { Seat::take_all(&sink.stream, &state, name, &shared.services, recipe(&sink.config)) };
+            let take_seats = || async {
+                Seat::take_all(&sink.stream, &state, name, &shared.services, recipe(&sink.config), sink.stands_by)
+            };
             leads = shared.seats.get_or_try_init(take_seats).await?[self.number].stand_for_election().await?;
         }
         let config = sink.config_for(&state);

@@ -347,7 +347,7 @@ impl Bench {
                     self.keep(ddl.change, Some(ddl.position));
                 }
                 Entry::Failure(error) => return Err(error),
-                Entry::Uncovered(_) => {}
+                Entry::Uncovered(_) | Entry::Omissions(..) => {}
                 Entry::Event(Event::Begin(transaction)) => self.users.push(transaction.user),
                 Entry::Event(Event::Truncate(truncation)) => self.publish(truncation.position, "truncate".into()),
                 Entry::Event(Event::Row(change)) => {

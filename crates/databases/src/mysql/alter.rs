@@ -34,9 +34,8 @@ pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> R
         let was = old.iter().find(|was| was.name == line.name);
         match (was, present.column_index(&line.name).map(|at| &present.columns[at])) {
             (None, None) => {
-                let fill = reshape
-                    .fill(column)
-                    .map(|text| line.literal(text).map_err(|why| reshape.misfit(column, text, why)));
+                let fill =
+                    reshape.fill(column).map(|text| line.literal(text).map_err(|why| reshape.misfit(column, why)));
                 let fill = fill.transpose()?;
                 let bare = ColumnLine { default: line.default.clone().filter(|_| reshape.is_empty), ..line.clone() };
                 clauses.push(format!("ADD COLUMN {} {place}", bare.sql(fill.clone())));

@@ -61,6 +61,8 @@ pub async fn describe(mysql: &mut MySql, names: &[TableName]) -> Result<Vec<Tabl
         ORDER BY BINARY table_name, constraint_name, ordinal_position";
     let references = by_table(mysql, names, sql).await?;
 
+    let hiding = mysql.with_hidden_triggers(names).await?;
+
     let describe = |name: &TableName| {
         let folded = mysql.folded(name);
         let rows = |of| HashMap::get(of, &folded).map_or(&[][..], Vec::as_slice);
@@ -125,6 +127,7 @@ pub async fn describe(mysql: &mut MySql, names: &[TableName]) -> Result<Vec<Tabl
             transactional,
             // Any session may switch them off, so they never matter.
             has_foreign_keys: false,
+            hides_triggers: hiding.contains(name),
             triggers: rows(&triggers).iter().map(trigger).collect(),
         })
     };

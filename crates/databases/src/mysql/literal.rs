@@ -5,7 +5,7 @@ use strait_schemas::{Cell, Column, ColumnType, Engine, Kind, Value, calendar};
 
 /// Fails with the reason why MySQL would not keep the value as it is in a column of type `target`.
 pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), &'static str> {
-    if engine == Engine::MySql && source.native == target.native {
+    if engine == Engine::MySql && source.native == target.native && target.kind != Kind::Json {
         return Ok(());
     }
     let native = target.native.as_str();
@@ -30,9 +30,38 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
             !target.enumeration.as_ref().is_some_and(|known| known.labels.contains(&value.to_string())),
             "it is not one of the labels",
         ),
+        // The server sorts a set's members as its labels stand, drops repeats, and takes a number for a mask of them.
+        _ if native.starts_with("set(") => {
+            let text = value.to_string();
+            let mut labels = target.enumeration.iter().flat_map(|known| &known.labels);
+            let is_kept = text.is_empty() || text.split(',').all(|member| labels.any(|label| label == member));
+            (!is_kept, "its members are not among the labels, in their order")
+        }
+        (Value::Text(json), Kind::Json) => (has_long_number(json), "it has a number that would be rounded"),
         _ => (false, ""),
     };
     if is_changed { Err(reason) } else { Ok(()) }
+}
+
+/// Whether a document has a number that MySQL's parser would change: it knows only 64-bit integers and doubles.
+fn has_long_number(json: &[u8]) -> bool {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut numbers = json.split(|byte| {
+        is_quoted ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_quoted || !matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E')
+    });
+    let digits = |text: &str| {
+        text.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "").trim_matches('0').to_owned()
+    };
+    numbers.any(|number| {
+        // Any number of fifteen digits survives as a double.
+        let Some(text) = str::from_utf8(number).ok().filter(|text| text.len() > 15 || text.contains(['e', 'E'])) else {
+            return false;
+        };
+        let is_integer = text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok();
+        !is_integer && text.parse::<f64>().is_ok_and(|double| digits(&format!("{double:e}")) != digits(text))
+    })
 }
 
 /// As [`write`] gives it.

@@ -4,6 +4,7 @@ mod alter;
 mod catalog;
 mod charset;
 mod ddl;
+mod grants;
 pub mod literal;
 mod position;
 mod snapshot;
@@ -12,19 +13,19 @@ pub mod sql;
 mod wire;
 
 pub use charset::{Charset, Collations};
-pub use position::{Gtid, Gtids, Location, Place, Restart, Server};
+pub use position::{Gtid, Gtids, Location, Place, Restart, Server, Witness};
 pub(crate) use snapshot::TableSnapshots;
 pub use source::{Found, SYSTEM_SCHEMAS};
 pub use wire::Binlog;
 
 use crate::tls::{Mode, Tls};
-use crate::{Database, Reshape, TableInfo, TextRow, driver_error, within_connect_timeout};
+use crate::{Database, Reshape, TableInfo, TextRow, VARIANT_CODES, driver_error, relay, within_connect_timeout};
 use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
-use strait_runtime::{Code, Error, Login, Result};
+use strait_runtime::{Code, Error, Login, Result, leave_out};
 use strait_schemas::{Cell, Column, RestartPoint, TableDef, TableName};
 
 /// With no backslash escapes, doubling its quotes makes any text a literal.
@@ -46,9 +47,16 @@ pub fn undecodable(table: &TableDef, column: &Column, row: &[Cell]) -> Error {
         "column {} ({}) of row {key} of {name} holds bytes that Strait cannot read",
         column.name, column.ty.native
     );
+    let fix = format!(
+        "{} and start again. Once the value is mended, put the table back; sinks then load it anew",
+        leave_out(name)
+    );
+    let charset = column.collation.as_deref().map(sql::charset_of).filter(|name| !name.starts_with("utf"));
+    let Some(charset) = charset else { return Error::new(Code::Unreadable, message).remedy(fix) };
+    let message = format!("{message}: {charset} has no character for them, or has two codes for that character");
     Error::new(Code::Unreadable, message).remedy(format!(
-        "leave the table out (TABLEEXCLUDE {name}, or --exclude {name}) and start again. Once the value is mended, put \
-         the table back; sinks then load it anew"
+        "if the targets may have the usual code of such a character, end the source's URL with \
+         ?{VARIANT_CODES}=merge. Otherwise {fix}"
     ))
 }
 
@@ -66,9 +74,21 @@ fn sqlx_error(login: &Login, error: &sqlx::Error) -> Error {
     }
 }
 
+/// The message without the value that it quotes, if it is of a kind that quotes one.
+fn without_value(number: u16, message: &str) -> String {
+    let quotes_value = matches!(
+        number,
+        1062 | 1064 | 1292 | 1300 | 1366 | 1367 | 1411 | 1586 | 1690 | 1918 | 1977 | 3141 | 3854 | 4078
+    );
+    let Some((before, rest)) = message.split_once('\'').filter(|_| quotes_value) else { return message.into() };
+    // What follows the value names the column or the key.
+    let after = ["' for key ", "' for column "].iter().find_map(|words| Some(&rest[rest.rfind(words)? + 1..]));
+    format!("{before}…{}", after.unwrap_or_default())
+}
+
 /// The one place where an error number is given its meaning.
 fn server_error(login: &Login, number: u16, message: &str) -> Error {
-    let error = |code| Error::new(code, format!("{login}: {message}")).native(number);
+    let error = |code| Error::new(code, format!("{login}: {}", without_value(number, message))).native(number);
     match number {
         // The server gives one number to all that ends a reader of its binlog.
         1236 | 4052 if message.contains("same server_") => error(Code::Unavailable)
@@ -131,11 +151,11 @@ impl MySql {
         let (tls, (user, password)) = (Tls::of(login)?, credentials(login));
         static KEPT: [OnceLock<MySqlConnectOptions>; 3] = [const { OnceLock::new() }; 3];
         let mode = match tls.mode {
+            _ if tls.needs_relay() => MySqlSslMode::Disabled,
             Mode::Disable => MySqlSslMode::Disabled,
             Mode::Prefer => MySqlSslMode::Preferred,
             Mode::Require => MySqlSslMode::Required,
-            Mode::VerifyCa => MySqlSslMode::VerifyCa,
-            Mode::VerifyFull => MySqlSslMode::VerifyIdentity,
+            Mode::VerifyCa | Mode::VerifyFull => MySqlSslMode::VerifyIdentity,
         };
         let mut options = tls
             .driver_options(&KEPT, || MySqlConnectOptions::new().ssl_mode(mode))
@@ -150,10 +170,19 @@ impl MySql {
         if let Some((certificate, key)) = tls.identity {
             options = options.ssl_client_cert(certificate).ssl_client_key(key);
         }
-        let connecting = tls.with_each_authority(|authority| {
-            let options = authority.map_or_else(|| options.clone(), |pem| options.clone().ssl_ca_from_pem(pem));
-            async move { options.connect().await.map_err(|error| sqlx_error(login, &error)) }
-        });
+        tls.check_files()?;
+        let connect = |options: MySqlConnectOptions| async move {
+            options.connect().await.map_err(|error| sqlx_error(login, &error))
+        };
+        let connecting = async {
+            if !tls.needs_relay() {
+                return connect(options).await;
+            }
+            let relay = relay::Relay::new("mysql")?;
+            let serving = async { wire::relay(login, relay.accept().await?).await };
+            tokio::try_join!(connect(options.socket(relay.folder().join("mysql"))), serving)
+                .map(|(connection, ())| connection)
+        };
         let connection = within_connect_timeout(login, connecting).await?;
         let mut mysql = Self {
             login: login.clone(),
@@ -267,7 +296,7 @@ impl Database for MySql {
     }
 
     async fn table_names(&mut self) -> Result<Vec<TableName>> {
-        let sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'
+        let sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')
             AND table_schema NOT IN ('mysql', 'sys', 'performance_schema')";
         Ok(self.query(sql.into()).await?.iter().map(|row| TableName::new(row.text(0), row.text(1))).collect())
     }
@@ -307,5 +336,20 @@ impl Database for MySql {
 
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String {
         self.flavour(&self.collations.clone().unwrap_or_default()).type_sql(source.engine, column, ddl::Room::Row)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_value;
+
+    #[test]
+    fn no_value_is_repeated() {
+        assert_eq!(
+            without_value(1062, "Duplicate entry 'a' for key 'b' for key 'mail'"),
+            "Duplicate entry … for key 'mail'"
+        );
+        assert_eq!(without_value(1292, "Truncated incorrect DOUBLE value: 'x'"), "Truncated incorrect DOUBLE value: …");
+        assert_eq!(without_value(1048, "Column 'a' cannot be null"), "Column 'a' cannot be null");
     }
 }

@@ -173,6 +173,21 @@ pub struct Restart {
     /// For each failover, the CSN that the stream had reached.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failovers: Vec<Csn>,
+    /// What the file of `seen` held. None until the stream has read from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
+    /// What a MariaDB that does not log what it applies had applied as a replica. If that moves, changes are missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlogged: Option<String>,
+}
+
+/// Tells a binlog file from one of the same name in another history, as after a restore or a RESET MASTER.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Witness {
+    /// The second in which the file was begun.
+    pub begun: u32,
+    /// The offset and the checksum of the event that ends the last transaction read from it.
+    pub last: Option<(u64, u32)>,
 }
 
 impl Restart {
@@ -196,6 +211,7 @@ impl Restart {
     pub fn fail_over(&mut self, server: Server, reached: Csn) {
         (self.server, self.base) = (server, reached.saturating_add(FAILOVER_GAP));
         self.failovers.push(reached);
+        (self.witness, self.unlogged) = (None, None);
         for place in self.prepared.iter_mut().chain([&mut self.seen]) {
             place.location = Location::default();
         }

@@ -14,8 +14,8 @@ pub enum Found {
     /// No table, or a view or a sequence.
     Nothing,
     Table(Shape),
-    /// A table that cannot be captured, for this reason.
-    Unusable(&'static str),
+    /// A table that cannot be captured, with the reason and its remedy.
+    Unusable(&'static str, &'static str),
 }
 
 impl MySql {
@@ -62,6 +62,19 @@ impl MySql {
     pub async fn log_filters(&mut self) -> Result<[Vec<String>; 2]> {
         let status = self.log_status().await?;
         Ok([2, 3].map(|at| status.text(at).split(',').filter(|name| !name.is_empty()).map(Into::into).collect()))
+    }
+
+    /// Whether the log begins just where `place` ends, with every earlier file gone.
+    pub async fn log_begins_at(&mut self, place: &Place) -> Result<bool> {
+        let Some(had) = &place.gtids else { return Ok(false) };
+        let before = if self.is_mariadb {
+            let file = self.query("SHOW BINARY LOGS".into()).await?.first().map(|row| row.text(0).to_owned());
+            self.gtids_at(&Location { file: file.unwrap_or_default(), offset: 4 }).await?
+        } else {
+            Gtids::parse(self.query_one("SELECT @@global.gtid_purged".into()).await?.text(0))
+        };
+        // A log that was reset also begins with nothing.
+        Ok(*had != Gtids::default() && before.is_some_and(|before| before.covers(had) && had.covers(&before)))
     }
 
     /// MariaDB's GTIDs at a location. None if no event of its log begins there.
@@ -118,10 +131,13 @@ impl MySql {
         let options = text.rsplit_once("\n)").unwrap_or_default().1.split(" COMMENT=").next().unwrap_or_default();
         Ok(match session.parse(&text) {
             _ if options.contains(" SEQUENCE=1") => Found::Nothing,
-            _ if text.contains("WITH SYSTEM VERSIONING") => Found::Unusable("it is system-versioned"),
+            _ if text.contains("\n  PERIOD FOR SYSTEM_TIME") => Found::Unusable(
+                "it is system-versioned, with a period in columns of its own",
+                "Strait follows only tables that keep their period in hidden columns: rebuild it as one",
+            ),
             Some(Statement::Create { body, .. }) => body
                 .shape(&name.schema, "binary", &session)
-                .map_or(Found::Unusable("Strait does not understand its definition; please report it"), Found::Table),
+                .map_or(Found::Unusable("Strait does not understand its definition", "please report it"), Found::Table),
             _ => Found::Nothing,
         })
     }

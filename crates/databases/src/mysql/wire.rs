@@ -10,7 +10,7 @@ use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
 use strait_runtime::{Code, Error, Login, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 
 const READ_SIZE: usize = 64 << 10;
 /// A packet of this length goes on in the next one.
@@ -18,6 +18,8 @@ const FULL_PACKET: usize = 0xff_ffff;
 /// Long passwords, protocol 4.1 with its secure login, transactions, and login plugins.
 const CAPABILITIES: u32 = 0x1 | 0x200 | 0x2000 | 0x8000 | 0x8_0000;
 const TLS_CAPABILITY: u32 = 0x800;
+/// The part of the answer to a greeting that comes before the user's name.
+const ANSWER_HEADER: usize = 32;
 
 pub struct Binlog {
     login: Login,
@@ -64,6 +66,38 @@ fn encode_gtids(gtids: &Gtids) -> Vec<u8> {
     out
 }
 
+fn foreign_protocol(login: &Login) -> Error {
+    unreachable(login, "it does not speak MySQL's protocol")
+}
+
+/// Carries the login of a `driver` that speaks no TLS to the server over TLS, and from then on all that they say.
+pub(super) async fn relay(login: &Login, driver: UnixStream) -> Result<()> {
+    let (server, greeting) = Binlog::dial(login).await?;
+    let (offered, ..) = read_greeting(greeting.clone()).ok_or_else(|| foreign_protocol(login))?;
+    let mut driver = Binlog::on(login, Box::new(driver));
+    driver.send(&greeting).await?;
+    let mut answer = driver.next().await?.to_vec();
+    answer.resize(answer.len().max(ANSWER_HEADER), 0);
+    let (mut server, _) = server.secure(offered, &mut answer).await?;
+    server.send(&answer).await?;
+    loop {
+        let reply = server.next().await?;
+        if reply[..] == [1, 4] {
+            // The server wants the password itself. The driver would encrypt it, which over TLS the server does not expect.
+            server.send(&[credentials(login).1.unwrap_or_default().as_bytes(), &[0]].concat()).await?;
+            continue;
+        }
+        driver.send(&reply).await?;
+        match &reply[..] {
+            [0, ..] => break,
+            [1, 3] => {}
+            _ => server.send(&driver.next().await?).await?,
+        }
+    }
+    crate::relay::pass(driver.socket, server.socket);
+    Ok(())
+}
+
 impl Binlog {
     /// A second reader with the same `server_id` takes the place of the first.
     pub async fn open(login: &Login, is_mariadb: bool, server_id: u32, from: &Place) -> Result<Self> {
@@ -103,29 +137,46 @@ impl Binlog {
         Ok(binlog)
     }
 
-    async fn connect(login: &Login) -> Result<Self> {
-        let (tls, broken) = (Tls::of(login)?, |error| unreachable(login, error));
+    /// Gives the server's greeting too.
+    async fn dial(login: &Login) -> Result<(Self, Bytes)> {
+        let broken = |error| unreachable(login, error);
         let socket = TcpStream::connect((&*login.host, login.port.unwrap_or(3306))).await.map_err(broken)?;
         socket.set_nodelay(true).map_err(broken)?;
-        let (socket, buffer) = (Box::new(socket), BytesMut::new());
-        let mut binlog = Self { login: login.clone(), socket, buffer, begun: Vec::new(), sequence: 0 };
-        let greeting = read_greeting(binlog.next().await?);
-        let (offered, challenge, plugin) =
-            greeting.ok_or_else(|| unreachable(login, "it does not speak MySQL's protocol"))?;
+        let mut server = Self::on(login, Box::new(socket));
+        let greeting = server.next().await?;
+        Ok((server, greeting))
+    }
+
+    fn on(login: &Login, socket: Box<dyn Socket>) -> Self {
+        Self { login: login.clone(), socket, buffer: BytesMut::new(), begun: Vec::new(), sequence: 0 }
+    }
+
+    /// Begins TLS if the URL wants it, and says whether it did. `answer` is the answer to the greeting, or its start.
+    async fn secure(mut self, offered: u32, answer: &mut [u8]) -> Result<(Self, bool)> {
+        let login = self.login.clone();
+        let tls = Tls::of(&login)?;
         let is_secure = tls.mode != Mode::Disable && offered & TLS_CAPABILITY != 0;
-        let mut answer = (CAPABILITIES | if is_secure { TLS_CAPABILITY } else { 0 }).to_le_bytes().to_vec();
+        if is_secure {
+            answer[1] |= TLS_CAPABILITY.to_le_bytes()[1];
+            self.send(&answer[..ANSWER_HEADER]).await?;
+            let connector = tokio_native_tls::TlsConnector::from(tls.connector()?);
+            let secured = connector.connect(&login.host, self.socket).await;
+            self.socket = Box::new(secured.map_err(|error| tls::failure(&login, error))?);
+        } else if tls.mode > Mode::Prefer {
+            return Err(tls::failure(&login, "the server does not offer it"));
+        }
+        Ok((self, is_secure))
+    }
+
+    async fn connect(login: &Login) -> Result<Self> {
+        let (server, greeting) = Self::dial(login).await?;
+        let (offered, challenge, plugin) = read_greeting(greeting).ok_or_else(|| foreign_protocol(login))?;
+        let mut answer = CAPABILITIES.to_le_bytes().to_vec();
         answer.put_u32_le(1 << 30);
         answer.push(45);
-        answer.resize(32, 0);
-        if is_secure {
-            binlog.send(&answer).await?;
-            let connector = tokio_native_tls::TlsConnector::from(tls.connector()?);
-            let secured = connector.connect(&login.host, binlog.socket).await;
-            binlog.socket = Box::new(secured.map_err(|error| tls::failure(login, error))?);
-        } else if tls.mode > Mode::Prefer {
-            return Err(tls::failure(login, "the server does not offer it"));
-        }
-        binlog.log_in(answer, challenge, &plugin, is_secure).await.map(|()| binlog)
+        answer.resize(ANSWER_HEADER, 0);
+        let (mut server, is_secure) = server.secure(offered, &mut answer).await?;
+        server.log_in(answer, challenge, &plugin, is_secure).await.map(|()| server)
     }
 
     async fn log_in(

@@ -206,6 +206,7 @@ impl Oracle {
             !column.nullable && !column.identity && column.default.is_none() && column.generated.is_none()
         };
         Ok(Some(TableInfo {
+            hides_triggers: false,
             plain_types: def.columns.iter().map(|column| column.ty.native.clone()).collect(),
             insert_only: Vec::new(),
             required: (0..def.columns.len()).filter(|at| is_required(&def.columns[*at])).collect(),

@@ -187,8 +187,7 @@ pub fn alter_table(reshape: &Reshape<'_>) -> Result<Vec<String>> {
             None if was.is_some() => continue,
             None => {
                 let fill = |text| {
-                    literal(reshape.after.engine, column, &line.ty, text)
-                        .map_err(|why| reshape.misfit(column, text, why))
+                    literal(reshape.after.engine, column, &line.ty, text).map_err(|why| reshape.misfit(column, why))
                 };
                 let fill = reshape.fill(column).map(fill).transpose()?;
                 statements.push(alter(format!("ADD ({})", line.sql(fill.as_ref()))));

@@ -390,7 +390,7 @@ impl Database for Oracle {
     async fn alter_table_sql(&mut self, reshape: &Reshape<'_>) -> Result<Vec<String>> {
         let mut fills = reshape.after.columns.iter().filter_map(|column| Some((column, reshape.fill(column)?)));
         if let Some((column, text)) = fills.find(|(_, text)| !self.charset.holds(text)) {
-            return Err(reshape.misfit(column, text, "the database's character set lacks some of it"));
+            return Err(reshape.misfit(column, "the database's character set lacks some of it"));
         }
         let [before, after] = [reshape.before, reshape.after].map(|def| self.with_defaults_held(def));
         ddl::alter_table(&Reshape { before: &before, after: &after, ..*reshape })

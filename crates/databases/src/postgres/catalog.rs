@@ -32,7 +32,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relreplident,
                      WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid AND s.relkind = 'S' LIMIT 1))
                   FROM pg_attrdef d WHERE adrelid = c.oid AND adnum = a.attnum AND a.attgenerated = ''),
       'stamp', a.xmin::text::int8,
-      'missing', (SELECT (m.attmissingval::text::text[])[1] FROM pg_attribute m
+      'missing', (SELECT array_to_string(m.attmissingval, '') FROM pg_attribute m
                   WHERE m.attrelid = ANY (tree.oids) AND m.attname = a.attname AND m.atthasmissing LIMIT 1))
       ORDER BY a.attnum)
    FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
@@ -261,6 +261,7 @@ impl Postgres {
                 required: (0..attributes.len()).filter(|at| attributes[*at].must_be_given()).collect(),
                 partitioned: row.flag(3),
                 transactional: true,
+                hides_triggers: false,
                 indexes: named,
                 storage: Storage {
                     files: row.parse(10)?,

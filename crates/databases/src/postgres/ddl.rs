@@ -248,7 +248,7 @@ impl<'a> Script<'a> {
         let def = reshape.after;
         let fill = reshape
             .fill(column)
-            .map(|text| literal(def.engine, column, text).map_err(|why| reshape.misfit(column, text, why)));
+            .map(|text| literal(def.engine, column, text).map_err(|why| reshape.misfit(column, why)));
         let (fill, default) = (fill.transpose()?, self.default_sql(def, column).await?);
         let mut clauses = vec![format!("ADD COLUMN {}", self.column_sql(def, column, fill.clone()).await?)];
         if default != fill {

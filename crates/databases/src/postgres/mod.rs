@@ -1,10 +1,13 @@
 //! PostgreSQL 14 and later.
 
 mod catalog;
+mod connect;
 mod counters;
 mod ddl;
+mod errors;
 mod gathering;
 mod lsn;
+pub mod marks;
 mod snapshot;
 pub mod text;
 mod types;
@@ -15,13 +18,12 @@ pub use lsn::Lsn;
 pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
-use crate::tls::{Mode, Tls};
-use crate::{Database, Reshape, TableInfo, TextRow, driver_error, within_connect_timeout};
+use crate::{Database, Reshape, TableInfo, TextRow};
 use async_trait::async_trait;
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgSslMode};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
-use std::sync::OnceLock;
-use strait_runtime::{Code, Error, Login, Result};
+use errors::sqlx_error;
+use sqlx::postgres::PgConnection;
+use sqlx::{AssertSqlSafe, Executor, Row};
+use strait_runtime::{Code, Login, Result};
 use strait_schemas::{Column, Csn, Engine, RestartPoint, TableDef, TableName};
 
 /// Values travel as text, so whatever changes how they are printed or read is pinned, whatever the role's defaults.
@@ -40,6 +42,11 @@ const SOURCE_SETTINGS: &str = "SET search_path = pg_catalog; SET synchronous_com
 
 /// The prefix of the log message that asks captures to look at the catalog before they pass it.
 pub const MARK: &str = "strait";
+
+/// An expression that writes a [`MARK`]. Its content is random, so it tells this log from every other history.
+pub fn mark_sql() -> String {
+    format!("pg_logical_emit_message(false, '{MARK}', gen_random_uuid()::text)")
+}
 
 pub fn quote_name(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
@@ -65,34 +72,6 @@ fn credentials(login: &Login) -> (String, Option<String>) {
     (user.unwrap_or_else(|| "postgres".into()), password.or_else(|| variable("PGPASSWORD")))
 }
 
-/// The one place where a SQLSTATE is given its meaning.
-fn server_error(login: &Login, state: &str, message: &str, detail: Option<&str>) -> Error {
-    let message = format!("{login}: {message}{}", detail.map(|detail| format!(" ({detail})")).unwrap_or_default());
-    let error = |code| Error::new(code, &message).native(state);
-    match (state, state.get(..2).unwrap_or_default()) {
-        ("28P01", _) => error(Code::Denied).remedy("check the user and password in the URL"),
-        (_, "28") => {
-            error(Code::Denied).remedy("check the user in the URL, and that pg_hba.conf admits it from this host")
-        }
-        ("42501", _) => error(Code::Denied).remedy("grant the right; docs/security.md lists those that Strait needs"),
-        ("3D000", _) => error(Code::NoSuchDatabase)
-            .remedy(format!("check the URL, or run: CREATE DATABASE {};", quote_name(&login.path))),
-        ("23505" | "23P01", _) => error(Code::DuplicateRow),
-        ("23502" | "23514", _) | (_, "22") => error(Code::ValueDoesNotFit),
-        (_, "23" | "P0") => error(Code::Rejected),
-        // Also a lock that timed out, a slot that is still in use, and a server that is a standby for now.
-        ("55P03" | "55006" | "25006", _) | (_, "08" | "40" | "53" | "57") => error(Code::Unavailable),
-        _ => error(Code::Database),
-    }
-}
-
-fn sqlx_error(login: &Login, error: &sqlx::Error) -> Error {
-    match error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>()) {
-        Some(error) => server_error(login, error.code(), error.message(), error.detail()),
-        None => driver_error(login, error),
-    }
-}
-
 pub struct Postgres {
     login: Login,
     connection: PgConnection,
@@ -100,32 +79,7 @@ pub struct Postgres {
 
 impl Postgres {
     pub async fn connect(login: &Login) -> Result<Self> {
-        let (tls, (user, password)) = (Tls::of(login)?, credentials(login));
-        static KEPT: [OnceLock<PgConnectOptions>; 3] = [const { OnceLock::new() }; 3];
-        let mode = match tls.mode {
-            Mode::Disable => PgSslMode::Disable,
-            Mode::Prefer => PgSslMode::Prefer,
-            Mode::Require => PgSslMode::Require,
-            Mode::VerifyCa => PgSslMode::VerifyCa,
-            Mode::VerifyFull => PgSslMode::VerifyFull,
-        };
-        let mut options = tls
-            .driver_options(&KEPT, || PgConnectOptions::new_without_pgpass().ssl_mode(mode))
-            .host(&login.host)
-            .port(login.port.unwrap_or(5432))
-            .username(&user)
-            .password(&password.unwrap_or_default())
-            .database(&login.path)
-            .application_name("strait")
-            .disable_statement_logging();
-        if let Some((certificate, key)) = tls.identity {
-            options = options.ssl_client_cert(certificate).ssl_client_key(key);
-        }
-        let connecting = tls.with_each_authority(|authority| {
-            let options = authority.map_or_else(|| options.clone(), |pem| options.clone().ssl_root_cert_from_pem(pem));
-            async move { options.connect().await.map_err(|error| sqlx_error(login, &error)) }
-        });
-        let mut postgres = Self { login: login.clone(), connection: within_connect_timeout(login, connecting).await? };
+        let mut postgres = Self::connect_unshared(login).await?;
         postgres.execute(SESSION_SETTINGS.into()).await?;
         Ok(postgres)
     }
@@ -144,8 +98,7 @@ impl Postgres {
 
     /// As [`Self::current_csn`], but a capture that reaches the answer has also seen every table that exists now.
     pub(crate) async fn mark_log(&mut self) -> Result<Csn> {
-        match self.query_one(format!("SELECT pg_logical_emit_message(false, '{MARK}', ''), pg_current_xact_id()")).await
-        {
+        match self.query_one(format!("SELECT {}, pg_current_xact_id()", mark_sql())).await {
             Err(error) if error.code == Code::Denied => self.current_csn().await,
             marked => Ok(marked?.parse::<Lsn>(0)?.csn_before()),
         }

@@ -1,8 +1,9 @@
 //! A replication connection, which sqlx does not offer. The two directions are separate, so that status keeps
 //! flowing to the server while nobody reads from it.
 
+use super::errors::{Refusal, server_error};
 use super::gathering::Gathering;
-use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity, server_error};
+use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity};
 use crate::tls::{self, Mode, Tls};
 use crate::{Socket, TextRow, unreachable, within_connect_timeout};
 use bytes::{Buf, Bytes, BytesMut};
@@ -90,11 +91,10 @@ impl CopyReader {
             let found = body.fields().find(|field| Ok(field.type_() == tag)).ok().flatten();
             found.map(|field| String::from_utf8_lossy(field.value_bytes()).into_owned())
         };
+        let [state, message] = [b'C', b'M'].map(|tag| field(tag).unwrap_or_default());
         server_error(
             &self.login,
-            &field(b'C').unwrap_or_default(),
-            &field(b'M').unwrap_or_default(),
-            field(b'D').as_deref(),
+            &Refusal { state: &state, message: &message, detail: field(b'D').as_deref(), context: None },
         )
     }
 }
@@ -115,12 +115,18 @@ impl CopyWriter {
     }
 }
 
-/// The socket, and the hash of the server's certificate if it is encrypted.
-async fn open_socket(login: &Login) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let (tls, broken) = (Tls::of(login)?, |error| unreachable(login, error));
+pub(super) async fn dial(login: &Login) -> Result<TcpStream> {
+    let broken = |error| unreachable(login, error);
     let socket = TcpStream::connect((&*login.host, login.port.unwrap_or(5432))).await.map_err(broken)?;
-    socket.set_nodelay(true).map_err(broken)?;
-    let mut socket = Gathering::new(socket).map_err(broken)?;
+    socket.set_nodelay(true).map_err(broken).map(|()| socket)
+}
+
+/// The socket as the URL asks for it, and the hash of the server's certificate if it is encrypted.
+pub(super) async fn secure(
+    login: &Login,
+    mut socket: impl Socket + 'static,
+) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+    let (tls, broken) = (Tls::of(login)?, |error| unreachable(login, error));
     if tls.mode == Mode::Disable {
         return Ok((Box::new(socket), None));
     }
@@ -142,7 +148,8 @@ async fn open_socket(login: &Login) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)
 impl Replication {
     pub async fn connect(login: &Login) -> Result<Self> {
         within_connect_timeout(login, async {
-            let (socket, binding) = open_socket(login).await?;
+            let socket = Gathering::new(dial(login).await?).map_err(|error| unreachable(login, error))?;
+            let (socket, binding) = secure(login, socket).await?;
             let (read, write) = tokio::io::split(socket);
             let mut connection = Self {
                 reader: CopyReader { login: login.clone(), socket: read, buffer: BytesMut::new() },

@@ -30,9 +30,34 @@ impl Compiled {
     pub fn evaluate(&self, scene: &Scene<'_>) -> Datum {
         self.node.evaluate(scene)
     }
+
+    /// Also says whether the result is a column's own value, which nothing was computed from.
+    pub fn evaluate_with_origin(&self, scene: &Scene<'_>) -> (Datum, bool) {
+        match self.node.chosen(scene) {
+            Ok(node) => (node.evaluate(scene), matches!(node, Node::Column { .. })),
+            Err(spread) => (spread, false),
+        }
+    }
 }
 
 impl Node {
+    /// The node that gives the result, once every @IF, @CASE and @EVAL has chosen. Fails with what kept one from that.
+    fn chosen(&self, scene: &Scene<'_>) -> Result<&Self, Datum> {
+        let Self::Choice { subject, branches, otherwise } = self else { return Ok(self) };
+        let subject = subject.as_ref().map(|subject| subject.evaluate(scene));
+        for (test, result) in branches {
+            let holds = match (&subject, test.evaluate(scene)) {
+                (None, condition) => condition.truth()?,
+                (Some(subject), _) if !subject.is_present() => return Err(subject.clone()),
+                (Some(subject), test) => test.is_present() && subject.compare(&test) == Some(Ordering::Equal),
+            };
+            if holds {
+                return result.chosen(scene);
+            }
+        }
+        otherwise.chosen(scene)
+    }
+
     fn evaluate(&self, scene: &Scene<'_>) -> Datum {
         match self {
             Self::Constant(datum) => datum.clone(),
@@ -59,24 +84,7 @@ impl Node {
                     _ => combine(*operator, left, right.evaluate(scene)),
                 })
             }
-            Self::Choice { subject, branches, otherwise } => {
-                let subject = subject.as_ref().map(|subject| subject.evaluate(scene));
-                for (test, result) in branches {
-                    let holds = match (&subject, test.evaluate(scene)) {
-                        (None, condition) => condition.truth(),
-                        (Some(subject), _) if !subject.is_present() => Err(subject.clone()),
-                        (Some(subject), test) => {
-                            Ok(test.is_present() && subject.compare(&test) == Some(Ordering::Equal))
-                        }
-                    };
-                    match holds {
-                        Ok(true) => return result.evaluate(scene),
-                        Ok(false) => {}
-                        Err(spread) => return spread,
-                    }
-                }
-                otherwise.evaluate(scene)
-            }
+            Self::Choice { .. } => self.chosen(scene).map_or_else(|spread| spread, |node| node.evaluate(scene)),
             Self::Call { function, arguments, spreads } => {
                 let data: Vec<_> = arguments.iter().map(|argument| argument.evaluate(scene)).collect();
                 match data.iter().max_by_key(|datum| datum.rank()) {

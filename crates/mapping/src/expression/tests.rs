@@ -152,18 +152,23 @@ fn mistakes_are_found_when_compiling() {
 }
 
 #[test]
-fn a_colmap_cuts_and_never_rounds() {
+fn a_colmap_cuts_only_what_it_computes_and_never_rounds() {
     for (text, kind, expected) in [
         ("-1.999", Kind::Decimal { precision: 5, scale: 2 }, Some("-1.99")),
         ("1234", Kind::Decimal { precision: 5, scale: 2 }, None),
         ("7.9", Kind::Int { bits: 32 }, Some("7")),
-        ("上海市", Kind::Text { max_length: Some(2) }, Some("\"上海\"")),
+        ("上海市", Kind::Text { max_length: Some(2) }, None),
         ("2024-01-01:10:00:00.999999999", Kind::Timestamp { digits: 1 }, Some("2024-01-01 10:00:00.9")),
         ("2024-01-01 23:59:59", Kind::Date, Some("2024-01-01")),
         ("1e300", Kind::Float32, None),
         ("x", Kind::Int { bits: 32 }, None),
     ] {
-        assert_eq!(convert(text.into(), kind).ok().map(|cell| cell.to_string()).as_deref(), expected, "{text}");
+        let converted = convert(text.into(), kind, false).ok().map(|cell| cell.to_string());
+        assert_eq!(converted.as_deref(), expected, "{text}");
+        assert!(convert(text.into(), kind, true).is_err(), "{text}");
+    }
+    for (text, kind) in [("1.50", Kind::Decimal { precision: 2, scale: 1 }), ("2024-01-01 00:00:00", Kind::Date)] {
+        assert_eq!(convert(text.into(), kind, true), convert(text.into(), kind, false), "{text}");
     }
 }
 

@@ -12,7 +12,6 @@
 //! | not logged | out | a delete, if the row is there |
 //! | not logged | not logged, so unchanged | an update, if the row is there |
 
-use super::Verdict;
 use crate::expression::{Compiled, Compiler, Datum, Scene};
 use strait_params::{Place, Rule};
 use strait_runtime::{Code, Error, Result};
@@ -55,7 +54,7 @@ impl Filter {
         self.condition.columns.iter().any(|index| scene.row[*index].is_absent())
     }
 
-    fn undecided(&self, scene: &Scene<'_>) -> Verdict {
+    fn undecided(&self, scene: &Scene<'_>, remedy: &str) -> Error {
         let table = &scene.change.table;
         let lacking = |row: &Row| self.condition.columns.iter().find(|index| row[**index].is_absent());
         let column = lacking(scene.row)
@@ -66,10 +65,7 @@ impl Filter {
             self.place,
             column.as_deref().unwrap_or("a value")
         );
-        Verdict::Undecided(Error::new(Code::Mapping, message).remedy(format!(
-            "test it first with `= @PRESENT`. For later changes, run on the source: {}",
-            table.whole_rows_sql()
-        )))
+        Error::new(Code::Mapping, message).remedy(format!("test it first with `= @PRESENT`; or {remedy}"))
     }
 }
 
@@ -115,14 +111,19 @@ impl Filters {
         is_known.then_some(true)
     }
 
-    /// What a change becomes, or why it becomes nothing.
-    pub fn decide(&self, new: &Scene<'_>, old: Option<&Scene<'_>>) -> Result<Result<(Passage, IfMissing), Verdict>> {
+    /// What a change becomes, if anything. `remedy` is for a filter that needs a column which the log lacks.
+    pub fn decide(
+        &self,
+        new: &Scene<'_>,
+        old: Option<&Scene<'_>>,
+        remedy: &dyn Fn() -> String,
+    ) -> Result<Option<(Passage, IfMissing)>> {
         let (incoming, operation) = (new.change.if_missing, usize::from(old.is_some()) + usize::from(new.is_before));
         let mut undecided = None;
         for filter in self.of_changes.iter().filter(|filter| filter.tests[operation]) {
             match (filter.holds(new)?, filter.raises) {
                 (Some(true), _) => {}
-                (Some(false), None) => return Ok(Err(Verdict::Skipped)),
+                (Some(false), None) => return Ok(None),
                 (Some(false), Some(number)) => {
                     let message = format!("the filter at {} raises error {number}", filter.place);
                     return Err(Error::new(Code::Mapping, message).native(number));
@@ -131,7 +132,7 @@ impl Filters {
             }
         }
         if let Some(filter) = undecided {
-            return Ok(Err(filter.undecided(new)));
+            return Err(filter.undecided(new, &remedy()));
         }
         let was_in = old.and_then(|old| self.held(old));
         let (mut is_in, mut unchanged) = (!new.is_before, 0);
@@ -144,7 +145,7 @@ impl Filters {
             }
             match filter.holds(new)? {
                 Some(false) if filter.condition.tests_presence && filter.lacks(new) => {
-                    return Ok(Err(Verdict::Skipped));
+                    return Ok(None);
                 }
                 Some(false) => is_in = false,
                 Some(true) => {}
@@ -153,19 +154,19 @@ impl Filters {
         }
         let is_unchanged = unchanged > 0 && unchanged == self.of_rows.len();
         if let Some(filter) = undecided.filter(|_| is_in && !is_unchanged) {
-            return Ok(Err(filter.undecided(new)));
+            return Err(filter.undecided(new, &remedy()));
         }
         let is_sure = was_in == Some(true) && incoming == IfMissing::Fail;
         let is_whole = || !new.row.iter().any(|cell| cell.is_absent());
         Ok(match (&new.change.op, was_in, is_in) {
-            (Op::Insert { .. } | Op::Read { .. }, _, false) | (_, Some(false), false) => Err(Verdict::Skipped),
-            (Op::Insert { .. } | Op::Read { .. }, ..) => Ok((Passage::AsItIs, IfMissing::Fail)),
-            (Op::Delete { .. }, ..) => Ok((Passage::AsItIs, if is_sure { IfMissing::Fail } else { IfMissing::Skip })),
-            (_, _, false) => Ok((Passage::Leaves, if is_sure { IfMissing::Fail } else { IfMissing::Skip })),
-            (_, Some(true), _) => Ok((Passage::AsItIs, incoming)),
-            _ if is_unchanged || incoming == IfMissing::Skip => Ok((Passage::AsItIs, IfMissing::Skip)),
-            (_, Some(false), _) if is_whole() => Ok((Passage::Enters, IfMissing::Fail)),
-            _ => Ok((Passage::AsItIs, IfMissing::Insert)),
+            (Op::Insert { .. } | Op::Read { .. }, _, false) | (_, Some(false), false) => None,
+            (Op::Insert { .. } | Op::Read { .. }, ..) => Some((Passage::AsItIs, IfMissing::Fail)),
+            (Op::Delete { .. }, ..) => Some((Passage::AsItIs, if is_sure { IfMissing::Fail } else { IfMissing::Skip })),
+            (_, _, false) => Some((Passage::Leaves, if is_sure { IfMissing::Fail } else { IfMissing::Skip })),
+            (_, Some(true), _) => Some((Passage::AsItIs, incoming)),
+            _ if is_unchanged || incoming == IfMissing::Skip => Some((Passage::AsItIs, IfMissing::Skip)),
+            (_, Some(false), _) if is_whole() => Some((Passage::Enters, IfMissing::Fail)),
+            _ => Some((Passage::AsItIs, IfMissing::Insert)),
         })
     }
 }

@@ -15,17 +15,8 @@ use jiff::tz::TimeZone;
 use layout::{Layout, Output};
 use std::sync::Arc;
 use strait_params::{Rule, Toggle, Toggles};
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Code, Error, Result, leave_out, shell_word};
 use strait_schemas::{Cell, Change, Column, Engine, IfMissing, Kind, Op, Row, TableDef, Transaction, Value};
-
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    Passed,
-    /// A toggle or a filter leaves it out.
-    Skipped,
-    /// A filter needs a column that the log lacks.
-    Undecided(Error),
-}
 
 pub struct Mapper {
     source: Arc<TableDef>,
@@ -200,7 +191,7 @@ impl Mapper {
         } else if inserts_deletes && self.outputs.iter().flat_map(Output::columns).any(is_unlogged) {
             "the row inserted for a delete holds only its key"
         } else if has(Toggle::Updates) && self.outputs.iter().any(may_go_stale) {
-            "a COLMAP value is not computed anew while one of its inputs is large and unchanged"
+            "an update stops the work where a COLMAP needs a large value that it did not change"
         } else if has(Toggle::UpdateBefores) || has(Toggle::WholeRows) || self.outputs.iter().any(Output::reads_before)
         {
             "before images hold no more than that"
@@ -222,7 +213,7 @@ impl Mapper {
         transaction: &Transaction,
         failure: Option<&Error>,
         mut emit: impl FnMut(Change),
-    ) -> Result<Verdict> {
+    ) -> Result<()> {
         let has = |toggle| self.toggles.has(toggle);
         let (wanted, inserts) = match change.op {
             Op::Insert { .. } | Op::Read { .. } => (Toggle::Inserts, false),
@@ -230,16 +221,15 @@ impl Mapper {
             Op::Delete { .. } => (Toggle::Deletes, has(Toggle::InsertDeletes)),
         };
         if !has(wanted) {
-            return Ok(Verdict::Skipped);
+            return Ok(());
         }
         let key_only = matches!(change.op, Op::Update { before: None, .. }).then(|| self.key_only(change.op.subject()));
         let (before, after) = (change.op.before().or(key_only.as_ref()), change.op.after());
         let row = after.unwrap_or(change.op.subject());
         let new = Scene { change, row, is_before: after.is_none(), before, transaction, failure, zone: &self.zone };
         let old = before.map(|row| Scene { row, is_before: true, ..new });
-        let (passage, if_missing) = match self.filters.decide(&new, old.as_ref())? {
-            Ok(decided) => decided,
-            Err(verdict) => return Ok(verdict),
+        let Some((passage, if_missing)) = self.filters.decide(&new, old.as_ref(), &|| self.whole_rows_remedy())? else {
+            return Ok(());
         };
         let mut tokens = change.tokens.clone();
         for (name, value) in &self.tokens {
@@ -273,6 +263,7 @@ impl Mapper {
             }
             (_, _, Some(old)) => {
                 let after = self.new_row(&new)?;
+                self.check_fresh(&new, &after)?;
                 let before = self.old_row(old, Some(&after), true)?;
                 let stays = key_only.is_some()
                     && !self.output.key.is_empty()
@@ -287,7 +278,38 @@ impl Mapper {
             _ => Op::Insert { after: self.new_row(&new)? },
         };
         finish(op, tokens);
-        Ok(Verdict::Passed)
+        Ok(())
+    }
+
+    /// Refuses an update whose COLMAP value may have changed with one input, while the log lacks another.
+    fn check_fresh(&self, new: &Scene<'_>, after: &Row) -> Result<()> {
+        for ((output, cell), column) in self.outputs.iter().zip(after).zip(&self.output.columns) {
+            let Output::Computed(compiled) = output else { continue };
+            if !cell.is_absent() || compiled.tests_presence {
+                continue;
+            }
+            let is_logged = |at: &usize| !new.row[*at].is_absent();
+            let may_have_changed = |at: usize| is_logged(&at) && new.before.is_none_or(|old| old[at] != new.row[at]);
+            if let Some(lacking) = output.columns().find(|at| !is_logged(at))
+                && output.columns().any(may_have_changed)
+            {
+                let (name, lacking) = (&column.name, &self.source.columns[lacking].name);
+                let message = format!("COLMAP's value for column {name} needs column {lacking}, which the log lacks");
+                return Err(Error::new(Code::Mapping, message).remedy(self.whole_rows_remedy()));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a change that lacks a column which the rule needs. The log cannot be mended, so the table is loaded past it.
+    fn whole_rows_remedy(&self) -> String {
+        let name = &self.source.name;
+        let past = if self.is_for_stream {
+            format!("{} until capture is past this, and put it back", leave_out(name))
+        } else {
+            format!("load the table again: strait load SINK {}", shell_word(name.pattern()))
+        };
+        format!("on the source, run: {}\nthen {past}", self.source.whole_rows_sql())
     }
 
     fn key_only(&self, row: &Row) -> Row {
@@ -307,7 +329,8 @@ impl Mapper {
                 return Ok(cell);
             }
         };
-        let (column, datum) = (&self.output.columns[at], compiled.evaluate(scene));
+        let column = &self.output.columns[at];
+        let (datum, is_renamed) = compiled.evaluate_with_origin(scene);
         let in_range = |cell: Cell| match (&cell, column.ty.kind) {
             (Cell::Value(Value::Int(n)), Kind::Int { bits: bits @ 1..64 })
                 if self.checks_range && !matches!(n >> (bits - 1), -1 | 0) =>
@@ -316,13 +339,23 @@ impl Mapper {
             }
             _ => Ok(cell),
         };
-        convert(datum.clone(), column.ty.kind).and_then(in_range).map_err(|why| {
+        convert(datum.clone(), column.ty.kind, is_renamed).and_then(in_range).map_err(|why| {
             let (name, ty) = (&column.name, &column.ty.native);
             match datum {
                 Datum::Invalid(_) => {
                     Error::new(Code::Mapping, format!("COLMAP's value for column {name} is invalid: {why}"))
                 }
-                _ => does_not_fit(format!("column {name} ({ty}) cannot hold {:.60?}", datum.text()), why),
+                _ => {
+                    let error = does_not_fit(format!("column {name} ({ty}) cannot hold its value"), why);
+                    let cutting = match column.ty.kind {
+                        Kind::Char { length } | Kind::Text { max_length: Some(length) } => {
+                            format!("@STREXT(value, 1, {length})")
+                        }
+                        _ if convert(datum, column.ty.kind, false).is_err() => return error,
+                        _ => "@COMPUTE(value)".into(),
+                    };
+                    error.remedy(format!("widen that column; or to cut such values on purpose, assign it {cutting}"))
+                }
             }
         })
     }

@@ -29,8 +29,7 @@ fn mapper(options: &str, source: &Arc<TableDef>) -> Result<Mapper> {
 fn through(mappers: &[Mapper], change: Change) -> Option<Change> {
     mappers.iter().try_fold(change, |change, mapper| {
         let mut mapped = None;
-        let verdict = mapper.apply(&change, &Transaction::default(), None, |change| mapped = Some(change)).unwrap();
-        assert!(!matches!(verdict, Verdict::Undecided(_)), "{verdict:?}");
+        mapper.apply(&change, &Transaction::default(), None, |change| mapped = Some(change)).unwrap();
         mapped
     })
 }

@@ -2,6 +2,7 @@
 //! its own requests or by pointing its own name at 127.0.0.1.
 
 use super::Refusal;
+use super::token::HomeToken;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode};
@@ -21,11 +22,46 @@ const PAGE_HEADERS: [(&str, &str); 4] = [
 ];
 
 pub struct Guard {
-    token: Option<Secret>,
+    /// STRAIT_TOKEN, which the metrics need too.
+    pub token: Option<Secret>,
+    /// Stands in for that on the API.
+    pub home_token: Option<HomeToken>,
     /// For the console, which finds it in a file that only the home's owner can read.
     pub key: Secret,
-    /// STRAIT_HOSTS.
-    hosts: Vec<String>,
+    hosts: Hosts,
+}
+
+/// The names that a server goes by.
+pub struct Hosts {
+    names: Vec<String>,
+    takes_any_address: bool,
+}
+
+impl Hosts {
+    /// A server that `is_public` also goes by its host's name, and by any IP address.
+    pub fn new(is_public: bool) -> Self {
+        let listed = std::env::var("STRAIT_HOSTS").unwrap_or_default();
+        let listed = listed.split(',').map(|host| host.trim().to_owned()).filter(|host| !host.is_empty());
+        let names = listed.chain(["localhost".into()]).chain(is_public.then(host_name)).collect();
+        Self { names, takes_any_address: is_public }
+    }
+
+    pub fn admit(&self, headers: &HeaderMap) -> Result<()> {
+        let authority = header(headers, HOST).unwrap_or_default();
+        let has_port = |(_, port): &(&str, &str)| port.bytes().all(|byte| byte.is_ascii_digit());
+        let host = authority.rsplit_once(':').filter(has_port).map_or(authority, |(host, _)| host);
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        if address.is_ok_and(|address| address.is_loopback() || self.takes_any_address)
+            || self.names.iter().any(|known| known.eq_ignore_ascii_case(host))
+        {
+            return Ok(());
+        }
+        Err(Error::new(Code::Denied, "this server does not go by that name").remedy("add it to STRAIT_HOSTS"))
+    }
+}
+
+pub fn is_fit(token: &str) -> bool {
+    token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 fn header(headers: &HeaderMap, name: impl axum::http::header::AsHeaderName) -> Option<&str> {
@@ -42,9 +78,7 @@ fn is_given(secret: &Secret, headers: &HeaderMap) -> bool {
 impl Guard {
     pub fn new(is_loopback: bool) -> Result<Self> {
         let token = std::env::var("STRAIT_TOKEN").ok().filter(|token| !token.is_empty());
-        let is_fit =
-            |token: &String| token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic());
-        if !token.as_ref().map_or(is_loopback, is_fit) {
+        if !token.as_deref().map_or(is_loopback, is_fit) {
             let why =
                 if token.is_some() { "STRAIT_TOKEN is too weak" } else { "any address but loopback needs a token" };
             let fix = format!(
@@ -52,33 +86,16 @@ impl Guard {
             );
             return Err(Error::new(Code::Usage, why).remedy(fix));
         }
-        let mut key = [0; 16];
-        openssl::rand::rand_bytes(&mut key).map_err(Error::internal)?;
-        let hosts = std::env::var("STRAIT_HOSTS").unwrap_or_default();
-        let own = token.as_ref().map(|_| host_name());
-        let hosts = hosts.split(',').map(|host| host.trim().to_owned()).chain(own).filter(|host| !host.is_empty());
-        Ok(Self { token: token.map(Secret::new), key: Secret::new(hex::encode(key)), hosts: hosts.collect() })
-    }
-
-    fn knows(&self, authority: &str) -> bool {
-        let has_port = |(_, port): &(&str, &str)| port.bytes().all(|byte| byte.is_ascii_digit());
-        let host = authority.rsplit_once(':').filter(has_port).map_or(authority, |(host, _)| host);
-        match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(address) if address.is_loopback() || self.token.is_some() => true,
-            _ => {
-                self.hosts.iter().map(String::as_str).chain(["localhost"]).any(|known| known.eq_ignore_ascii_case(host))
-            }
-        }
+        let hosts = Hosts::new(token.is_some());
+        Ok(Self { token: token.map(Secret::new), home_token: None, key: Secret::random()?, hosts })
     }
 
     fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), Refusal> {
         let refuse =
             |status, message: &str, fix: &str| Err(Refusal(status, Error::new(Code::Denied, message).remedy(fix)));
         let host = header(headers, HOST).unwrap_or_default();
-        if !self.knows(host) {
-            return refuse(StatusCode::FORBIDDEN, "this server does not go by that name", "add it to STRAIT_HOSTS");
-        }
-        let (is_control, has_data) = (path.starts_with("/control/"), path.starts_with("/api/") || path == "/metrics");
+        self.hosts.admit(headers).map_err(|error| Refusal(StatusCode::FORBIDDEN, error))?;
+        let (is_control, is_api) = (path.starts_with("/control/"), path.starts_with("/api/"));
         let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, from)| from.eq_ignore_ascii_case(host));
         let is_from_elsewhere =
             header(headers, "sec-fetch-site").is_some_and(|site| !["same-origin", "none"].contains(&site));
@@ -97,11 +114,13 @@ impl Guard {
                 "run `strait console` in the home folder",
             );
         }
-        if has_data && self.token.as_ref().is_some_and(|token| !is_given(token, headers)) {
+        let home_token = self.home_token.as_ref().map(|token| &token.secret).filter(|_| is_api);
+        let needed = self.token.as_ref().filter(|_| is_api || path == "/metrics").or(home_token);
+        if needed.is_some_and(|token| !is_given(token, headers)) {
             return refuse(
                 StatusCode::UNAUTHORIZED,
                 "the token is missing or wrong",
-                "send STRAIT_TOKEN as Authorization: Bearer",
+                "send STRAIT_TOKEN, or else what dirpcs/token in the home folder holds, as Authorization: Bearer",
             );
         }
         Ok(())

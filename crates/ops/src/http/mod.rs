@@ -2,8 +2,10 @@
 
 mod api;
 mod guard;
+mod token;
 
 pub use api::{Switchboard, page_routes};
+pub use guard::Hosts;
 
 use crate::monitor::Monitor;
 use crate::report::error_json;
@@ -15,9 +17,11 @@ use axum::{Json, Router};
 use guard::Guard;
 use serde_json::{Value, json};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use strait_runtime::process::Task;
 use strait_runtime::{Class, Code, Error, Result, Secret};
+use token::{HomeToken, Link};
 use tokio::net::TcpListener;
 
 pub const USUAL_PORT: u16 = 7809;
@@ -89,6 +93,18 @@ impl Server {
             Err(error) if error.code == Code::AlreadyRunning && address.is_none() => Self::bind("127.0.0.1:0").await,
             bound => bound,
         }
+    }
+
+    /// For a server that has the page. Unless STRAIT_TOKEN is set, its API takes the token of the home folder.
+    pub fn with_api(mut self, home: &Path) -> Result<Self> {
+        if self.guard.token.is_none() {
+            self.guard.home_token = Some(HomeToken::open(home)?);
+        }
+        Ok(self)
+    }
+
+    pub fn link(&self) -> Link {
+        Link { address: self.address, token: self.guard.home_token.clone() }
     }
 
     pub fn key(&self) -> &Secret {

@@ -28,6 +28,7 @@ impl StartRequest {
         Start {
             after: self.after,
             skip: self.skips.then(|| self.skipped.map_or(Skip::FirstPending, Skip::Transaction)),
+            accepted_gap: None,
         }
     }
 }

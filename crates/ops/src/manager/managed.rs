@@ -124,7 +124,7 @@ impl<'a> Run<'a> {
                 rule.toggles.set(word);
             }
             (config.discards.starts_afresh, start) =
-                (false, Start { after: start.after.filter(|_| !has_moved), skip: None });
+                (false, Start { after: start.after.filter(|_| !has_moved), ..Start::default() });
             let _ = done.send(());
         }
     }

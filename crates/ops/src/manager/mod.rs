@@ -40,6 +40,8 @@ fn control_routes(supervisor: Arc<Supervisor>) -> Router {
 async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shutdown) -> Result<()> {
     let config = site.home()?.manager()?;
     let server = Server::bind(listen.unwrap_or(&format!("127.0.0.1:{}", config.port.unwrap_or(USUAL_PORT)))).await?;
+    let server = server.with_api(&site.folder)?;
+    let link = server.link();
     let (address, key, boot_delay) = (server.address, server.key().expose().to_owned(), config.boot_delay);
     let (supervisor, monitor) = (Arc::new(Supervisor::new(site, config)), Monitor::new(Subjects::Home(site.clone())));
     crate::telemetry::export_metrics("manager", &monitor)?;
@@ -53,6 +55,7 @@ async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shu
         "Manager started (port {}). The web page is at http://{address}",
         address.port()
     );
+    link.show();
     // The console's START MGR returns at this record, and a script may then expect AUTOSTART's groups.
     if boot_delay.is_zero() {
         supervisor.autostart().await?;

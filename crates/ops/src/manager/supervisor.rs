@@ -134,7 +134,7 @@ impl Supervisor {
     /// As it was last asked to start, if that has not taken effect.
     fn resumption(&self, entry: &Entry) -> Start {
         let ended = Process::find(&self.site.folder, &entry.name).filter(|process| !process.is_running);
-        Start { after: ended.and_then(|process| process.record.pending_after), skip: None }
+        Start { after: ended.and_then(|process| process.record.pending_after), ..Start::default() }
     }
 
     pub async fn autostart(&self) -> Result<()> {

@@ -149,7 +149,7 @@ impl Draft {
         );
         note(
             &|rule| rule.is_map,
-            "a value that a target column cannot hold stops the sink, and is cut only where a COLMAP names that column",
+            "a value that a target column cannot hold stops the sink; a COLMAP cuts only the numbers and times that it computes",
         );
         note(
             &|rule| rule.column_map.is_some() || !rule.filters.is_empty() || !rule.tokens.is_empty(),

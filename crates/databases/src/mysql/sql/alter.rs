@@ -1,32 +1,11 @@
-//! ALTER TABLE's clauses, and what they make of a table.
+//! What an ALTER's clauses make of a table. Where the result is not certain, it gives none.
 
-use super::column::{Definition, Encoding, charset_of, default_of, implicit_value, read_default};
-use super::shape::{Element, Key, KeyKind, Shape, read_options, same};
-use super::tokens::{Cursor, Dialect, Token};
+use super::clauses::{Clause, Named};
+use super::column::{charset_of, default_of, implicit_value};
+use super::shape::{Element, KeyKind, Shape, same};
+use super::tokens::Dialect;
 use super::{DataType, Session};
-use strait_schemas::{Column, TableName};
-
-#[derive(Clone, Debug)]
-pub enum Clause {
-    /// With whether it is only IF NOT EXISTS.
-    Add(Element, bool),
-    /// A column, by its old name.
-    Change(String, Box<Definition>),
-    RenameColumn(String, String),
-    SetDefault(String, Option<Vec<Token>>),
-    DropColumn(String),
-    DropKey(String),
-    DropReference(String),
-    /// A key, a foreign key or a check.
-    DropConstraint(String),
-    RenameKey(String, String),
-    Options(Encoding),
-    RenameTable(TableName),
-    /// Rows come or go with no event, for this reason.
-    Rewrite(&'static str),
-    /// Only the catalog can say what it did, to this table and to another that it may name.
-    Unknown(Option<TableName>),
-}
+use strait_schemas::Column;
 
 /// What an ALTER did to the rows.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -36,83 +15,9 @@ pub struct Effect {
     pub rewrite: Option<String>,
 }
 
-fn read_clause(cursor: &mut Cursor<'_>, session: &Session<'_>, clauses: &mut Vec<Clause>) -> Option<()> {
-    let name = |cursor: &mut Cursor<'_>| {
-        cursor.eat("IF EXISTS");
-        cursor.name()
-    };
-    let clause = if cursor.eat_any(&["ADD SYSTEM VERSIONING", "DROP SYSTEM VERSIONING", "ADD PERIOD FOR", "CONVERT"]) {
-        return None;
-    } else if cursor.eat_any(&["ADD COLUMN", "ADD"]) {
-        let if_missing = cursor.eat("IF NOT EXISTS");
-        for mut item in cursor.group().unwrap_or(*cursor).items() {
-            let (element, is_optional) = Element::read(&mut item, session)?;
-            clauses.push(Clause::Add(element, if_missing || is_optional));
-        }
-        return Some(());
-    } else if cursor.eat_any(&["CHANGE COLUMN", "CHANGE"]) {
-        Clause::Change(name(cursor)?, Definition::read(cursor, session)?.into())
-    } else if cursor.eat_any(&["MODIFY COLUMN", "MODIFY"]) {
-        cursor.eat("IF EXISTS");
-        let definition = Definition::read(cursor, session)?;
-        Clause::Change(definition.name.clone(), definition.into())
-    } else if cursor.eat("DROP PRIMARY KEY") {
-        Clause::DropKey("PRIMARY".into())
-    } else if cursor.eat("DROP FOREIGN KEY") {
-        Clause::DropReference(name(cursor)?)
-    } else if cursor.eat_any(&["DROP KEY", "DROP INDEX"]) {
-        Clause::DropKey(name(cursor)?)
-    } else if cursor.eat_any(&["DROP CONSTRAINT", "DROP CHECK"]) {
-        Clause::DropConstraint(name(cursor)?)
-    } else if cursor.eat_any(&["DROP COLUMN", "DROP"]) {
-        Clause::DropColumn(name(cursor)?)
-    } else if cursor.eat("RENAME COLUMN") {
-        Clause::RenameColumn(name(cursor).filter(|_| cursor.eat("TO"))?, cursor.name()?)
-    } else if cursor.eat_any(&["RENAME INDEX", "RENAME KEY"]) {
-        Clause::RenameKey(name(cursor).filter(|_| cursor.eat("TO"))?, cursor.name()?)
-    } else if cursor.eat_any(&["RENAME TO", "RENAME AS", "RENAME"]) {
-        Clause::RenameTable(session.table(cursor)?)
-    } else if cursor.eat_any(&["ALTER INDEX", "ALTER KEY", "ALTER CHECK", "ALTER CONSTRAINT"]) {
-        return Some(());
-    } else if cursor.eat_any(&["ALTER COLUMN", "ALTER"]) {
-        let column = name(cursor)?;
-        if cursor.eat_any(&["SET VISIBLE", "SET INVISIBLE"]) {
-            return Some(());
-        }
-        let default = if cursor.eat("SET DEFAULT") { Some(read_default(cursor)?) } else { None };
-        cursor.eat("DROP DEFAULT");
-        cursor.is_done().then_some(Clause::SetDefault(column, default))?
-    } else {
-        Clause::Options(read_options(cursor)?)
-    };
-    clauses.push(clause);
-    Some(())
-}
-
-pub(super) fn read_clauses(cursor: Cursor<'_>, session: &Session<'_>) -> Vec<Clause> {
-    let mut clauses = Vec::new();
-    for mut item in cursor.items() {
-        let mut second = item;
-        let (first, second) = (item.peek(), second.take().map(|_| second.peek()).unwrap_or_default());
-        match (first.as_str(), second.as_str()) {
-            ("EXCHANGE" | "CONVERT", "PARTITION" | "TABLE") => {
-                while !item.eat("TABLE") && item.take().is_some() {}
-                clauses.push(Clause::Unknown(session.table(&mut item)));
-            }
-            ("DROP" | "TRUNCATE" | "REPAIR", "PARTITION") => clauses.push(Clause::Rewrite("a partition was emptied")),
-            ("IMPORT" | "DISCARD", _) => clauses.push(Clause::Rewrite("its tablespace was replaced")),
-            // Their commas part no clauses.
-            (_, "PARTITION") | ("ORDER" | "PARTITION", "BY") => {}
-            _ => {
-                if read_clause(&mut item, session, &mut clauses).is_none() {
-                    clauses.push(Clause::Unknown(None));
-                }
-                continue;
-            }
-        }
-        break;
-    }
-    clauses
+/// Whether the server may have given a foreign key this name by itself. It changes such a name with the table's.
+fn may_be_chosen(name: &str) -> bool {
+    name.is_empty() || name.contains("_ibfk_") || name.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl Shape {
@@ -130,19 +35,98 @@ impl Shape {
         self.keys.retain(|key| !key.parts.is_empty() || key.kind == KeyKind::Special);
     }
 
-    /// None if it cannot tell which of those that the server named is meant.
-    fn drop_reference(&mut self, name: &str) -> Option<()> {
-        let unnamed: Vec<_> = (0..self.references.len()).filter(|at| self.references[*at].name.is_empty()).collect();
-        let named = self.references.iter().position(|reference| same(&reference.name, name));
-        let is_chosen = name.contains("_ibfk_") || name.bytes().all(|byte| byte.is_ascii_digit());
-        match (named, &unnamed[..]) {
-            (Some(at), _) => drop(self.references.remove(at)),
-            (None, [only]) if is_chosen && self.references.len() == 1 => drop(self.references.remove(*only)),
-            // Renaming a table renames these too.
-            _ if is_chosen && !self.references.is_empty() => return None,
-            _ => {}
+    /// The foreign key of that name, if there is one. None if it may be one whose name the server chose.
+    fn reference_named(&self, Named { name, is_optional }: &Named) -> Option<Option<usize>> {
+        let all = 0..self.references.len();
+        let chosen: Vec<_> = all.clone().filter(|at| may_be_chosen(&self.references[*at].name)).collect();
+        match (all.into_iter().find(|at| same(&self.references[*at].name, name)), &chosen[..]) {
+            (Some(at), _) => Some(Some(at)),
+            (None, [only]) if may_be_chosen(name) && !is_optional => Some(Some(*only)),
+            (None, [_, ..]) if may_be_chosen(name) => None,
+            (None, _) => is_optional.then_some(None),
         }
+    }
+
+    /// The keys and foreign keys that are left of this table's, under their new names. Every clause names them as they
+    /// were before the statement, wherever it stands.
+    fn keep_constraints(&self, clauses: &[Clause], new: &mut Self) -> Option<()> {
+        let mut keys: Vec<_> = self.keys.iter().cloned().map(Some).collect();
+        let mut references: Vec<_> = self.references.iter().cloned().map(Some).collect();
+        let key_named = |Named { name, is_optional }: &Named| {
+            let found = self.keys.iter().position(|key| same(&key.name, name));
+            (found.is_some() || *is_optional).then_some(found)
+        };
+        for clause in clauses {
+            match clause {
+                Clause::DropKey(name) => key_named(name)?.into_iter().for_each(|at| keys[at] = None),
+                Clause::DropReference(name) => {
+                    self.reference_named(name)?.into_iter().for_each(|at| references[at] = None)
+                }
+                Clause::DropConstraint(name) => {
+                    let name = Named { name: name.clone(), is_optional: true };
+                    let key = key_named(&name)?.filter(|at| self.keys[*at].kind <= KeyKind::Unique);
+                    match (key, self.reference_named(&name)?) {
+                        (Some(_), Some(_)) => return None,
+                        (Some(at), None) => keys[at] = None,
+                        (None, Some(at)) => references[at] = None,
+                        (None, None) => {}
+                    }
+                }
+                Clause::RenameKey(old, name) => {
+                    let Some(at) = key_named(old)? else { continue };
+                    let key = keys[at].as_mut()?;
+                    (key.name, key.is_implicit) = (name.clone(), key.is_implicit.filter(|is_implicit| !is_implicit));
+                }
+                _ => {}
+            }
+        }
+        (new.keys, new.references) = (keys.into_iter().flatten().collect(), references.into_iter().flatten().collect());
         Some(())
+    }
+
+    /// Whether ADD ... IF NOT EXISTS does nothing. None where the servers differ, or go by a name that is not known.
+    fn has_already(&self, element: &Element, clauses: &[Clause]) -> Option<bool> {
+        let is_touched = |name: &str| {
+            let touches = |clause: &&Clause| match clause {
+                Clause::DropColumn(old) | Clause::DropKey(old) => same(&old.name, name),
+                Clause::DropConstraint(old) => same(old, name),
+                Clause::RenameColumn(old, new) | Clause::RenameKey(old, new) => {
+                    same(&old.name, name) || same(new, name)
+                }
+                Clause::Change(old, new) => same(&old.name, name) || same(&new.name, name),
+                Clause::Add(Element::Column(new), _) => same(&new.name, name),
+                Clause::Add(Element::Key(new), _) => same(&new.name, name),
+                _ => false,
+            };
+            // One of them is this clause itself.
+            clauses.iter().filter(touches).count() > 1
+        };
+        match element {
+            Element::Column(new) if !is_touched(&new.name) && new.key.is_none() => {
+                Some(self.position(&new.name).is_some())
+            }
+            Element::Key(new) if !is_touched(&new.name) && !new.name.is_empty() && new.kind != KeyKind::Primary => {
+                Some(self.keys.iter().any(|key| same(&key.name, &new.name)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The place of a column that no earlier clause has changed. The server lets one of two such clauses win.
+    fn untouched(&self, name: &str, columns: &[Option<Column>]) -> Option<usize> {
+        self.position(name).filter(|at| columns[*at].as_ref() == Some(&self.columns[*at]))
+    }
+
+    /// With each key that a foreign key may have made for itself taken to be such a one. The catalog does not tell them
+    /// from other keys, but the server drops them once another key serves.
+    #[must_use]
+    pub fn with_implicit_keys(&self) -> Self {
+        let mut shape = self.clone();
+        for key in shape.keys.iter_mut().filter(|key| key.is_implicit.is_none() && key.kind == KeyKind::Plain) {
+            let is_on = |columns: &[String]| key.parts.iter().map(|(name, _)| name).eq(columns);
+            key.is_implicit = self.references.iter().any(|reference| is_on(&reference.columns)).then_some(true);
+        }
+        shape
     }
 
     fn place(&mut self, column: Column, after: Option<&Option<String>>) -> Option<()> {
@@ -165,14 +149,12 @@ impl Shape {
             }
         }
         let (mut columns, mut effect) = (Vec::from_iter(self.columns.iter().cloned().map(Some)), Effect::default());
+        self.keep_constraints(clauses, &mut new)?;
+        let is_missing = |old: &Named| old.is_optional && self.position(&old.name).is_none();
         for clause in clauses {
-            let is_kept =
-                |columns: &[Option<Column>], name| self.position(name).is_some_and(|at| columns[at].is_some());
             match clause {
-                Clause::Add(Element::Column(definition), true) if is_kept(&columns, &definition.name) => {}
-                Clause::Add(Element::Key(key), true) if new.keys.iter().any(|other| same(&other.name, &key.name)) => {}
-                Clause::Add(Element::Key(Key { name, .. }), true) if name.is_empty() => return None,
-                Clause::Add(Element::Reference(..), true) | Clause::Unknown(_) => return None,
+                Clause::Unknown(_) => return None,
+                Clause::Add(element, true) if self.has_already(element, clauses)? => {}
                 Clause::Add(element, _) => {
                     if let Element::Column(definition) = element {
                         new.last_column_id += 1;
@@ -181,30 +163,33 @@ impl Shape {
                     }
                     added.push(element.clone());
                 }
-                Clause::Change(name, definition) => {
-                    let at = self.position(name)?;
+                Clause::Change(old, _)
+                | Clause::RenameColumn(old, _)
+                | Clause::SetDefault(old, _)
+                | Clause::DropColumn(old)
+                    if is_missing(old) => {}
+                Clause::Change(old, definition) => {
+                    let at = self.untouched(&old.name, &columns)?;
                     let column = definition.column(self.columns[at].id, &new.collation, session)?;
                     moves.extend(definition.after.is_some().then(|| (column.clone(), &definition.after)));
                     columns[at] = Some(column);
                     added.push(Element::Column(definition.clone()));
                 }
-                Clause::RenameColumn(old, name) => columns[self.position(old)?].as_mut()?.name = name.clone(),
-                Clause::SetDefault(name, tokens) => {
-                    let column = columns[self.position(name)?].as_mut()?;
+                Clause::RenameColumn(old, name) => {
+                    let at = self.untouched(&old.name, &columns)?;
+                    columns[at].as_mut()?.name = name.clone();
+                }
+                Clause::SetDefault(old, tokens) => {
+                    let column = columns[self.position(&old.name)?].as_mut()?;
                     let ty = DataType::parse(&column.ty.native)?;
                     column.default = tokens.as_ref().and_then(|tokens| default_of(tokens, &ty, session));
                 }
-                Clause::DropColumn(name) => self.position(name).into_iter().for_each(|at| columns[at] = None),
-                Clause::DropKey(name) => new.keys.retain(|key| !same(&key.name, name)),
-                Clause::DropReference(name) => new.drop_reference(name)?,
-                Clause::DropConstraint(name) => {
-                    new.keys.retain(|key| key.kind > KeyKind::Unique || !same(&key.name, name));
-                    new.drop_reference(name)?;
-                }
-                Clause::RenameKey(old, name) => {
-                    new.keys.iter_mut().find(|key| same(&key.name, old))?.name = name.clone()
+                Clause::DropColumn(old) => {
+                    let at = self.untouched(&old.name, &columns)?;
+                    columns[at] = None;
                 }
                 Clause::Rewrite(why) => effect.rewrite = Some((*why).into()),
+                Clause::DropKey(_) | Clause::DropReference(_) | Clause::DropConstraint(_) | Clause::RenameKey(..) => {}
                 Clause::Options(_) | Clause::RenameTable(_) => {}
             }
         }
@@ -228,6 +213,14 @@ impl Shape {
             new.columns[at].nullable = false;
         }
         new.columns.iter().for_each(|column| effect.note(self, column, clauses, session.dialect));
+        let is_converted = |column: &Column| {
+            self.columns
+                .iter()
+                .any(|was| was.id == column.id && (&was.ty, &was.collation) != (&column.ty, &column.collation))
+        };
+        if new.columns.iter().any(|column| column.generated.is_some()) && new.columns.iter().any(is_converted) {
+            effect.rewrite.get_or_insert_with(|| "the server computed its generated columns anew".into());
+        }
         Some((new, effect))
     }
 }
@@ -244,7 +237,7 @@ impl Effect {
         };
         let [old, new] = [was, column].map(|column| column.collation.as_deref().map(charset_of));
         let is_redefined =
-            clauses.iter().any(|clause| matches!(clause, Clause::Change(old, _) if same(old, &was.name)));
+            clauses.iter().any(|clause| matches!(clause, Clause::Change(old, _) if same(&old.name, &was.name)));
         let is_timestamp = column.ty.native.starts_with("timestamp");
         let is_rewritten = (old != new && new != Some("utf8mb4"))
             || (column.identity && !was.identity)

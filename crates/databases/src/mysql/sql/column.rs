@@ -167,7 +167,7 @@ impl Definition {
             reference: None,
             after: None,
         };
-        while !cursor.is_done() && !cursor.eat_any(&["PARTITION BY", "REMOVE PARTITIONING"]) {
+        while !cursor.is_done() {
             if column.encoding.read(cursor)? {
             } else if cursor.eat("NOT NULL") {
                 column.nullable = Some(false);
@@ -200,6 +200,7 @@ impl Definition {
             } else if cursor.eat_any(&["COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "REF_SYSTEM_ID"]) {
                 cursor.symbol('=');
                 cursor.take()?;
+            } else if cursor.eat("WITHOUT SYSTEM VERSIONING") {
             } else if cursor.eat("COMPRESSED") {
                 cursor.symbol('=').then(|| cursor.take());
             } else if !cursor.eat_any(&["VIRTUAL", "STORED", "PERSISTENT", "VISIBLE", "INVISIBLE", "NOT ENFORCED"]) {

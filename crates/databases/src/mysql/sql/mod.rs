@@ -4,20 +4,25 @@
 //! it reports as such, and capture then takes the table from the catalog and has it loaded again.
 
 mod alter;
+mod clauses;
 mod column;
 mod shape;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod triggers;
 mod types;
 
-pub use alter::{Clause, Effect};
+pub use alter::Effect;
+pub use clauses::Clause;
 pub use column::{charset_of, implicit_value};
 pub use shape::{Reference, Shape, same};
 pub use tokens::Dialect;
+pub use triggers::{TriggerGrant, is_guarded};
 pub use types::DataType;
 
 use super::Collations;
+use clauses::Named;
 use shape::{Element, Key, KeyKind};
 use strait_schemas::TableName;
 use tokens::{Cursor, Token, tokenize};
@@ -135,7 +140,7 @@ impl Session<'_> {
                     return Some(Statement::Other);
                 }
                 let name = self.table(&mut cursor)?;
-                Statement::Alter(name, alter::read_clauses(cursor, self).into_iter().chain(drops_rows).collect())
+                Statement::Alter(name, clauses::read_clauses(cursor, self).into_iter().chain(drops_rows).collect())
             }
             "RENAME" if cursor.eat_any(&["TABLE", "TABLES"]) => {
                 let pair = |mut item| Some((self.table(&mut item).filter(|_| item.eat("TO"))?, self.table(&mut item)?));
@@ -146,8 +151,7 @@ impl Session<'_> {
             }
             "DROP" if cursor.eat_any(&["DATABASE", "SCHEMA"]) => self.dropped_database(cursor, "IF EXISTS")?,
             "DROP" if cursor.eat("INDEX") => {
-                cursor.eat("IF EXISTS");
-                let index = cursor.name().filter(|_| cursor.eat("ON"))?;
+                let index = Named::read(&mut cursor).filter(|_| cursor.eat("ON"))?;
                 Statement::Alter(self.table(&mut cursor)?, vec![Clause::DropKey(index)])
             }
             "TRUNCATE" => {
@@ -158,6 +162,8 @@ impl Session<'_> {
                 while cursor.eat_any(&["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO"]) {}
                 Statement::Write(vec![self.table(&mut cursor)?])
             }
+            // It takes only rows that are no longer current.
+            "DELETE" if cursor.eat("HISTORY FROM") => Statement::Other,
             "UPDATE" | "DELETE" | "LOAD" | "WITH" | "SELECT" | "DO" | "CALL" => {
                 let starts = (0..cursor.0.len()).filter(|at| matches!(cursor.0[*at], Token::Word(_) | Token::Name(_)));
                 Statement::Write(starts.filter_map(|at| self.table(&mut Cursor(&cursor.0[at..]))).collect())
@@ -187,7 +193,7 @@ impl Session<'_> {
         let (if_missing, name) = (cursor.eat("IF NOT EXISTS"), cursor.name()?);
         while !cursor.eat("ON") && cursor.take().is_some() {}
         let table = self.table(&mut cursor)?;
-        let key = Key { name, kind, parts: vec![] }.read_parts(&mut cursor);
+        let key = Key::named(name, kind, self).read_parts(&mut cursor);
         Some(Statement::Alter(
             table,
             vec![key.map_or(Clause::Unknown(None), |k| Clause::Add(Element::Key(k), if_missing))],

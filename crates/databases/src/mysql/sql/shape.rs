@@ -4,6 +4,7 @@ use super::Session;
 use super::column::{Definition, Encoding};
 use super::tokens::{Cursor, Token};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use strait_schemas::{Column, Engine, ForeignKey, Index, ReferentialAction, TableDef, TableId, TableName, UniqueKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Key {
     pub kind: KeyKind,
     /// Columns, each with the length of its prefix or zero.
     pub parts: Vec<(String, u32)>,
+    /// Whether the server made it for a foreign key. None if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_implicit: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +47,9 @@ pub struct Shape {
     pub references: Vec<Reference>,
     pub collation: String,
     pub last_column_id: u32,
+    /// The server keeps its old rows too, and the log has two hidden columns that say when each was current.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_versioned: bool,
 }
 
 /// One item of a CREATE TABLE's list, or of an ADD.
@@ -61,7 +68,16 @@ pub fn same(a: &str, b: &str) -> bool {
 
 impl Key {
     pub(super) fn on(kind: KeyKind, column: &str) -> Self {
-        Self { name: String::new(), kind, parts: vec![(column.into(), 0)] }
+        Self { name: String::new(), kind, parts: vec![(column.into(), 0)], is_implicit: Some(false) }
+    }
+
+    pub(super) fn named(name: String, kind: KeyKind, session: &Session<'_>) -> Self {
+        Self { name, kind, parts: Vec::new(), is_implicit: (!session.is_catalog).then_some(false) }
+    }
+
+    /// Whether it is a foreign key's own, and `other` can do its work.
+    fn yields_to(&self, other: &Self) -> bool {
+        self.is_implicit == Some(true) && other.kind != KeyKind::Special && other.parts.starts_with(&self.parts)
     }
 
     pub(super) fn read_parts(mut self, cursor: &mut Cursor<'_>) -> Option<Self> {
@@ -79,6 +95,13 @@ impl Key {
 }
 
 impl Reference {
+    fn is_like(&self, other: &Self) -> bool {
+        let are_same = |a: &[String], b: &[String]| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b));
+        (&self.parent, self.on_update, self.on_delete) == (&other.parent, other.on_update, other.on_delete)
+            && are_same(&self.columns, &other.columns)
+            && are_same(&self.parent_columns, &other.parent_columns)
+    }
+
     /// From after REFERENCES.
     pub(super) fn read(
         cursor: &mut Cursor<'_>,
@@ -133,15 +156,17 @@ impl Element {
             let reference = Reference::read(cursor, own, columns, session)?;
             return Some((Self::Reference(reference, symbol.or(name).unwrap_or_default()), if_missing));
         }
-        let key = Key { name: name.or(symbol).unwrap_or_default(), kind, parts: vec![] };
+        let key = Key::named(name.or(symbol).unwrap_or_default(), kind, session);
         Some((Self::Key(key.read_parts(cursor)?), if_missing))
     }
 }
 
-/// Reads the table options that matter, and fails on what makes the rows more than the columns say.
-pub(super) fn read_options(cursor: &mut Cursor<'_>) -> Option<Encoding> {
-    let mut encoding = Encoding::default();
+/// Reads what follows a new table's columns: its encoding, and whether it is system-versioned. Fails on what gives it
+/// rows from the start.
+fn read_options(cursor: &mut Cursor<'_>) -> Option<(Encoding, bool)> {
+    let (mut encoding, mut is_versioned) = (Encoding::default(), false);
     while !cursor.is_done() {
+        is_versioned |= cursor.eat("WITH SYSTEM VERSIONING");
         if ["SELECT", "VERSIONING", "TABLE", "VALUES", "AS"].contains(&&*cursor.peek()) {
             return None;
         }
@@ -151,14 +176,15 @@ pub(super) fn read_options(cursor: &mut Cursor<'_>) -> Option<Encoding> {
             None => drop(encoding.read(cursor)? || cursor.take().is_some()),
         }
     }
-    Some(encoding)
+    Some((encoding, is_versioned))
 }
 
 impl Shape {
     /// From the parenthesis after the table's name. `collation` is the database's.
     pub(super) fn read(mut cursor: Cursor<'_>, schema: &str, collation: &str, session: &Session<'_>) -> Option<Self> {
         let items = cursor.group()?.items();
-        let mut shape = Self { collation: read_options(&mut cursor)?.resolve(collation, session)?, ..Self::default() };
+        let (encoding, is_versioned) = read_options(&mut cursor)?;
+        let mut shape = Self { collation: encoding.resolve(collation, session)?, is_versioned, ..Self::default() };
         let mut elements = Vec::new();
         for mut item in items {
             let (element, _) = Element::read(&mut item, session)?;
@@ -176,53 +202,99 @@ impl Shape {
         self.columns.iter().position(|other| same(&other.name, column))
     }
 
+    /// Adds a key that may have no name yet, unless another does its work. It replaces one whose work it does.
     fn add_key(&mut self, mut key: Key) -> Option<()> {
-        let first = key.parts.first().map_or("functional_index".into(), |(column, _)| column.clone());
-        if key.kind == KeyKind::Primary {
-            key.name = "PRIMARY".into();
-        } else if key.name.is_empty() {
-            let mut names = (1..).map(|n| if n == 1 { first.clone() } else { format!("{first}_{n}") });
-            key.name = names.find(|name| self.keys.iter().all(|other| !same(&other.name, name)))?;
-        }
         for (column, _) in &mut key.parts {
             let at = self.position(column)?;
             self.columns[at].nullable &= key.kind != KeyKind::Primary;
             column.clone_from(&self.columns[at].name);
         }
-        self.keys.retain(|other| !same(&other.name, &key.name));
+        match self.keys.iter().position(|other| other.yields_to(&key) || key.yields_to(other)) {
+            Some(at) if !self.keys[at].yields_to(&key) => return Some(()),
+            Some(at) => drop(self.keys.remove(at)),
+            None => {}
+        }
         self.keys.push(key);
         Some(())
     }
 
-    /// The keys and foreign keys among `elements`, whose columns must be there.
+    /// The keys and foreign keys among `elements`, whose columns must be there. As the server does, it names the keys
+    /// only once it knows which of them stay.
     pub(super) fn add_constraints(&mut self, elements: &[Element], schema: &str) -> Option<()> {
-        let mut references = Vec::new();
         for element in elements {
-            match element {
-                Element::Key(key) => self.add_key(key.clone())?,
-                Element::Reference(reference, index) => references.push((reference.clone(), index.clone())),
-                Element::Column(definition) => {
-                    definition.key.iter().try_for_each(|key| self.add_key(key.clone()))?;
-                    references.extend(definition.reference.clone().map(|reference| (reference, String::new())));
-                }
-                Element::Check => {}
-            }
-        }
-        for (mut reference, name) in references {
+            let (key, reference) = match element {
+                Element::Key(key) => (Some(key), None),
+                Element::Reference(reference, index) => (None, Some((reference, &**index))),
+                Element::Column(column) => (column.key.as_ref(), column.reference.as_ref().map(|own| (own, ""))),
+                Element::Check => (None, None),
+            };
+            key.into_iter().try_for_each(|key| self.add_key(key.clone()))?;
+            let Some((reference, index)) = reference else { continue };
+            let mut reference = reference.clone();
             if reference.parent.schema.is_empty() {
                 reference.parent.schema = schema.into();
             }
-            let serves = |key: &Key| {
-                let mut parts = key.parts.iter();
-                reference.columns.iter().all(|column| parts.next().is_some_and(|part| same(&part.0, column)))
-            };
-            if !self.keys.iter().any(serves) {
-                let parts = reference.columns.iter().map(|column| (column.clone(), 0)).collect();
-                self.add_key(Key { name, kind: KeyKind::Plain, parts })?;
-            }
+            let parts = reference.columns.iter().map(|column| (column.clone(), 0)).collect();
+            self.add_key(Key { name: index.into(), kind: KeyKind::Plain, parts, is_implicit: Some(true) })?;
             self.references.push(reference);
         }
+        for at in 0..self.keys.len() {
+            let (earlier, key) = (&self.keys[..at], &self.keys[at]);
+            let is_free = |name: &String| earlier.iter().all(|other| !same(&other.name, name));
+            let first = key.parts.first().map_or("functional_index", |(column, _)| column);
+            let mut names = (1..).map(|n| if n == 1 { first.to_owned() } else { format!("{first}_{n}") });
+            self.keys[at].name = match key.kind {
+                KeyKind::Primary => Some("PRIMARY".into()).filter(is_free)?,
+                _ if key.name.is_empty() => names.find(|name| is_free(name) && !same(name, "PRIMARY"))?,
+                _ => Some(key.name.clone()).filter(is_free)?,
+            };
+        }
         Some(())
+    }
+
+    /// Whether `other` has the same rows, and refuses and cascades the same changes. Names of keys do not count, nor
+    /// do plain indexes and defaults.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let is_same = |(own, other): (&Column, &Column)| {
+            // The catalog prints a ? for what its own character set lacks.
+            (own.ty == other.ty || own.ty.native.contains('?') || other.ty.native.contains('?'))
+                && (&own.name, own.nullable, &own.collation) == (&other.name, other.nullable, &other.collation)
+                && own.generated.is_some() == other.generated.is_some()
+        };
+        let unique = |shape: &Self| {
+            let keys = shape.keys.iter().filter(|key| key.kind <= KeyKind::Unique);
+            keys.map(|key| (key.kind, key.parts.clone())).collect::<BTreeSet<_>>()
+        };
+        let has_references_of =
+            |a: &Self, b: &Self| b.references.iter().all(|wanted| a.references.iter().any(|own| own.is_like(wanted)));
+        self.columns.len() == other.columns.len()
+            && self.columns.iter().zip(&other.columns).all(is_same)
+            && self.is_versioned == other.is_versioned
+            && unique(self) == unique(other)
+            && has_references_of(self, other)
+            && has_references_of(other, self)
+    }
+
+    /// Whether `other` has the same keys, under the same names.
+    pub fn has_keys_of(&self, other: &Self) -> bool {
+        let keys = |shape: &Self| {
+            shape.keys.iter().map(|key| (key.name.clone(), key.kind, key.parts.clone())).collect::<BTreeSet<_>>()
+        };
+        keys(self) == keys(other)
+    }
+
+    /// Takes from the `catalog`, which it agrees with, the names and the collation that later statements go by.
+    pub fn take_names_of(&mut self, catalog: Self) {
+        if !self.has_keys_of(&catalog) {
+            self.keys = catalog.keys;
+        }
+        let mut named = catalog.references;
+        for reference in &mut self.references {
+            let found = named.iter().position(|other| other.is_like(reference) && other.name == reference.name);
+            let found = found.or_else(|| named.iter().position(|other| other.is_like(reference)));
+            reference.name = found.map_or(String::new(), |at| named.remove(at).name);
+        }
+        self.collation = catalog.collation;
     }
 
     /// Gives each column the id that one of its name has in `earlier`, or else one that was never used.
