@@ -304,15 +304,53 @@ fn capture_begins_at_an_scn_and_stops_for_a_log_that_is_gone_or_a_change_that_it
     ));
     world.run(&["capture", "ext"]).expect(1, &["[log-lost]", "sequence 2 of thread 1", "RESTORE ARCHIVELOG"]);
     oracle.script(&format!(
-        "UPDATE logs SET is_deleted = false WHERE sequence_no = 2; SELECT log(4, 255, 'Unsupported', target => '{{TEST_OGG,INFO_TAB}}'); {}",
+        "UPDATE logs SET is_deleted = false WHERE sequence_no = 2; SELECT log(4, 3, 'Unsupported', target => '{{TEST_OGG,INFO_TAB}}'); {}",
         commit(4)
     ));
     world
-        .run(&["capture", "ext"])
-        .expect(1, &["[unreadable]", "ORCLPDB.TEST_OGG.INFO_TAB", "operation 255", "TABLEEXCLUDE"]);
+        .run(&["capture", "ext", "--recheck-log"])
+        .expect(1, &["[unreadable]", "ORCLPDB.TEST_OGG.INFO_TAB", "cannot decode", "TABLEEXCLUDE"]);
     target.await_true("SELECT count(*) = 2 FROM info_tab");
     oracle.script("UPDATE v_database SET resetlogs_change_no = 2000");
     world.run(&["capture", "ext"]).expect(1, &["[log-lost]", "RESETLOGS"]);
+}
+
+#[test]
+fn a_long_transaction_arrives_whole_and_a_pluggable_database_that_goes_back_is_not_followed() {
+    let world = world("");
+    let (oracle, target, group) = info_tab(&world, "");
+    oracle.script("INSERT INTO revoked VALUES ('INFO_TAB')");
+    world.run(&["capture", "ext"]).expect(1, &["INFO_TAB is not replicated", "GRANT SELECT, FLASHBACK"]);
+    oracle.script("DELETE FROM revoked");
+    let mut capture = world.start(&["capture", "ext"]);
+    capture.await_log("capturing");
+    let _sink = world.sink(&group);
+
+    let select = r#"select "BODY" into loc_c from "S"."INFO_TAB" where "ID" = '3' for update;"#;
+    oracle.script(&format!(
+        r#"SELECT log(1, 6); {} {}
+           SELECT log(-1, 2, $$delete from "S"."INFO_TAB" where ROWID = 'AAAT/xAAHAAAAJ+002'$$, 1, 'AAAT/xAAHAAAAJ+002');
+           SELECT log(-1, 36);
+           SELECT log(1, 1, $$insert into "S"."INFO_TAB"("ID","NAME","BODY") values ('3',NULL,EMPTY_CLOB())$$, 0, 'AAAAAAAAAAAAAAAAAA');
+           UPDATE redo SET statement_end = 1e9 WHERE sql_redo LIKE '%EMPTY_CLOB%';
+           SELECT switch_log(); SELECT switch_log(); SELECT switch_log(); {} {}"#,
+        insert(1, 1, "before the savepoint"),
+        insert(1, 2, "undone"),
+        insert(2, 9, "meanwhile"),
+        commit(2)
+    ));
+    world.wait_for(&group);
+    oracle.script(&format!(
+        "SELECT log(1, 10, $$DECLARE BEGIN {select} buf_c := 'late'; dbms_lob.write(loc_c, 4, 1, buf_c); END;$$, 0, 'AAAAAAAAAAAAAAAAAA');
+         UPDATE redo SET statement_end = (SELECT current_scn FROM v_database) WHERE statement_end > 0; {}",
+        commit(1)
+    ));
+    world.wait_for(&group);
+    let wanted = "1|before the savepoint|NULL\n3|NULL|late\n9|meanwhile|NULL";
+    assert_eq!(target.text("SELECT * FROM info_tab ORDER BY id"), wanted);
+
+    oracle.script("UPDATE v_pdb_incarnation SET end_resetlogs_scn = (SELECT current_scn FROM v_database)");
+    capture.finish().expect(1, &["[log-lost]", "pluggable database", "RESETLOGS"]);
 }
 
 #[test]

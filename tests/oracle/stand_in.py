@@ -27,7 +27,7 @@ REWRITES = [
     (r'"([A-Z][A-Z0-9_]*)"', r"\1"),
     (r"\b(thread|sequence|change|group|obj|serial)#|(?<=_change)#|(?<=_obj)#", r"\1_no"),
     (r"\b(g?v)\$(\w+)", r"stand_in.\1_\2"),
-    (r"\b(all_(?:tables|tab_cols|users|constraints|log_groups|external_tables)|session_privs)\b", r"stand_in.\1"),
+    (r"\b(all_(?:tables|tab_cols|users|constraints|log_groups|external_tables)|dba_\w+|session_privs)\b", r"stand_in.\1"),
     (r"SYS_EXTRACT_UTC\(SYSTIMESTAMP\)", "SYSTIMESTAMP"),
     (r" AS OF SCN \d+", ""),
     (r"TO_CHAR\(timestamp,", "TO_CHAR(written,"),
@@ -60,6 +60,7 @@ class StandIn(postgres.PostgresBackend):
         self.own = psycopg.connect(URL, autocommit=True)
         self.container = (3, "ORCLPDB")
         self.added: list[int] | None = None
+        self.scns = [0, 0]
         # An application's statements are written as LogMiner would give them, and go to the log as they are.
         self.is_application = False
         self.xid: int | None = None
@@ -97,6 +98,7 @@ class StandIn(postgres.PostgresBackend):
             self.added = [
                 int(number) for number in re.findall(r"ADD_LOGFILE\('/redo/(?:it''s online|archived)_(\d+)'", sql)
             ]
+            self.scns = [int(scn) for scn in re.findall(r"SCN => (\d+)", sql)]
         elif "END_LOGMNR" in sql:
             added, self.added = self.added, None
             if added is None:
@@ -105,7 +107,14 @@ class StandIn(postgres.PostgresBackend):
             if self.added is None:
                 raise BackendError("dbms_logmnr.start_logmnr() must be invoked first", ora_code=1306)
             # As in Oracle, a log that was not added is passed over without a word.
-            rows = f"(SELECT * FROM stand_in.redo WHERE log IN ({', '.join(map(str, self.added))})) contents"
+            # So is a statement that has not ended, and a large object whose transaction began before the reading.
+            first, last = self.scns
+            started = f"SELECT xidsqn FROM stand_in.redo WHERE operation_code = 6 AND scn < {first}"
+            rows = (
+                f"(SELECT * FROM stand_in.redo WHERE log IN ({', '.join(map(str, self.added))})"
+                f" AND scn BETWEEN {first} AND {last} AND statement_end <= {last}"
+                f" AND NOT (operation_code = 10 AND xidsqn IN ({started}))) contents"
+            )
             return self.plainly(self.translate(sql.replace("v$logmnr_contents", rows)) + " ORDER BY number")
         else:
             return None

@@ -198,6 +198,11 @@ impl Draft {
         lacking
     }
 
+    /// Whether it could as well be of another row, which differs only in a large object.
+    pub fn is_ambiguous(&self) -> bool {
+        self.before.is_some() && self.def.key.is_empty() && identity(&self.def).count() < self.def.columns.len()
+    }
+
     pub fn changes_identity(&self) -> bool {
         self.before
             .as_ref()
@@ -229,10 +234,18 @@ pub fn take(
             .ok_or(Trouble::Outdated("it was altered before its older changes were read")),
         false => named_cells(table, pairs, is_new),
     };
-    let (mut set, condition) = (cells(&statement.set, true)?, cells(&statement.condition, false)?);
+    let (mut set, mut condition) = (cells(&statement.set, true)?, cells(&statement.condition, false)?);
     let names_a_row = !matches!(statement.action, Action::Insert | Action::Lob { column: None, .. });
     if names_a_row && identity(def).any(|at| condition[at].is_absent()) {
         return Err(Trouble::Unlogged);
+    }
+    for (cell, column) in condition.iter_mut().zip(&def.columns) {
+        if *cell == Cell::Null && table.note.shape.may_log_null_for(column) {
+            *cell = Cell::Absent;
+        }
+    }
+    if names_a_row && identity(def).any(|at| condition[at].is_absent()) {
+        return Err(Trouble::Outdated("it has no key, and the log lacks a value that its row has by a default"));
     }
     let draft = |before, after| {
         let (row_id, lobs) = (row.has_row_id().then(|| row.row_id.clone()), BTreeMap::new());

@@ -81,9 +81,7 @@ impl Emission {
         }
         self.flush(tables, entries).await?;
         for table in std::mem::take(&mut self.inexact) {
-            tables
-                .reload(table, "the log does not hold all of a large object, and it could not be read again", entries)
-                .await?;
+            tables.reload(table, "the log does not say enough of a large object", entries).await?;
         }
         // Its rows may have shown which table a new partition is of.
         self.reload_unexplained(tables, entries).await.map(|()| false)
@@ -92,6 +90,10 @@ impl Emission {
     async fn flush(&mut self, tables: &mut Tables, entries: &mut Vec<Entry>) -> Result<()> {
         let Some(mut draft) = self.draft.take() else { return Ok(()) };
         let def = draft.def.clone();
+        if draft.is_ambiguous() {
+            self.inexact.insert(def.id);
+            return Ok(());
+        }
         self.inexact.extend((self.reread.contains(&def.id) && draft.changes_identity()).then_some(def.id));
         for at in draft.close_lobs() {
             let Some(after) = &mut draft.after else { continue };
@@ -135,16 +137,16 @@ impl Emission {
             return Ok(());
         };
         let is_known = row.is_piece() || (code::INSERT..=code::UPDATE).contains(&row.code);
-        let statement = if is_known {
-            sql_redo::parse(&row.sql)
-        } else {
-            Err(format!("LogMiner gives it as operation {}", row.code))
+        let statement = match row.code {
+            code::UNSUPPORTED => Err(Trouble::Outdated("LogMiner could not decode one of its changes")),
+            code if !is_known => Err(Trouble::Unreadable(format!("LogMiner gives it as operation {code}"))),
+            _ if row.is_garbled => {
+                Err(Trouble::Unreadable("it holds bytes that are no text in its character set".into()))
+            }
+            _ => sql_redo::parse(&row.sql).map_err(Trouble::Unreadable),
         };
         let open = self.draft.as_mut();
-        let trouble = match statement
-            .map_err(Trouble::Unreadable)
-            .and_then(|parsed| changes::take(open, (row, &parsed), table, position))
-        {
+        let trouble = match statement.and_then(|parsed| changes::take(open, (row, &parsed), table, position)) {
             Ok(None) => return Ok(()),
             Ok(Some(draft)) => {
                 self.flush(tables, entries).await?;
@@ -155,7 +157,7 @@ impl Emission {
         };
         let name = table.def.name.clone();
         // The draft may lack what this row held, so it is dropped, unless it is of another table.
-        self.draft.take_if(|draft| draft.def.id == id && matches!(trouble, Trouble::Unreadable(_)));
+        self.draft.take_if(|draft| draft.def.id == id && (!is_known || matches!(trouble, Trouble::Unreadable(_))));
         self.flush(tables, entries).await?;
         match trouble {
             Trouble::Outdated(reason) => tables.reload(id, reason, entries).await,

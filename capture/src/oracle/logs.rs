@@ -34,6 +34,8 @@ pub struct Survey {
     pub time_ms: i64,
     /// The SCN of the last RESETLOGS.
     pub incarnation: Csn,
+    /// For each pluggable database, the SCN of its last RESETLOGS or of its making.
+    pub origins: BTreeMap<u32, Csn>,
     pub threads: Vec<Thread>,
     /// Those that reach past the floor that was asked for, and each thread's last before them.
     pub logs: Vec<LogFile>,
@@ -93,6 +95,12 @@ impl Survey {
         };
         let may_write = |thread: &&Thread| thread.is_open || thread.written > scn;
         self.threads.iter().filter(may_write).filter_map(first_of).min().unwrap_or(scn + 1)
+    }
+
+    /// For each thread, the sequence number and first SCN of the log that holds `scn`.
+    pub fn logs_at(&self, scn: Csn) -> BTreeMap<u32, (u64, Csn)> {
+        let holding = self.logs.iter().filter(|log| (log.first..log.next.unwrap_or(Csn::MAX)).contains(&scn));
+        holding.map(|log| (log.thread, (log.sequence, log.first))).collect()
     }
 
     /// The lowest SCN from which no thread has a gap.

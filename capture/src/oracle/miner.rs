@@ -1,8 +1,9 @@
 //! Reads windows from LogMiner, and finds where a new stream must start reading.
 
+use super::history::check_logs;
 use super::logs::{Gap, Plan, Survey};
-use super::row::{Seen, code};
-use super::window::{Window, Windows};
+use super::row::{Seen, Xid, code};
+use super::window::{Span, Window, Windows};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
@@ -29,6 +30,12 @@ pub struct Restart {
     pub commits: BTreeMap<u32, super::row::Address>,
     /// The last SCN at which a row was passed over whose object has no name any more.
     pub nameless_at: Csn,
+    /// For each thread, the sequence number and first SCN of the log that publishing has reached.
+    #[serde(default)]
+    pub logs: BTreeMap<u32, (u64, Csn)>,
+    /// The last published commit. Whenever its part of the log is read again, it must be there.
+    #[serde(default)]
+    pub witness: Option<(Csn, Xid)>,
 }
 
 impl Restart {
@@ -42,16 +49,23 @@ impl Restart {
     }
 }
 
+/// Which rows of a reading are needed.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    StartsAndEnds,
+    Transactions(&'a [Span]),
+}
+
 #[async_trait]
 pub trait Server: Send {
     async fn survey(&mut self, floor: Csn) -> Result<Survey>;
 
-    /// The SCN at which the oldest open transaction began.
-    async fn oldest_open(&mut self) -> Result<Option<Csn>>;
+    /// Each with the SCN of its start, which is 0 while all its redo is still in memory.
+    async fn open_transactions(&mut self) -> Result<Vec<(Xid, Csn)>>;
 
-    /// Gives the window every row of the plan that is not `seen`. With `has_changes` false, only transactions' starts and
-    /// ends are needed.
-    async fn mine(&mut self, plan: &Plan, seen: &Seen, has_changes: bool, window: &mut Window) -> Result<()>;
+    /// Gives the window every row of the plan and the scope that is not `seen`.
+    async fn mine(&mut self, plan: &Plan, seen: &Seen, scope: Scope<'_>, window: &mut Window) -> Result<()>;
 }
 
 fn redo_lost(what: String, restore: String) -> Error {
@@ -66,42 +80,40 @@ pub fn gap_error(Gap { thread, sequence }: Gap) -> Error {
     redo_lost(format!("the log with sequence {sequence} of thread {thread} is gone"), restore)
 }
 
-pub fn check_incarnation(survey: &Survey, incarnation: Csn) -> Result<()> {
-    if survey.incarnation == incarnation {
-        return Ok(());
-    }
-    let message =
-        format!("the database was opened with RESETLOGS at SCN {}, and its log does not continue", survey.incarnation);
-    Err(crate::source::log_lost(message))
-}
-
 pub struct Miner<S> {
     server: S,
-    incarnation: Csn,
+    /// Where the stream stood when capture started.
+    restart: Restart,
     pause: Duration,
     /// The source's SCN and time at the latest surveys, until the windows have come that far.
     clock: VecDeque<(Csn, i64)>,
 }
 
 impl<S: Server> Miner<S> {
-    pub fn new(server: S, incarnation: Csn, pause: Duration) -> Self {
-        Self { server, incarnation, pause, clock: VecDeque::new() }
+    pub fn new(server: S, restart: Restart, pause: Duration) -> Self {
+        Self { server, restart, pause, clock: VecDeque::new() }
+    }
+
+    /// The SCN at which the oldest open transaction began.
+    async fn oldest_open(&mut self) -> Result<Csn> {
+        let starts = self.server.open_transactions().await?.into_iter().map(|(_, start)| start);
+        Ok(starts.filter(|start| *start > 0).min().unwrap_or(Csn::MAX))
     }
 
     /// For a stream that holds the commits at and after `first`, or those after now.
     pub async fn begin(&mut self, first: Option<Csn>) -> Result<Restart> {
         // In this order, a transaction that is open at the second SCN is listed, or began after the first.
         let earlier = self.server.survey(0).await?;
-        let oldest = self.server.oldest_open().await?;
+        let oldest = self.oldest_open().await?;
         let now = self.server.survey(earlier.scn).await?.scn;
         if let Some(first) = first.filter(|first| *first > now + 1) {
             let error =
                 Error::new(Code::Parameters, format!("BEGIN SCN {first} is in the future: the database is at {now}"));
             return Err(error.remedy("check the number"));
         }
-        self.incarnation = earlier.incarnation;
+        self.restart.incarnation = earlier.incarnation;
         let began = first.map_or(now, |first| first - 1);
-        let mut resume = earlier.floor_at(earlier.scn).min(oldest.unwrap_or(Csn::MAX)).min(earlier.scn);
+        let mut resume = earlier.floor_at(earlier.scn).min(oldest).min(earlier.scn);
         if first.is_some() {
             let unbroken = earlier.oldest_unbroken();
             if began + 1 < unbroken {
@@ -110,12 +122,12 @@ impl<S: Server> Miner<S> {
             }
             resume = resume.min(began + 1).min(self.oldest_open_at(began, unbroken).await?);
         }
-        Ok(Restart { incarnation: self.incarnation, began, resume, ..Restart::default() })
+        Ok(Restart { incarnation: earlier.incarnation, began, resume, ..Restart::default() })
     }
 
     /// Rows of open transactions were not kept for a table that is only now selected.
     pub async fn reach_back(&mut self, restart: &mut Restart) -> Result<()> {
-        restart.resume = self.server.oldest_open().await?.unwrap_or(Csn::MAX).min(restart.resume);
+        restart.resume = self.oldest_open().await?.min(restart.resume);
         Ok(())
     }
 
@@ -123,7 +135,7 @@ impl<S: Server> Miner<S> {
     async fn oldest_open_at(&mut self, scn: Csn, unbroken: Csn) -> Result<Csn> {
         let (mut seen, mut starts, mut oldest) = (Seen::nothing_from(unbroken), BTreeMap::new(), Csn::MAX);
         loop {
-            let window = self.read(&seen, false).await?;
+            let window = self.read(&seen, Scope::StartsAndEnds).await?;
             for at in 0..window.rows.page_count() {
                 for row in window.rows.page(at)?.iter() {
                     match (row.code, starts.remove(&row.xid)) {
@@ -148,23 +160,23 @@ impl<S: Server> Miner<S> {
         }
     }
 
-    async fn try_to_read(&mut self, seen: &Seen, has_changes: bool, tries: usize) -> Result<Result<Window>> {
-        // A statement's redo may span a log switch, and LogMiner can put it together only if it has both logs.
-        let looks_back = tries == 0 && has_changes && (seen.has_open || seen.scn <= seen.floor);
-        let earlier =
-            if looks_back { self.server.survey(seen.floor - 1).await?.floor_at(seen.floor - 1) } else { seen.floor };
-        let wider = Seen { floor: earlier.min(seen.floor), ..seen.clone() };
-        let survey = self.server.survey(wider.floor).await?;
-        check_incarnation(&survey, self.incarnation)?;
+    async fn try_to_read(&mut self, seen: &Seen, scope: Scope<'_>, tries: usize) -> Result<Result<Window>> {
+        let survey = self.server.survey(seen.floor).await?;
+        check_logs(&survey, &self.restart)?;
         self.clock.truncate(1000);
         self.clock.push_back((survey.scn, survey.time_ms));
-        let plan = match survey.plan(&wider, tries).or_else(|_| survey.plan(seen, tries)) {
-            Ok(plan) => plan,
+        let last_commit = match scope {
+            Scope::Transactions(spans) => spans.iter().map(|span| span.commit).max(),
+            _ => None,
+        };
+        let reached = Seen { scn: last_commit.map_or(seen.scn, |scn| scn - 1), ..seen.clone() };
+        let plan = match survey.plan(&reached, tries) {
+            Ok(plan) => Plan { end: plan.end.min(last_commit.unwrap_or(Csn::MAX)), ..plan },
             Err(gap) => return Ok(Err(gap_error(gap))),
         };
         let mut window = Window::after(seen);
         if !plan.paths.is_empty()
-            && let Err(error) = self.server.mine(&plan, seen, has_changes, &mut window).await
+            && let Err(error) = self.server.mine(&plan, seen, scope, &mut window).await
         {
             let own = error.native.as_ref().and_then(|number| number.parse().ok());
             let is_among = |known: &[u32]| numbers(&error.message).chain(own).any(|number| known.contains(&number));
@@ -174,27 +186,48 @@ impl<S: Server> Miner<S> {
                 _ => Err(error),
             };
         }
-        while let Some((_, time_ms)) = self.clock.pop_front_if(|(scn, _)| *scn <= plan.end) {
+        while last_commit.is_none()
+            && let Some((_, time_ms)) = self.clock.pop_front_if(|(scn, _)| *scn <= plan.end)
+        {
             window.time_ms = time_ms;
         }
         window.is_at_end = plan.is_at_end;
+        window.logs = survey.logs_at(plan.end);
+        window.origins = survey.origins;
         Ok(window.close(plan.end, plan.floor))
     }
 
-    async fn read(&mut self, seen: &Seen, has_changes: bool) -> Result<Window> {
+    async fn read(&mut self, seen: &Seen, scope: Scope<'_>) -> Result<Window> {
         for tries in 0..TRIES {
-            if let Ok(window) = self.try_to_read(seen, has_changes, tries).await? {
+            if let Ok(window) = self.try_to_read(seen, scope, tries).await? {
                 return Ok(window);
             }
             tokio::time::sleep(self.pause.min(Duration::from_secs(1))).await;
         }
-        self.try_to_read(seen, has_changes, 0).await?
+        self.try_to_read(seen, scope, 0).await?
     }
 }
 
 #[async_trait]
 impl<S: Server> Windows for Miner<S> {
     async fn next(&mut self, seen: &Seen) -> Result<Window> {
-        self.read(seen, true).await
+        self.read(seen, Scope::All).await
+    }
+
+    async fn read_whole(&mut self, spans: &[Span]) -> Result<Window> {
+        let first = spans.iter().map(|span| span.first).min().unwrap_or_default();
+        let window = self.read(&Seen::nothing_from(first), Scope::Transactions(spans)).await?;
+        match spans.iter().find(|span| !window.commits.contains_key(&span.xid)) {
+            Some(Span { xid, commit, .. }) => Err(Error::new(
+                Code::Unavailable,
+                format!("a second reading lacks the commit of transaction {xid}, at SCN {commit}"),
+            )),
+            None => Ok(window),
+        }
+    }
+
+    async fn open_transactions(&mut self) -> Result<Option<(Vec<Xid>, Csn)>> {
+        let open = self.server.open_transactions().await?.into_iter().map(|(xid, _)| xid).collect();
+        Ok(Some((open, self.server.survey(Csn::MAX).await?.scn)))
     }
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod ddl;
 mod emission;
+mod history;
 mod logs;
 mod miner;
 mod prerequisites;
@@ -18,6 +19,7 @@ mod tables;
 mod tests;
 mod transactions;
 mod undo;
+mod whole;
 mod window;
 
 pub use recording::recorded_end;
@@ -97,6 +99,18 @@ impl OracleSource {
         Interest { owners, container: self.own_container.as_ref().map(|(number, _)| *number) }
     }
 
+    /// The selected tables that this login has no right on.
+    async fn hidden(&mut self) -> Result<Vec<TableName>> {
+        let mut names = Vec::new();
+        for container in self.containers().await? {
+            self.oracle.enter(container.as_deref()).await?;
+            let found = self.oracle.hidden_tables(None).await?.into_iter();
+            names.extend(found.map(|name| TableName { container: container.clone(), ..name }));
+        }
+        names.retain(|name| selects(&self.config, name));
+        Ok(names)
+    }
+
     async fn selected(&mut self) -> Result<Vec<TableName>> {
         let mut names = Vec::new();
         for container in self.containers().await? {
@@ -119,7 +133,8 @@ impl Source for OracleSource {
             return Ok(inspection);
         }
         if let Some(progress) = &state.progress {
-            prerequisites::check_continuation(self.oracle.login(), &progress.commit.complete).await?;
+            prerequisites::check_continuation(self.oracle.login(), &progress.commit.complete, &Table::of_state(state)?)
+                .await?;
         }
         for container in self.containers().await? {
             let (names, chosen) = self.names_in(container).await?;
@@ -127,6 +142,7 @@ impl Source for OracleSource {
             selected.extend(self.describe(&chosen).await?);
             all.extend(names);
         }
+        inspection.uncovered = self.hidden().await?.iter().map(tables::uncovered).collect();
         check_names(&self.config, &all, state, selected.is_empty(), &mut inspection.findings);
         for table in selected {
             prerequisites::check_table(&table, self.config.adds_trandata, &mut inspection);
@@ -156,7 +172,7 @@ impl Source for OracleSource {
         let server = LogMiner::connect(self.oracle.login(), self.interest(&known)).await?;
         let restart = published.as_ref().map(|last| Restart::parse(&last.complete.restart)).transpose()?;
         let pause = self.config.mining.pause.unwrap_or(USUAL_PAUSE);
-        let mut miner = Miner::new(server, restart.as_ref().map_or(0, |restart| restart.incarnation), pause);
+        let mut miner = Miner::new(server, restart.clone().unwrap_or_default(), pause);
         let progress = match published.as_ref().zip(restart) {
             Some((last, mut restart)) => {
                 if !awaited.is_empty() {
@@ -173,7 +189,7 @@ impl Source for OracleSource {
                 Progress { csn: restart.began, time_ms: 0, restart: restart.point()? }
             }
         };
-        let identity = self.oracle.source_identity().await?;
+        let (identity, hidden) = (self.oracle.source_identity().await?, self.hidden().await?);
         let (mut windows, mut dictionary): (Box<dyn Windows>, Box<dyn Dictionary>) =
             (Box::new(miner), Box::new(self.oracle));
         if let Some(path) = &self.config.mining.recording {
@@ -184,6 +200,7 @@ impl Source for OracleSource {
         }
         let mut tables = Tables::new(self.config, dictionary, Numbering::new(state, published.as_ref()));
         let opening = tables.resume(known)?;
+        tables.hidden = hidden.into_iter().filter(|name| tables.named(name).is_none()).collect();
         Ok(Box::new(MinedLog::new(windows, (tables, opening), &progress, awaited, service)?))
     }
 }

@@ -1,16 +1,31 @@
 //! What an Oracle source must have, each with the SQL that gives it that.
 
-use super::miner::{Restart, Server, check_incarnation, gap_error};
+use super::history::{check_containers, check_logs};
+use super::miner::{Restart, Server, gap_error};
 use super::row::Seen;
 use super::server::{Interest, LogMiner, whole_rows_sql};
-use super::tables::{lacks_logging, obstacles};
+use super::tables::{Table, lacks_logging, obstacles};
 use crate::source::{Alteration, Inspection};
 use strait_databases::Database;
 use strait_databases::oracle::{Described, Oracle, ROOT};
 use strait_runtime::{Code, Error, Findings, Login, Result};
 use strait_schemas::Progress;
 
-const VIEWS: [&str; 6] = ["v$database", "v$thread", "v$log", "v$logfile", "v$archived_log", "gv$transaction"];
+const VIEWS: [&str; 7] =
+    ["dba_tables", "v$database", "v$thread", "v$log", "v$logfile", "v$archived_log", "gv$transaction"];
+
+/// Takes `V$DATABASE.FORCE_LOGGING`. The modes of `STANDBY NOLOGGING` send such rows to a standby, and not to the log.
+pub fn check_force_logging(mode: &str) -> Result<()> {
+    if mode == "YES" {
+        return Ok(());
+    }
+    let message = "the database does not force logging, so rows that are loaded with NOLOGGING never reach the log";
+    Err(Error::new(Code::SourceSetup, message).remedy(
+        "ALTER DATABASE FORCE LOGGING;\n\
+         -- on Amazon RDS: EXEC rdsadmin.rdsadmin_util.force_logging(p_enable => true)\n\
+         -- then have sinks load anew any table that has had such a load",
+    ))
+}
 
 /// Returns false if the login cannot go on to read the logs.
 pub async fn check_server(oracle: &mut Oracle, findings: &mut Findings) -> Result<bool> {
@@ -62,9 +77,7 @@ pub async fn check_server(oracle: &mut Oracle, findings: &mut Findings) -> Resul
                    -- on Amazon RDS: EXEC rdsadmin.rdsadmin_util.alter_supplemental_logging('ADD')";
         findings.error(setup("the database has no supplemental logging, which LogMiner needs".into(), fix));
     }
-    if row.text(2) == "NO" {
-        findings.warn("rows that are loaded with NOLOGGING never reach the log; to rule that out, run: ALTER DATABASE FORCE LOGGING;");
-    }
+    findings.keep(check_force_logging(row.text(2)));
     if row.text(3) != "PRIMARY" {
         findings.error(setup(format!("the database is a {}", row.text(3).to_lowercase()), "name the primary"));
     }
@@ -72,11 +85,12 @@ pub async fn check_server(oracle: &mut Oracle, findings: &mut Findings) -> Resul
 }
 
 /// Fails unless the logs go on from where the stream has come to.
-pub async fn check_continuation(login: &Login, complete: &Progress) -> Result<()> {
+pub async fn check_continuation(login: &Login, complete: &Progress, tables: &[Table]) -> Result<()> {
     let restart = Restart::parse(&complete.restart)?;
     let mut server = LogMiner::connect(login, Interest::default()).await?;
     let survey = server.survey(restart.resume).await?;
-    check_incarnation(&survey, restart.incarnation)?;
+    check_logs(&survey, &restart)?;
+    check_containers(&survey.origins, tables.iter().filter(|table| table.left.is_none()), restart.began)?;
     if survey.scn < complete.csn {
         let message =
             format!("{login} is at SCN {}, and the stream has its commits up to {}", survey.scn, complete.csn);
@@ -98,7 +112,7 @@ pub fn check_table(table: &Described, adds_trandata: bool, inspection: &mut Insp
     }
     if def.key.is_empty() && def.columns.iter().any(|column| !def.logs_old_values(column)) {
         inspection.findings.warn(format!(
-            "{name} has no key, and the log has no old value of a large object: of rows that differ only there, a change may reach the wrong one"
+            "{name} has no key, and the log has no old value of a large object: each update or delete has it loaded again"
         ));
     }
     if def.columns.iter().any(|column| column.identity) {

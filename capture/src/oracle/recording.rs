@@ -3,10 +3,10 @@
 //! Each start of a capture adds a `start` line, and then whole windows. What a crash leaves unfinished before the next
 //! `start` is passed over, since that start reads it again. Fields and kinds of line are only ever added.
 
-use super::row::{RedoRow, Seen};
+use super::row::{RedoRow, Seen, Xid};
 use super::stream::MinedLog;
 use super::tables::{Dictionary, Reread, Table, Tables, selects};
-use super::window::{Window, Windows};
+use super::window::{Span, Window, Windows};
 use crate::numbering::Numbering;
 use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source, check_names};
 use async_trait::async_trait;
@@ -23,7 +23,7 @@ use strait_runtime::process::blocking;
 use strait_runtime::{Code, Error, Result, Service};
 use strait_schemas::{Cell, CommitRecord, Csn, Progress, Row, TableDef, TableName, Value};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Start {
@@ -39,6 +39,8 @@ enum Line {
     Format(u32),
     Start(Start),
     Row(RedoRow),
+    /// The next window is a second reading of transactions that commit in the last one.
+    Whole,
     /// It ends the rows above it.
     Window {
         end: Csn,
@@ -91,6 +93,14 @@ impl Recorder {
         recorder.write([Line::Format(FORMAT), Line::Start(start)]).map(|()| recorder)
     }
 
+    fn write_window(&self, window: &Window) -> Result<()> {
+        for at in 0..window.rows.page_count() {
+            self.write(window.rows.page(at)?.iter().cloned().map(Line::Row))?;
+        }
+        let Window { seen: Seen { scn: end, floor, .. }, time_ms, is_at_end, .. } = *window;
+        self.write([Line::Window { end, floor, time_ms, is_at_end }])
+    }
+
     fn write(&self, lines: impl IntoIterator<Item = Line>) -> Result<()> {
         let mut file = self.file.lock().map_err(Error::internal)?;
         let write =
@@ -105,11 +115,20 @@ pub struct Recorded<T>(pub T, pub Recorder);
 impl Windows for Recorded<Box<dyn Windows>> {
     async fn next(&mut self, seen: &Seen) -> Result<Window> {
         let window = self.0.next(seen).await?;
-        for at in 0..window.rows.page_count() {
-            self.1.write(window.rows.page(at)?.iter().cloned().map(Line::Row))?;
+        if window.seen != *seen {
+            self.1.write_window(&window)?;
         }
-        let Window { seen: Seen { scn: end, floor, .. }, time_ms, is_at_end, .. } = window;
-        self.1.write((window.seen != *seen).then_some(Line::Window { end, floor, time_ms, is_at_end })).map(|()| window)
+        Ok(window)
+    }
+
+    async fn read_whole(&mut self, spans: &[Span]) -> Result<Window> {
+        let window = self.0.read_whole(spans).await?;
+        self.1.write([Line::Whole])?;
+        self.1.write_window(&window).map(|()| window)
+    }
+
+    async fn open_transactions(&mut self) -> Result<Option<(Vec<Xid>, Csn)>> {
+        self.0.open_transactions().await
     }
 }
 
@@ -133,6 +152,10 @@ impl Dictionary for Recorded<Box<dyn Dictionary>> {
 
     async fn log_whole_rows(&mut self, name: &TableName) -> Result<()> {
         self.0.log_whole_rows(name).await
+    }
+
+    async fn is_hidden(&mut self, name: &TableName) -> Result<bool> {
+        self.0.is_hidden(name).await
     }
 }
 
@@ -178,11 +201,32 @@ impl Reader {
         Ok(None)
     }
 
+    /// The second reading that follows, if one does.
+    fn whole(&mut self) -> Result<Window> {
+        match self.lines.next_if(|(_, line)| line.as_ref().is_ok_and(|line| line == b"\"whole\"")) {
+            Some(_) => self.rest_of_whole(),
+            None => Ok(Window::default()),
+        }
+    }
+
+    /// It is empty if a crash has cut it short.
+    fn rest_of_whole(&mut self) -> Result<Window> {
+        let mut window = Window::default();
+        loop {
+            match self.next()? {
+                Some(Line::Row(row)) => window.push(row)?,
+                Some(Line::Window { end, floor, .. }) => return window.close(end, floor),
+                _ => return Ok(Window::default()),
+            }
+        }
+    }
+
     fn window(&mut self, seen: &Seen) -> Result<Window> {
         let mut window = Window::after(seen);
         while let Some(line) = self.next()? {
             match line {
                 Line::Start(_) => window = Window::after(seen),
+                Line::Whole => drop(self.rest_of_whole()?),
                 Line::Row(row) => window.push(row)?,
                 Line::Window { end, floor, time_ms, is_at_end } => {
                     (window.time_ms, window.is_at_end) = (time_ms, is_at_end);
@@ -204,6 +248,11 @@ impl Windows for Player {
     async fn next(&mut self, seen: &Seen) -> Result<Window> {
         let (reader, seen) = (self.0.clone(), seen.clone());
         blocking(move || reader.lock().map_err(Error::internal)?.window(&seen)).await
+    }
+
+    async fn read_whole(&mut self, _: &[Span]) -> Result<Window> {
+        let reader = self.0.clone();
+        blocking(move || reader.lock().map_err(Error::internal)?.whole()).await
     }
 
     fn has_more(&self) -> bool {
@@ -240,6 +289,10 @@ impl Dictionary for Answers {
 
     async fn log_whole_rows(&mut self, _: &TableName) -> Result<()> {
         Ok(())
+    }
+
+    async fn is_hidden(&mut self, _: &TableName) -> Result<bool> {
+        Ok(false)
     }
 }
 

@@ -15,6 +15,7 @@ pub mod code {
     pub const COMMIT: u16 = 7;
     pub const MISSING_SCN: u16 = 34;
     pub const ROLLBACK: u16 = 36;
+    pub const UNSUPPORTED: u16 = 255;
     /// Internal work, SELECT FOR UPDATE, and GoldenGate's markers.
     pub const HARMLESS: [u16; 3] = [0, 25, 27];
     /// A large object's locator, write, trim and erase, and an XML document's start, text and end.
@@ -33,6 +34,17 @@ pub struct Xid {
     pub slot: u32,
     /// All ones in some undo rows, which belong to whatever is open in the slot.
     pub sequence: u32,
+}
+
+impl Xid {
+    pub fn is_partial(self) -> bool {
+        self.sequence == u32::MAX
+    }
+
+    /// What the transactions that follow each other in its slot have in common.
+    pub fn partial(self) -> Self {
+        Self { sequence: u32::MAX, ..self }
+    }
 }
 
 impl fmt::Display for Xid {
@@ -65,6 +77,9 @@ pub struct RedoRow {
     pub continues: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub sql: String,
+    /// Some bytes of `sql` were no UTF-8, and have been replaced.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_garbled: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub container: Option<String>,
     /// The names are those of the moment when it was mined, except in DDL.
@@ -103,19 +118,42 @@ impl RedoRow {
     }
 }
 
+/// Decodes `SQL_REDO`, whose fragments are cut by bytes.
+#[derive(Default)]
+pub struct RedoText {
+    /// The start of a character that ends in the next fragment.
+    cut: Vec<u8>,
+}
+
+impl RedoText {
+    /// Gives the fragment's text, and whether it is garbled. That is no error yet: its table may be of no interest.
+    pub fn decode(&mut self, mut bytes: Vec<u8>, continues: bool) -> (String, bool) {
+        bytes.splice(..0, self.cut.drain(..));
+        if let Err(error) = str::from_utf8(&bytes)
+            && continues
+            && error.error_len().is_none()
+        {
+            self.cut = bytes.split_off(error.valid_up_to());
+        }
+        match String::from_utf8(bytes) {
+            Ok(text) => (text, false),
+            Err(error) => (String::from_utf8_lossy(error.as_bytes()).into(), true),
+        }
+    }
+}
+
 /// Which rows have been read.
 ///
 /// An SCN alone cannot say: an open transaction's redo may wait in a private buffer, and reach the log after rows with
 /// higher SCNs have been read. But a thread's log is written in order. So a read up to an SCN has had every row up to
-/// that SCN *and* up to the highest address that it met.
+/// that SCN *and* up to the highest address that it met. That leaves out only the rows of a statement that was still
+/// running, whose transaction is read again whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seen {
     /// No row below it is still to come.
     pub floor: Csn,
     pub scn: Csn,
     pub addresses: BTreeMap<u32, Address>,
-    /// A transaction with rows below the floor is still open.
-    pub has_open: bool,
 }
 
 impl Seen {

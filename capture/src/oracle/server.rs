@@ -1,8 +1,9 @@
 //! What is asked of a real server: its logs and their rows on one connection, and its catalog on another.
 
 use super::logs::{LogFile, Plan, Survey, Thread};
-use super::miner::Server;
-use super::row::{Address, RedoRow, Seen, Xid, code};
+use super::miner::{Scope, Server};
+use super::prerequisites::check_force_logging;
+use super::row::{Address, RedoRow, RedoText, Seen, Xid, code};
 use super::tables::{Dictionary, Reread};
 use super::window::Window;
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 use strait_databases::oracle::bind::Binder;
 use strait_databases::oracle::{
-    Described, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_table, quote_text, text_row,
+    Described, Fetched, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_table, quote_text, text_row,
 };
 use strait_databases::{Database, TextRow};
 use strait_runtime::{Code, Error, Login, Result};
@@ -58,7 +59,7 @@ impl LogMiner {
     }
 
     /// With no ORDER BY, which would part a statement's rows from each other.
-    fn contents_sql(&self, plan: &Plan, seen: &Seen, has_changes: bool) -> String {
+    fn contents_sql(&self, plan: &Plan, seen: &Seen, scope: Scope<'_>) -> String {
         let mut is_new = format!("scn > {}", seen.scn);
         for (thread, [log, block, offset]) in &seen.addresses {
             // It is compared as text, which has room for six digits of the log's number.
@@ -67,9 +68,13 @@ impl LogMiner {
         }
         let threads = list(seen.addresses.keys(), |thread| thread.to_string());
         let _ = write!(is_new, " OR thread# NOT IN ({})", if threads.is_empty() { "-1" } else { &threads });
+        if let Scope::Transactions(spans) = scope {
+            let slots = list(spans, |span| format!("({}, {})", span.xid.segment, span.xid.slot));
+            is_new = format!("operation_code = {} OR (xidusn, xidslt) IN ({slots})", code::MISSING_SCN);
+        }
         let owner = "UPPER(NVL(seg_owner, 'UNKNOWN'))";
         let is_owned = match &self.interest.owners {
-            _ if !has_changes => "1 = 0".into(),
+            _ if matches!(scope, Scope::StartsAndEnds) => "1 = 0".into(),
             Some(owners) => format!("{owner} IN ('UNKNOWN', {})", list(owners, |name| quote_text(name))),
             None => format!("{owner} NOT IN ({})", list(SYSTEM_SCHEMAS, quote_text)),
         };
@@ -88,7 +93,10 @@ impl LogMiner {
         )
     }
 
-    fn redo_row(mut row: TextRow, zone_ms: i64) -> Result<RedoRow> {
+    fn redo_row(mut fetched: Fetched, zone_ms: i64, text: &mut RedoText) -> Result<RedoRow> {
+        let bytes = fetched.get_mut(12).and_then(Option::take).unwrap_or_default();
+        let mut row = text_row(fetched);
+        let (sql, is_garbled) = text.decode(bytes, row.flag(11));
         let number = |at| row.optional(at).map_or(Ok(0), |_| row.parse::<u32>(at));
         let unreadable = || Error::new(Code::Unreadable, format!("LogMiner gave {:?} as a redo address", row.text(3)));
         let redo = RedoRow {
@@ -101,13 +109,13 @@ impl LogMiner {
             is_undo: row.flag(8),
             status: row.parse(9).unwrap_or(0),
             continues: row.flag(11),
+            is_garbled,
             object: number(15)?.into(),
             ..RedoRow::default()
         };
-        let [info, sql, owner, table, row_id, user, container] =
-            [10, 12, 13, 14, 16, 17, 19].map(|at| row.0.get_mut(at)?.take());
-        let [info, sql, owner, table, row_id, user] =
-            [info, sql, owner, table, row_id, user].map(Option::unwrap_or_default);
+        let [info, owner, table, row_id, user, container] =
+            [10, 13, 14, 16, 17, 19].map(|at| row.0.get_mut(at)?.take());
+        let [info, owner, table, row_id, user] = [info, owner, table, row_id, user].map(Option::unwrap_or_default);
         // The text of a start or an end says nothing.
         let sql = if [code::START, code::COMMIT, code::ROLLBACK].contains(&redo.code) { String::new() } else { sql };
         Ok(RedoRow { info, sql, owner, table, row_id, user, container, ..redo })
@@ -127,8 +135,9 @@ impl LogMiner {
         self.oracle.run(block, Vec::new()).await?;
         let ((sender, mut pages), zone_ms) = (mpsc::channel::<Vec<_>>(2), self.zone_ms);
         let keeping = async move {
+            let mut text = RedoText::default();
             while let Some(page) = pages.recv().await {
-                page.into_iter().try_for_each(|row| window.push(Self::redo_row(text_row(row), zone_ms)?))?;
+                page.into_iter().try_for_each(|row| window.push(Self::redo_row(row, zone_ms, &mut text)?))?;
             }
             Ok(())
         };
@@ -142,12 +151,20 @@ impl Server for LogMiner {
     async fn survey(&mut self, floor: Csn) -> Result<Survey> {
         let sql = format!(
             "SELECT current_scn, resetlogs_change#, TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), {TIME_MASK}),
-                    TO_CHAR(SYSTIMESTAMP, {TIME_MASK}) FROM v$database"
+                    TO_CHAR(SYSTIMESTAMP, {TIME_MASK}), force_logging FROM v$database"
         );
         let row = self.oracle.query_one(sql).await?;
         let mut survey =
             Survey { scn: row.parse(0)?, incarnation: row.parse(1)?, time_ms: millis(&row, 2), ..Survey::default() };
         self.zone_ms = millis(&row, 3) - survey.time_ms;
+        check_force_logging(row.text(4))?;
+        if self.oracle.container.is_some() {
+            let sql = "SELECT p.con_id, GREATEST(p.create_scn, NVL(i.end_resetlogs_scn, 0)) FROM v$pdbs p
+                       LEFT JOIN v$pdb_incarnation i ON i.con_id = p.con_id AND i.status = 'CURRENT' ORDER BY 2";
+            for row in self.oracle.query(sql.into()).await? {
+                survey.origins.insert(row.parse(0)?, row.parse(1)?);
+            }
+        }
         let sql = "SELECT thread#, status, NVL(last_redo_change#, 0), NVL(enable_change#, 0) FROM v$thread";
         for row in self.oracle.query(sql.into()).await? {
             let (number, is_open) = (row.parse(0)?, row.text(1) == "OPEN");
@@ -176,20 +193,23 @@ impl Server for LogMiner {
         Ok(survey)
     }
 
-    async fn oldest_open(&mut self) -> Result<Option<Csn>> {
-        // One with no start has all its redo still in memory.
-        let row = self.oracle.query_one("SELECT MIN(start_scn) FROM gv$transaction WHERE start_scn > 0".into()).await?;
-        row.optional(0).map(|_| row.parse(0)).transpose()
+    async fn open_transactions(&mut self) -> Result<Vec<(Xid, Csn)>> {
+        let sql = "SELECT xidusn, xidslot, xidsqn, NVL(start_scn, 0) FROM gv$transaction";
+        let open = |row: &TextRow| {
+            let xid = Xid { container: 0, segment: row.parse(0)?, slot: row.parse(1)?, sequence: row.parse(2)? };
+            Ok((xid, row.parse(3)?))
+        };
+        self.oracle.query(sql.into()).await?.iter().map(open).collect()
     }
 
-    async fn mine(&mut self, plan: &Plan, seen: &Seen, has_changes: bool, window: &mut Window) -> Result<()> {
+    async fn mine(&mut self, plan: &Plan, seen: &Seen, scope: Scope<'_>, window: &mut Window) -> Result<()> {
         if self.connected.elapsed() > SESSION_LIFE {
             *self = Self {
                 zone_ms: self.zone_ms,
                 ..Self::connect(&self.oracle.login().clone(), self.interest.clone()).await?
             };
         }
-        let read = self.read(plan, self.contents_sql(plan, seen, has_changes), window).await;
+        let read = self.read(plan, self.contents_sql(plan, seen, scope), window).await;
         let ended = match self.oracle.run("BEGIN SYS.DBMS_LOGMNR.END_LOGMNR; END;".into(), Vec::new()).await {
             // It was never started.
             Err(error) if error.native.as_deref() == Some("1307") => Ok(()),
@@ -249,5 +269,10 @@ impl Dictionary for Oracle {
     async fn log_whole_rows(&mut self, name: &TableName) -> Result<()> {
         self.enter(name.container.as_deref()).await?;
         self.execute(format!("ALTER SESSION SET DDL_LOCK_TIMEOUT = 10; {}", whole_rows_sql(name))).await.map(drop)
+    }
+
+    async fn is_hidden(&mut self, name: &TableName) -> Result<bool> {
+        self.enter(name.container.as_deref()).await?;
+        Ok(!self.hidden_tables(Some(name)).await?.is_empty())
     }
 }

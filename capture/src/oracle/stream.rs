@@ -1,17 +1,19 @@
 //! LogMiner's windows as a log in commit order.
 //!
 //! **Invariant:** progress has two parts. Its CSN says that every commit up to that SCN has been published, and its
-//! restart point lies at or before the first row of every transaction that has not. After a crash the log is read again
+//! restart point lies at or before the start of every transaction that has not. After a crash the log is read again
 //! from there, and transactions are passed over by their commit alone. All the commits at one SCN go out together, so
 //! the CSN never parts them. Buffers die with the process, and the log rebuilds them.
 
 use super::emission::Emission;
+use super::history::check_containers;
 use super::miner::Restart;
-use super::row::{RedoRow, Seen, code};
+use super::row::{RedoRow, Seen, Xid, code};
 use super::tables::{Tables, leave_out};
 use super::transactions::{Buffered, Commit, Transactions};
+use super::whole::WholeReading;
 use super::window::{Window, Windows};
-use crate::source::{Entry, Log};
+use crate::source::{Entry, Log, log_lost};
 use async_trait::async_trait;
 use std::time::Duration;
 use strait_runtime::{Code, Error, Result, Service};
@@ -31,6 +33,10 @@ pub struct MinedLog {
     seen: Seen,
     /// With the next of its pages.
     window: Option<(Window, usize)>,
+    /// It is taken after that window's rows, which may hold DDL that its own depend on.
+    whole: Option<WholeReading>,
+    /// The last published commit, from a start that reads it again until that has met it.
+    awaited_witness: Option<(Csn, Xid)>,
     /// A statement whose text goes on in the next row.
     fragment: Option<RedoRow>,
     emission: Option<Emission>,
@@ -51,12 +57,17 @@ impl MinedLog {
     ) -> Result<Self> {
         let restart = Restart::parse(&progress.restart)?;
         (tables.awaited, tables.nameless_at) = (awaited.into_iter().collect(), restart.nameless_at);
+        let mut opening = vec![opening];
+        opening.extend(tables.coverage_news());
+        opening.push(Entry::Event(Event::Heartbeat(progress.clone())));
         Ok(Self {
             windows,
             tables,
             transactions: Transactions::default(),
             service,
             seen: Seen::nothing_from(restart.resume),
+            awaited_witness: restart.witness.filter(|(scn, _)| *scn >= restart.resume),
+            whole: None,
             restart,
             done: (progress.csn, progress.time_ms),
             window: None,
@@ -64,7 +75,7 @@ impl MinedLog {
             emission: None,
             is_at_end: false,
             weight: 0,
-            opening: vec![opening, Entry::Event(Event::Heartbeat(progress.clone()))],
+            opening,
         })
     }
 
@@ -76,18 +87,20 @@ impl MinedLog {
 
     fn take(&mut self, mut row: RedoRow) -> Result<()> {
         if let Some(mut first) = self.fragment.take() {
-            // A driver puts that character for half of one.
-            let is_split = first.sql.ends_with('\u{fffd}') && row.sql.starts_with('\u{fffd}');
-            if (first.thread, first.address) != (row.thread, row.address) || is_split {
+            if (first.thread, first.address) != (row.thread, row.address) {
                 let message = format!("LogMiner's statement at SCN {} breaks off", first.scn);
                 return Err(Error::new(Code::Unreadable, message).remedy("please report this, with a recording"));
             }
             first.sql += &row.sql;
-            row = RedoRow { continues: row.continues, ..first };
+            row = RedoRow { continues: row.continues, is_garbled: first.is_garbled || row.is_garbled, ..first };
         }
+        self.awaited_witness.take_if(|witness| row.code == code::COMMIT && *witness == (row.scn, row.xid));
         match row.code {
             _ if row.continues => self.fragment = Some(row),
-            code::ROLLBACK => drop(self.transactions.end(&row)),
+            code::ROLLBACK => self.transactions.roll_back(&row),
+            code::COMMIT if self.whole.as_ref().is_some_and(|whole| whole.holds(row.xid)) => {
+                drop(self.transactions.end(&row))
+            }
             code::COMMIT => match self.transactions.end(&row) {
                 Some((commit, buffered)) if commit.scn > self.done.0 => self.transactions.queue(commit, buffered),
                 Some((commit, buffered)) => self.check_published(&commit, &buffered)?,
@@ -117,7 +130,48 @@ impl MinedLog {
         Err(Error::new(Code::LogLost, message).remedy(leave_out(name)))
     }
 
+    /// Every commit up to `scn` has been read.
+    fn check_witness(&self, scn: Csn) -> Result<()> {
+        match self.awaited_witness.filter(|(at, _)| *at <= scn) {
+            Some((at, xid)) => Err(log_lost(format!(
+                "the database has another history: its log lacks the published commit of transaction {xid}, at SCN {at}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    async fn open(&mut self) -> Result<()> {
+        let window = self.windows.next(&self.seen).await?;
+        check_containers(&window.origins, self.tables.captured(), self.restart.began)?;
+        let spans = self.transactions.ended_in(&window.commits, self.done.0);
+        if !spans.is_empty() {
+            self.whole = Some(WholeReading::new(self.windows.read_whole(&spans).await?, spans));
+        }
+        self.window = Some((window, 0));
+        Ok(())
+    }
+
+    async fn take_whole(&mut self, mut whole: WholeReading) -> Result<()> {
+        while let Some(rows) = whole.next_page()? {
+            rows.into_iter().try_for_each(|row| self.take(row))?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// A transaction whose end the log never shows would hold the restart point for ever.
+    async fn release_ended(&mut self) -> Result<()> {
+        if self.transactions.has_doubts_below(self.seen.floor)
+            && let Some((still_open, scn)) = self.windows.open_transactions().await?
+        {
+            self.transactions.note_ended(&still_open, scn);
+        }
+        self.transactions.release_ended(self.seen.scn);
+        Ok(())
+    }
+
     fn begin(&mut self, (commit, buffered): (Commit, Buffered), entries: &mut Vec<Entry>) -> Result<()> {
+        self.check_witness(commit.scn)?;
         if !std::mem::replace(&mut self.tables.is_in_transaction, true) {
             self.tables.numbering.begin(commit.scn);
         }
@@ -133,23 +187,30 @@ impl MinedLog {
     }
 
     fn end(&mut self, commit: Commit, entries: &mut Vec<Entry>) -> Result<()> {
+        self.restart.witness = Some((commit.scn, commit.xid));
         let last = self.restart.commits.entry(commit.thread).or_default();
         *last = commit.address.max(*last);
         if let Some(next) = self.transactions.next_up_to(commit.scn) {
             return self.begin(next, entries);
         }
         self.tables.is_in_transaction = false;
+        entries.extend(self.tables.coverage_news());
         entries.push(Entry::Event(Event::Commit(self.progress(commit.scn, commit.time_ms)?)));
         Ok(())
     }
 
     async fn close(&mut self, window: Window, entries: &mut Vec<Entry>) -> Result<()> {
         (self.seen, self.is_at_end) = (window.seen, window.is_at_end);
+        self.check_witness(self.seen.scn)?;
+        if self.seen.scn >= self.done.0 {
+            self.restart.logs.extend(window.logs);
+        }
         if self.is_at_end {
             self.tables.join_awaited(entries).await?;
         }
+        entries.extend(self.tables.coverage_news());
+        self.release_ended().await?;
         self.restart.resume = self.transactions.oldest().map_or(Csn::MAX, |(scn, ..)| scn).min(self.seen.floor);
-        self.seen.has_open = self.restart.resume < self.seen.floor;
         entries.push(Entry::Event(Event::Heartbeat(self.progress(self.seen.scn, window.time_ms)?)));
         let limit = self.tables.config.mining.long_transaction.unwrap_or(LONG_TRANSACTION).as_millis() as i64;
         let long = self.transactions.oldest().filter(|(_, time_ms, ..)| self.done.1.saturating_sub(*time_ms) > limit);
@@ -180,10 +241,11 @@ impl MinedLog {
             if self.is_at_end && !self.windows.has_more() {
                 tokio::time::sleep(self.tables.config.mining.pause.unwrap_or(USUAL_PAUSE)).await;
             }
-            self.window = Some((self.windows.next(&self.seen).await?, 0));
-            return Ok(true);
+            return self.open().await.map(|()| true);
         };
-        if let Some(next) = self.transactions.next_up_to(window.complete_before(*page)) {
+        if self.whole.is_none()
+            && let Some(next) = self.transactions.next_up_to(window.complete_before(*page))
+        {
             return self.begin(next, entries).map(|()| true);
         }
         if *page < window.rows.page_count() {
@@ -191,6 +253,9 @@ impl MinedLog {
             window.rows.take_page(*page - 1)?.into_iter().try_for_each(|row| self.take(row))?;
             tokio::task::yield_now().await;
             return Ok(entries.is_empty());
+        }
+        if let Some(whole) = self.whole.take() {
+            return self.take_whole(whole).await.map(|()| true);
         }
         if let Some((window, _)) = self.window.take() {
             self.close(window, entries).await?;

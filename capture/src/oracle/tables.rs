@@ -13,10 +13,10 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, State};
+use strait_bus::{Hole, State, Uncovered};
 use strait_databases::oracle::shape::{Logging, Shape};
 use strait_databases::oracle::types::DataType;
-use strait_databases::oracle::{Charset, Described, SYSTEM_SCHEMAS, enter_sql};
+use strait_databases::oracle::{Charset, Described, SYSTEM_SCHEMAS, enter_sql, quote_table};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Cell, Csn, Row, TableDef, TableId, TableName};
@@ -37,6 +37,9 @@ pub trait Dictionary: Send {
     async fn reread(&mut self, table: &TableDef, row: &Row, column: usize, scn: Csn) -> Result<Reread>;
 
     async fn log_whole_rows(&mut self, name: &TableName) -> Result<()>;
+
+    /// Whether there is such a table, which this login has no right on.
+    async fn is_hidden(&mut self, name: &TableName) -> Result<bool>;
 }
 
 /// What is stored with the stream. Fields are only ever added.
@@ -106,16 +109,23 @@ pub fn selects(config: &CaptureConfig, name: &TableName) -> bool {
 }
 
 pub fn leave_out(name: &TableName) -> String {
-    format!(
-        "leave the table out (TABLEEXCLUDE {name}, or --exclude {name}) and start again. Then put it back; sinks load it anew"
-    )
+    format!("{} and start again. Then put it back; sinks load it anew", strait_runtime::leave_out(name))
+}
+
+pub fn uncovered(name: &TableName) -> Uncovered {
+    Uncovered {
+        table: name.clone(),
+        reason: "the capture's login has no right on it".into(),
+        remedy: format!("{}GRANT SELECT, FLASHBACK ON {} TO that_login;", enter_sql(name), quote_table(name)),
+    }
 }
 
 pub fn obstacles(found: &Described) -> impl Iterator<Item = Error> {
     found.shape.obstacles(&found.name).into_iter().map(|(why, sql)| {
         let name = &found.name;
         Error::new(Code::SourceSetup, format!("{name} cannot be captured: {why}")).remedy(format!(
-            "leave it out (TABLEEXCLUDE {name}, or --exclude {name}), or run:\n{}{sql}",
+            "{}, or run:\n{}{sql}",
+            strait_runtime::leave_out(name),
             enter_sql(name)
         ))
     })
@@ -138,6 +148,10 @@ pub struct Tables {
     /// Names that the catalog has for a table that the stream lacks. The log has until its end to bring those.
     pub awaited: BTreeSet<TableName>,
     pub nameless_at: Csn,
+    /// Selected tables that this login cannot describe. Each joins once it can.
+    pub hidden: BTreeSet<TableName>,
+    /// Those that were last named as not covered.
+    named_hidden: Option<BTreeSet<TableName>>,
     /// Those that have left too.
     all: BTreeMap<TableId, Table>,
     /// By the object of a table or of a partition.
@@ -157,6 +171,8 @@ impl Tables {
             warnings,
             awaited,
             nameless_at: 0,
+            hidden: BTreeSet::new(),
+            named_hidden: None,
             all,
             objects,
             strangers,
@@ -259,12 +275,7 @@ impl Tables {
                 // It has the name now, and the log may yet come to that.
                 Some(_) if self.named(&name).is_some() => drop(self.awaited.insert(name)),
                 Some(_) => self.adopt(&name, (found, at), "it had rows before it joined the stream", entries)?,
-                None => {
-                    let warning = format!(
-                        "changes to {name} are passed over: it is no ordinary table, or this login may not see it"
-                    );
-                    self.warnings.insert(name, warning);
-                }
+                None => self.note_if_hidden(&name).await?,
             }
         }
         Ok(self.table_of(object).filter(|id| self.all.get(id).is_some_and(|table| table.note.since < scn)))
@@ -287,8 +298,6 @@ impl Tables {
             self.publish(other, None, Vec::new(), entries)?;
         }
         let Some(mut found) = found else {
-            self.warnings
-                .insert(name.clone(), format!("{name} is not replicated: it is gone, or this login may not see it"));
             return Ok(());
         };
         let mut table = self.all.get(&found.id).cloned().unwrap_or_else(|| Table::new(found.clone(), scn, scn));
@@ -309,10 +318,36 @@ impl Tables {
             self.dictionary.log_whole_rows(name).await?;
             found = self.dictionary.look_up(name, found.1 + 1).await?;
         }
+        if found.0.is_none() {
+            self.note_if_hidden(name).await?;
+        }
         self.adopt(name, found, reason, entries)
     }
 
+    /// For a name that the catalog has no table for. One that is gone, or is an index's, has nothing to cover.
+    async fn note_if_hidden(&mut self, name: &TableName) -> Result<()> {
+        if self.dictionary.is_hidden(name).await? {
+            self.hidden.insert(name.clone());
+        } else {
+            // The right may have been granted just now.
+            self.awaited.insert(name.clone());
+        }
+        Ok(())
+    }
+
+    /// The tables that are not covered, if those are others than last time.
+    pub fn coverage_news(&mut self) -> Option<Entry> {
+        if self.named_hidden.as_ref() == Some(&self.hidden) {
+            return None;
+        }
+        self.named_hidden = Some(self.hidden.clone());
+        Some(Entry::Uncovered(self.hidden.iter().map(uncovered).collect()))
+    }
+
     pub async fn join_awaited(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
+        for name in std::mem::take(&mut self.hidden) {
+            self.note_if_hidden(&name).await?;
+        }
         while let Some(name) = self.awaited.pop_first() {
             let (found, _) = self.dictionary.look_up(&name, self.numbering.csn()).await?;
             if found.is_some_and(|found| self.named(&name).is_none_or(|known| known.def.id != found.id)) {

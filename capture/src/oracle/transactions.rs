@@ -3,6 +3,7 @@
 
 use super::row::{Address, RedoRow, Xid, code};
 use super::spool::{Disk, Spool};
+use super::window::Span;
 use std::collections::{BTreeMap, BTreeSet};
 use strait_runtime::Result;
 use strait_schemas::{Csn, TableId};
@@ -19,6 +20,17 @@ pub struct Buffered {
     pub user: Option<String>,
     /// The lowest SCN of its rows, with that row's time.
     first: Option<(Csn, i64)>,
+    /// Its last row is a rollback with a partial XID. Those end a transaction, but also a rollback to a savepoint.
+    may_have_ended: bool,
+    /// The server did not have it open at this SCN.
+    ended_by: Option<Csn>,
+}
+
+impl Buffered {
+    /// Whether the log may never show its end. Of one with no rows nothing is lost if it is let go by mistake.
+    fn is_in_doubt(&self) -> bool {
+        self.may_have_ended || self.count == 0
+    }
 }
 
 /// It sorts in the order in which transactions are published, which is the same at each reading.
@@ -42,7 +54,7 @@ pub struct Transactions {
 impl Transactions {
     fn xid_of(&self, row: &RedoRow) -> Xid {
         let in_slot = || self.open.range(Xid { sequence: 0, ..row.xid }..=row.xid).next_back().map(|(xid, _)| *xid);
-        (row.xid.sequence == u32::MAX).then(in_slot).flatten().unwrap_or(row.xid)
+        row.xid.is_partial().then(in_slot).flatten().unwrap_or(row.xid)
     }
 
     /// Takes a start or a change.
@@ -55,10 +67,14 @@ impl Transactions {
         if open.user.is_none() && !matches!(&*user, "" | "UNKNOWN") {
             open.user = Some(user);
         }
+        open.first = open.first.into_iter().chain([(row.scn, row.time_ms)]).min();
+        open.may_have_ended = false;
         if row.code == code::START {
+            // A slot holds one transaction at a time.
+            let earlier = self.open.extract_if(Xid { sequence: 0, ..xid }..xid, |_, open| open.is_in_doubt());
+            self.weight -= earlier.map(|(_, open)| open.rows.weight).sum::<usize>();
             return Ok(());
         }
-        open.first = open.first.into_iter().chain([(row.scn, row.time_ms)]).min();
         (open.count, open.has_undo) = (open.count + 1, open.has_undo || row.is_undo);
         open.objects.insert(row.object_id());
         self.weight += row.weight();
@@ -73,7 +89,45 @@ impl Transactions {
         Ok(())
     }
 
-    /// Takes a commit or a rollback, and gives the transaction if it has any rows.
+    pub fn roll_back(&mut self, row: &RedoRow) {
+        let xid = self.xid_of(row);
+        match self.open.get_mut(&xid) {
+            Some(open) if row.xid.is_partial() => open.may_have_ended = true,
+            _ => drop(self.end(row)),
+        }
+    }
+
+    /// Whether a transaction whose end the log may never show began below `floor`.
+    pub fn has_doubts_below(&self, floor: Csn) -> bool {
+        self.open.values().any(|open| open.is_in_doubt() && open.first.is_some_and(|(scn, _)| scn < floor))
+    }
+
+    /// Notes that of those in doubt, all but `still_open` had ended by `scn`.
+    pub fn note_ended(&mut self, still_open: &[Xid], scn: Csn) {
+        // The list does not say whose they are, so another container's can only keep one longer.
+        let numbers = |xid: &Xid| Xid { container: 0, ..*xid };
+        let still_open: BTreeSet<_> = still_open.iter().map(numbers).collect();
+        for (xid, open) in &mut self.open {
+            if open.is_in_doubt() && !still_open.contains(&numbers(xid)) {
+                open.ended_by.get_or_insert(scn);
+            }
+        }
+    }
+
+    /// Lets go of those that had ended by `scn`. Every commit up to there has been read, so they rolled back.
+    pub fn release_ended(&mut self, scn: Csn) {
+        let ended = self.open.extract_if(.., |_, open| open.is_in_doubt() && open.ended_by.is_some_and(|by| by <= scn));
+        self.weight -= ended.map(|(_, open)| open.rows.weight).sum::<usize>();
+    }
+
+    /// The open transactions that these commits end, if they come after `done`.
+    pub fn ended_in(&self, commits: &BTreeMap<Xid, Csn>, done: Csn) -> Vec<Span> {
+        let span =
+            |(xid, open): (&Xid, &Buffered)| Some(Span { xid: *xid, first: open.first?.0, commit: *commits.get(xid)? });
+        self.open.iter().filter_map(span).filter(|span| span.commit > done).collect()
+    }
+
+    /// Takes the row that ends a transaction, and gives the transaction if it has any rows.
     pub fn end(&mut self, row: &RedoRow) -> Option<(Commit, Buffered)> {
         let xid = self.xid_of(row);
         let buffered = self.open.remove(&xid).filter(|buffered| buffered.count > 0)?;

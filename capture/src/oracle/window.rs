@@ -1,19 +1,37 @@
 //! The rows of one reading. None of them is used until the reading has ended well, since LogMiner may give rows of a
 //! log that is being overwritten before it notices.
 
-use super::row::{RedoRow, Seen, code};
+use super::row::{RedoRow, Seen, Xid, code};
 use super::spool::{Disk, Spool};
 use async_trait::async_trait;
+use std::collections::BTreeMap;
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::Csn;
 
 const MEMORY: usize = if cfg!(test) { 6000 } else { 8 << 20 };
+
+/// A transaction with the SCNs of its first row and its commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub xid: Xid,
+    pub first: Csn,
+    pub commit: Csn,
+}
 
 /// Where windows come from: LogMiner, or a recording.
 #[async_trait]
 pub trait Windows: Send {
     /// What follows `seen`. It may be empty.
     async fn next(&mut self, seen: &Seen) -> Result<Window>;
+
+    /// One reading of these transactions, each from its start to its commit. It may have others' rows too. A
+    /// recording may lack some of them.
+    async fn read_whole(&mut self, spans: &[Span]) -> Result<Window>;
+
+    /// The transactions that the server has open, and an SCN by which all others had ended. A recording cannot say.
+    async fn open_transactions(&mut self) -> Result<Option<(Vec<Xid>, Csn)>> {
+        Ok(None)
+    }
 
     /// Whether there is more at hand, though the last window had reached the end of the log.
     fn has_more(&self) -> bool {
@@ -27,6 +45,12 @@ pub struct Window {
     /// What has been read, once all of it has.
     pub seen: Seen,
     pub rows: Spool,
+    /// With their SCNs.
+    pub commits: BTreeMap<Xid, Csn>,
+    /// As the survey has them.
+    pub origins: BTreeMap<u32, Csn>,
+    /// The logs that hold its end.
+    pub logs: BTreeMap<u32, (u64, Csn)>,
     disk: Disk,
     /// For each page, the lowest SCN of a commit in it. Once it is closed, of a commit in it or after it.
     lowest_commits: Vec<Csn>,
@@ -54,6 +78,7 @@ impl Window {
         *highest = row.address.max(*highest);
         self.is_in_statement = row.continues;
         let commit = if row.code == code::COMMIT { row.scn } else { Csn::MAX };
+        self.commits.extend((row.code == code::COMMIT).then_some((row.xid, row.scn)));
         self.rows.push(row);
         self.lowest_commits.resize(self.rows.page_count(), Csn::MAX);
         self.lowest_commits.last_mut().into_iter().for_each(|lowest| *lowest = commit.min(*lowest));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use strait_bus::LoadRecord;
 use strait_params::{Group, Home, LoadOptions, SinkConfig, table_patterns};
 use strait_runtime::process::shutdown_on_signal;
+use strait_runtime::shell_word;
 use strait_runtime::{Code, Error, Login, Result, Shutdown};
 use strait_sink::{Checkpoint, LoadRequest, Sink, TableState};
 
@@ -36,7 +37,7 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
         let mut config = with_source(home, the_sink(home, name)?);
         source(&config)?;
         config.load.rate = command.options.rate.or(config.load.rate);
-        let (service, shown) = (service(home, &config.name), folder.display());
+        let (service, shown) = (service(home, &config.name), shell_word(&folder.to_string_lossy()));
         let loader = Sink::new(config)?.write_files(folder, &service).await?;
         say(format_args!(
             "Load the files, in {shown}, with: {loader}\nThen run: strait sink {name} --from-files {shown}"

@@ -63,7 +63,7 @@ impl OracleTarget {
                 continue;
             };
             return Err(does_not_fit(
-                format!("column {} ({}) cannot hold {cell}", column.name, column.ty.native),
+                format!("column {} ({}) cannot hold its value", column.name, column.ty.native),
                 &why,
             ));
         }

@@ -147,6 +147,7 @@ impl Altering {
         for column in &self.shape.columns[had..] {
             // The older rows are not written, and a hidden column may say which they are.
             self.shape.is_irregular |= column.default.is_some();
+            self.shape.had_defaults.extend(column.default.is_some().then_some(column.id));
             match &column.default {
                 Some(ColumnDefault::Constant(text)) => self.effect.fills.push((column.id, text.clone())),
                 None if !column.identity => {}

@@ -25,6 +25,7 @@ fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
     // These store a row's columns in another order, or with hidden ones.
     altering.shape.is_irregular |= body.has("ORGANIZATION INDEX") || body.has("CLUSTER") || body.has("ARCHIVAL");
     altering.shape.is_irregular |= altering.shape.columns.iter().any(|column| column.ty.native == "XMLTYPE");
+    altering.shape.is_partitioned_by_reference = body.has("PARTITION BY REFERENCE");
     // AS SELECT writes rows that may not be logged.
     let is_query = body.has("SELECT")
         || body.has("WITH")
@@ -96,6 +97,14 @@ impl Step<'_> {
         self.tables.publish(table, rewrite.map(|reason| Hole { csn, reason }), fills, self.entries)
     }
 
+    async fn reload_in_container(&mut self, is_reached: fn(&Shape) -> bool, reason: &str) -> Result<()> {
+        let is_near = |table: &&Table| table.def.name.container == self.row.container && is_reached(&table.note.shape);
+        for id in self.tables.captured().filter(is_near).map(|table| table.def.id).collect::<Vec<_>>() {
+            self.tables.reload(id, reason, self.entries).await?;
+        }
+        Ok(())
+    }
+
     /// Returns false if it may have changed a table in a way that was not understood.
     async fn statement(&mut self, mut cursor: Cursor<'_, '_>) -> Result<bool> {
         if cursor.eat("FLASHBACK TABLE") {
@@ -105,12 +114,13 @@ impl Step<'_> {
             self.tables.awaited.extend(old.into_iter().chain(new).filter(|name| selects(&self.tables.config, name)));
             return Ok(false);
         }
+        // These do not say which other tables they reach.
+        let removes_partition = ["DROP PARTITION", "DROP PARTITIONS", "DROP SUBPARTITION", "EXCHANGE PARTITION"];
         if cursor.has("TRUNCATE") && cursor.has("CASCADE") {
-            // The statement does not say which tables it reached.
-            let is_near = |table: &&Table| table.def.name.container == self.row.container;
-            for id in self.tables.captured().filter(is_near).map(|table| table.def.id).collect::<Vec<_>>() {
-                self.tables.reload(id, "a truncate may have cascaded to it", self.entries).await?;
-            }
+            self.reload_in_container(|_| true, "a truncate may have cascaded to it").await?;
+        } else if removes_partition.iter().any(|words| cursor.has(words)) {
+            let reason = "the table that it is partitioned by may have lost a partition";
+            self.reload_in_container(|shape| shape.is_partitioned_by_reference, reason).await?;
         }
         let is_unique = cursor.eat("CREATE UNIQUE INDEX");
         let verbs =

@@ -2,13 +2,14 @@
 
 use crate::numbering::Numbering;
 use crate::oracle::logs::{LogFile, Plan, Survey, Thread};
-use crate::oracle::miner::{Miner, Restart, Server};
+use crate::oracle::miner::{Miner, Restart, Scope, Server};
 use crate::oracle::row::{RedoRow, Seen, Xid, code};
 use crate::oracle::stream::MinedLog;
 use crate::oracle::tables::{Dictionary, Reread, Table, Tables};
 use crate::oracle::window::Window;
 use crate::source::{Entry, Log, TableChange};
 use async_trait::async_trait;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use strait_bus::{State, TableRecord};
@@ -54,7 +55,15 @@ pub struct Model {
     pub is_unsorted: bool,
     /// The surveys until hidden logs show.
     pub surveys_to_archive: usize,
+    /// As a survey has them.
+    pub origins: BTreeMap<u32, Csn>,
+    /// The tables that the login has no right on.
+    pub hidden: Vec<Described>,
     open: Vec<(Xid, Csn)>,
+    /// A reading that begins after one of these cannot decode that transaction.
+    starts: BTreeMap<Xid, Csn>,
+    /// By their SCNs, rows that a reading gives only if it reaches the end of their statement.
+    withheld: BTreeMap<Csn, (Xid, Csn)>,
 }
 
 pub fn xid(number: u32) -> Xid {
@@ -111,14 +120,40 @@ impl Model {
     pub fn make(&mut self, thread: usize, xid: Xid, row: RedoRow, is_private: bool) {
         self.scn += 1;
         let is_end = [code::COMMIT, code::ROLLBACK].contains(&row.code);
-        self.open.retain(|(open, _)| open.slot != xid.slot || !is_end);
-        self.open.extend((!is_end).then_some((xid, self.scn)));
+        let is_in_slot = |other: Xid| other.partial() == xid.partial();
+        self.open.retain(|(open, _)| !is_in_slot(*open) || !is_end);
+        self.open.extend((!is_end && !xid.is_partial()).then_some((xid, self.scn)));
+        self.starts.extend((row.code == code::START).then_some((xid, self.scn)));
+        for (_, end) in self.withheld.values_mut().filter(|(own, _)| is_in_slot(*own)) {
+            *end = self.scn.min(*end);
+        }
         let own = &mut self.threads[thread];
         let row = RedoRow { scn: self.scn, time_ms: self.scn, thread: thread as u32 + 1, xid, ..row };
         own.private.push(row);
         if !is_private || is_end {
             own.buffer.extend(own.private.extract_if(.., |row| row.xid.slot == xid.slot));
         }
+    }
+
+    /// Makes the row of a statement that runs until its transaction's next row.
+    pub fn make_running(&mut self, thread: usize, xid: Xid, row: RedoRow, is_private: bool) {
+        self.make(thread, xid, row, is_private);
+        self.withheld.insert(self.scn, (xid, Csn::MAX));
+    }
+
+    /// Makes the row that may close a rollback to a savepoint. It looks like the end of the transaction.
+    pub fn close_savepoint(&mut self, thread: usize, xid: Xid) {
+        let open = self.open.clone();
+        self.make(thread, xid.partial(), mark(code::ROLLBACK), false);
+        self.open = open;
+    }
+
+    /// Puts back a copy from when the log had this many rows.
+    pub fn restore(&mut self, logs: usize, rows: usize) {
+        self.threads[0].logs.truncate(logs);
+        let log = self.threads[0].logs.last_mut().unwrap();
+        log.rows.truncate(rows);
+        log.next = None;
     }
 
     /// A long record is written in fragments.
@@ -174,8 +209,13 @@ impl Server for Shared {
     async fn survey(&mut self, _: Csn) -> Result<Survey> {
         let mut model = self.0.lock().unwrap();
         model.surveys_to_archive = model.surveys_to_archive.saturating_sub(1);
-        let mut survey =
-            Survey { scn: model.scn, time_ms: model.scn, incarnation: model.incarnation, ..Survey::default() };
+        let mut survey = Survey {
+            scn: model.scn,
+            time_ms: model.scn,
+            incarnation: model.incarnation,
+            origins: model.origins.clone(),
+            ..Survey::default()
+        };
         for (number, thread) in (1..).zip(&model.threads) {
             survey.threads.push(Thread { number, is_open: true, written: thread.written, enabled_at: 1 });
             for (sequence, log) in
@@ -189,17 +229,25 @@ impl Server for Shared {
         Ok(survey)
     }
 
-    async fn oldest_open(&mut self) -> Result<Option<Csn>> {
-        Ok(self.0.lock().unwrap().open.iter().map(|(_, scn)| *scn).min())
+    async fn open_transactions(&mut self) -> Result<Vec<(Xid, Csn)>> {
+        Ok(self.0.lock().unwrap().open.clone())
     }
 
-    async fn mine(&mut self, plan: &Plan, _: &Seen, _: bool, window: &mut Window) -> Result<()> {
+    async fn mine(&mut self, plan: &Plan, _: &Seen, _: Scope<'_>, window: &mut Window) -> Result<()> {
         let mut model = self.0.lock().unwrap();
         let log = |path: &String| {
             path.split_once(' ').map(|(thread, log)| [thread, log].map(|n| n.parse::<usize>().unwrap() - 1))
         };
         let rows = plan.paths.iter().filter_map(log).flat_map(|[thread, log]| &model.threads[thread].logs[log].rows);
         let mut rows: Vec<_> = rows.filter(|row| (plan.start..=plan.end).contains(&row.scn)).cloned().collect();
+        rows.retain(|row| {
+            row.code > code::UPDATE || model.withheld.get(&row.scn).is_none_or(|(_, end)| *end <= plan.end)
+        });
+        let is_cut_off = |row: &RedoRow| model.starts.get(&row.xid).is_some_and(|start| *start < plan.start);
+        rows.retain(|row| !(row.is_piece() && is_cut_off(row)));
+        for row in rows.iter_mut().filter(|row| row.code == code::UPDATE && is_cut_off(row)) {
+            row.code = code::UNSUPPORTED;
+        }
         if !model.is_unsorted {
             rows.sort_by_key(|row| row.scn);
         }
@@ -225,6 +273,10 @@ impl Dictionary for Shared {
     async fn log_whole_rows(&mut self, _: &TableName) -> Result<()> {
         Err(Error::internal("it was not told to alter a table"))
     }
+
+    async fn is_hidden(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.0.lock().unwrap().hidden.iter().any(|table| table.name == *name))
+    }
 }
 
 pub struct Bench {
@@ -237,6 +289,7 @@ pub struct Bench {
     pub record: CommitRecord,
     pub published: Vec<String>,
     pub users: Vec<Option<String>>,
+    pub uncovered: Vec<String>,
 }
 
 impl Bench {
@@ -251,7 +304,7 @@ impl Bench {
         let model = Model { scn: 10, threads: (0..threads).map(thread).collect(), catalog, ..Model::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let (model, (state, record, published, users)) = (Shared(Arc::new(Mutex::new(model))), Default::default());
-        Self { model, runtime, log: None, rules: "TABLE s.*;", state, record, published, users }
+        Self { model, runtime, log: None, rules: "TABLE s.*;", state, record, published, users, uncovered: Vec::new() }
     }
 
     pub fn begun(threads: usize) -> Self {
@@ -264,7 +317,8 @@ impl Bench {
     }
 
     pub fn begin(&mut self, first: Option<Csn>) -> Result<()> {
-        let restart = self.runtime.block_on(Miner::new(self.model.clone(), 0, Duration::ZERO).begin(first))?;
+        let restart =
+            self.runtime.block_on(Miner::new(self.model.clone(), Restart::default(), Duration::ZERO).begin(first))?;
         (self.record.complete.csn, self.record.complete.restart) = (restart.began, restart.point()?);
         let (catalog, scn) = (self.model().catalog.clone(), restart.began);
         self.start(catalog.into_iter().map(|table| Table::new(table, 0, scn)).collect());
@@ -306,10 +360,8 @@ impl Bench {
             .collect();
         let mut tables =
             Tables::new(config, Box::new(self.model.clone()), Numbering::new(&self.state, Some(&self.record)));
-        let (opening, miner) = (
-            tables.resume(known).unwrap(),
-            Miner::new(self.model.clone(), self.restart_point().incarnation, Duration::ZERO),
-        );
+        let (opening, miner) =
+            (tables.resume(known).unwrap(), Miner::new(self.model.clone(), self.restart_point(), Duration::ZERO));
         let service = Service::new("ext", "".into());
         self.log =
             Some(MinedLog::new(Box::new(miner), (tables, opening), &self.record.complete, awaited, service).unwrap());
@@ -347,7 +399,8 @@ impl Bench {
                     self.keep(ddl.change, Some(ddl.position));
                 }
                 Entry::Failure(error) => return Err(error),
-                Entry::Uncovered(_) | Entry::Omissions(..) => {}
+                Entry::Uncovered(tables) => self.uncovered = tables.iter().map(|one| one.table.to_string()).collect(),
+                Entry::Omissions(..) => {}
                 Entry::Event(Event::Begin(transaction)) => self.users.push(transaction.user),
                 Entry::Event(Event::Truncate(truncation)) => self.publish(truncation.position, "truncate".into()),
                 Entry::Event(Event::Row(change)) => {

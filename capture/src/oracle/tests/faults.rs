@@ -2,7 +2,7 @@
 //! are in `tests/e2e/oracle.rs`.
 
 use super::bench::{Bench, PLACEHOLDER, change, insert, mark, undo, xid};
-use crate::oracle::row::{RedoRow, Xid, code};
+use crate::oracle::row::{RedoRow, RedoText, Xid, code};
 use strait_runtime::Code;
 
 const NOTHING: [&str; 0] = [];
@@ -185,6 +185,7 @@ fn fault_13_an_undo_row_with_no_sequence_number_finds_its_transaction() {
     let scn = model.scn;
     drop(model);
     assert_eq!(settled(&mut bench), ONE);
+    assert_eq!(settled(&mut bench), NOTHING);
     assert_eq!(bench.restart_point().resume, scn);
 }
 
@@ -228,8 +229,7 @@ fn fault_18_a_transactions_user_is_the_one_of_its_first_row() {
 #[test]
 fn fault_19_an_idle_capture_lets_go_of_old_logs_and_refuses_another_incarnation() {
     let mut bench = Bench::begun(1);
-    // A transaction on other tables holds nothing back.
-    bench.model().make(0, xid(2), RedoRow { owner: "OTHER".into(), object: 5, ..insert(9, "x") }, false);
+    bench.model().commit(0, 2, [RedoRow { owner: "OTHER".into(), object: 5, ..insert(9, "x") }]);
     (0..3).for_each(|_| bench.model().switch(0));
     settled(&mut bench);
     bench.model().delete_logs_before(i64::MAX);
@@ -252,4 +252,50 @@ fn a_commit_that_comes_after_its_place_was_passed_stops_capture_also_after_a_res
         assert_eq!(bench.drain().unwrap_err().code, Code::LogLost);
         bench.crash();
     }
+}
+
+#[test]
+fn a_rollback_row_that_closes_a_savepoint_ends_no_transaction() {
+    let mut bench = Bench::begun(1);
+    let mut model = bench.model();
+    [mark(code::START), insert(1, "a"), insert(9, "undone")].into_iter().for_each(|row| model.make(0, xid(1), row, false));
+    model.make(0, xid(1).partial(), undo(r#"delete from "S"."T" where ROWID = 'row9'"#, "row9"), false);
+    model.close_savepoint(0, xid(1));
+    model.switch(0);
+    drop(model);
+    assert_eq!(settled(&mut bench), NOTHING);
+    [insert(2, "b"), mark(code::COMMIT)].into_iter().for_each(|row| bench.model().make(0, xid(1), row, false));
+    assert_eq!(settled(&mut bench), BOTH);
+}
+
+#[test]
+fn a_statement_that_runs_across_windows_logs_and_a_crash_arrives_whole() {
+    let select = r#"select "BODY" into loc_c from "S"."T" where "K" = '1' for update;"#;
+    let piece = format!("DECLARE BEGIN {select} buf_c := 'xyz'; dbms_lob.write(loc_c, 3, 1, buf_c); END;");
+    let empty = r#"insert into "S"."T"("K","V","BODY") values ('1','a',EMPTY_CLOB())"#;
+    for (switches, crashes) in [(0, false), (3, false), (3, true)] {
+        let mut bench = Bench::begun(1);
+        bench.model().make(0, xid(2), mark(code::START), false);
+        bench.model().make_running(0, xid(2), change(empty, PLACEHOLDER), false);
+        (0..switches).for_each(|_| bench.model().switch(0));
+        assert_eq!(bench.run([insert(2, "b")]).unwrap(), ["c 2|b|NULL"]);
+        if crashes {
+            bench.crash();
+        }
+        [change(&piece, PLACEHOLDER), mark(code::COMMIT)].into_iter().for_each(|row| bench.model().make(0, xid(2), row, false));
+        assert_eq!(settled(&mut bench), ["c 1|a|xyz"]);
+    }
+}
+
+#[test]
+fn a_character_may_be_cut_between_fragments_and_bytes_that_are_none_stop_only_their_table() {
+    let mut text = RedoText::default();
+    assert_eq!(text.decode(b"a\xf0\x9f".into(), true), ("a".into(), false));
+    assert_eq!(text.decode(b"\x93\xa6\xef\xbf\xbd".into(), false), ("📦\u{fffd}".into(), false));
+    assert!(text.decode(b"caf\xe9".into(), false).1 && text.decode(b"\xe9 x".into(), true).1);
+
+    let (mut bench, garbled) = (Bench::begun(1), RedoRow { is_garbled: true, ..insert(2, "caf\u{fffd}") });
+    let elsewhere = RedoRow { owner: "OTHER".into(), object: 5, ..garbled.clone() };
+    assert_eq!(bench.run([elsewhere, insert(1, "a")]).unwrap(), ONE);
+    assert!(bench.run([garbled]).unwrap_err().message.contains("no text in its character set"));
 }

@@ -3,5 +3,6 @@
 mod bench;
 mod faults;
 mod forms;
+mod history;
 mod model;
 mod statements;

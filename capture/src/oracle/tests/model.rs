@@ -64,13 +64,20 @@ fn run(seed: u64) -> (usize, usize) {
             }
             (..50, Some(own)) => {
                 let (row, text, undoing) = some_change(&mut random, step);
-                model.make(own.thread, own.xid, row, own.is_private);
+                if random.u8(..4) == 0 {
+                    model.make_running(own.thread, own.xid, row, own.is_private);
+                } else {
+                    model.make(own.thread, own.xid, row, own.is_private);
+                }
                 own.changes.push((text, undoing));
             }
             (..54, Some(own)) => {
                 for (_, row) in own.changes.split_off(random.usize(..=own.changes.len())).into_iter().rev() {
                     let sequence = if random.bool() { u32::MAX } else { own.xid.sequence };
                     model.make(own.thread, Xid { sequence, ..own.xid }, row, own.is_private);
+                }
+                if random.bool() {
+                    model.close_savepoint(own.thread, own.xid);
                 }
             }
             (roll @ ..66, Some(_)) => {
@@ -79,7 +86,8 @@ fn run(seed: u64) -> (usize, usize) {
                 // Straight after another commit, it may share that one's SCN.
                 model.scn -=
                     i64::from(committed.last().is_some_and(|(scn, ..)| *scn == model.scn) && random.u8(..4) > 0);
-                model.make(own.thread, own.xid, mark(if is_commit { code::COMMIT } else { code::ROLLBACK }), false);
+                let xid = if is_commit || random.bool() { own.xid } else { own.xid.partial() };
+                model.make(own.thread, xid, mark(if is_commit { code::COMMIT } else { code::ROLLBACK }), false);
                 committed.extend(is_commit.then_some((model.scn, own.thread, own.changes)));
             }
             (..76, _) => model.flush(thread),

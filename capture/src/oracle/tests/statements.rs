@@ -152,7 +152,7 @@ fn excluding_a_table_gets_past_its_unreadable_change_and_moves_no_position() {
     bench.begin(None).unwrap();
     let bad = |code, sql| RedoRow { code, table: "BAD".into(), object: 200, ..change(sql, "row9") };
     let rows =
-        [bad(1, r#"insert into "S"."BAD"("K") values ('5')"#), insert(1, "a"), bad(255, "Unsupported"), insert(2, "b")];
+        [bad(1, r#"insert into "S"."BAD"("K") values ('5')"#), insert(1, "a"), bad(3, "Unsupported"), insert(2, "b")];
     assert!(bench.run(rows).unwrap_err().remedy.unwrap().contains("TABLEEXCLUDE S.BAD"));
     bench.rules = "TABLE s.t;";
     bench.crash();
@@ -160,4 +160,61 @@ fn excluding_a_table_gets_past_its_unreadable_change_and_moves_no_position() {
     bench.rules = "TABLE s.*;";
     bench.crash();
     assert_eq!(bench.drain().unwrap(), ["reload S.BAD"]);
+}
+
+#[test]
+fn a_change_that_logminer_cannot_decode_is_mended_by_a_load() {
+    assert_eq!(Bench::begun(1).run([RedoRow { code: 255, ..change("Unsupported", "row1") }]).unwrap(), RELOAD);
+}
+
+#[test]
+fn a_null_that_may_stand_for_a_default_is_not_published_as_one() {
+    let update = || change(r#"update "S"."T" set "V" = 'b' where "K" = '1' and "V" IS NULL and "C" IS NULL"#, "row1");
+    for (statements, value) in [
+        (&["alter table t add c number"][..], "NULL"),
+        (&["alter table t add c number default 0 not null"], "(absent)"),
+        (&["alter table t add c number default 5"], "(absent)"),
+        (&["alter table t add c number default 5", "alter table t modify c default null"], "(absent)"),
+    ] {
+        let mut bench = Bench::begun(1);
+        statements.iter().for_each(|sql| drop(bench.run([change(sql, "")]).unwrap()));
+        assert_eq!(bench.run([update()]).unwrap(), [format!("u 1|b|(absent)|{value}")], "{statements:?}");
+    }
+}
+
+#[test]
+fn with_no_key_a_change_that_may_be_of_another_row_is_mended_by_a_load() {
+    let delete = || change(r#"delete from "S"."T" where "K" = '1' and "V" IS NULL"#, "row1");
+    let (with_lob, mut with_default) =
+        (Bench::new(1).model().catalog[0].clone(), table(100, "T", &[("K", "NUMBER(9)"), ("V", "VARCHAR2(99)")]));
+    with_default.shape.columns[1].nullable = false;
+    for mut described in [with_lob, with_default] {
+        let mut bench = Bench::new(1);
+        described.shape.keys.clear();
+        bench.model().catalog = vec![described];
+        bench.begin(None).unwrap();
+        assert_eq!(bench.run([delete()]).unwrap()[1..], ["reload S.T"]);
+    }
+}
+
+#[test]
+fn a_table_that_is_partitioned_by_reference_is_loaded_when_a_partition_goes() {
+    let mut bench = Bench::new(1);
+    bench.model().catalog[0].shape.is_partitioned_by_reference = true;
+    bench.begin(None).unwrap();
+    let drop = RedoRow { table: "PARENT".into(), object: 7, ..change("alter table parent drop partition p1", "") };
+    assert_eq!(bench.run([drop]).unwrap(), RELOAD);
+}
+
+#[test]
+fn a_table_that_the_login_has_no_right_on_is_named_until_it_has_one() {
+    let mut bench = Bench::begun(1);
+    bench.model().hidden.push(table(200, "SECRET", &[("K", "NUMBER")]));
+    let row = change(r#"insert into "S"."SECRET"("K") values ('5')"#, "row5");
+    assert_eq!(bench.run([RedoRow { table: "SECRET".into(), object: 200, ..row }]).unwrap().len(), 0);
+    assert_eq!(bench.uncovered, ["S.SECRET"]);
+    let granted = bench.model().hidden.remove(0);
+    bench.model().catalog.push(granted);
+    assert_eq!(bench.run([]).unwrap(), ["reload S.SECRET"]);
+    assert_eq!(bench.uncovered.len(), 0);
 }

@@ -24,10 +24,13 @@ pub fn table_id(container: u32, object: i64) -> TableId {
     TableId(i64::from(container) << 40 | object)
 }
 
+pub fn container_of(table: TableId) -> u32 {
+    (table.0 >> 40) as u32
+}
+
 /// Tables that hold a user's own rows, and whose changes are logged.
 const IS_ORDINARY: &str = "t.temporary = 'N' AND t.nested = 'NO' AND t.secondary = 'N' AND t.dropped = 'NO'
-    AND (t.iot_type IS NULL OR t.iot_type = 'IOT') AND SUBSTR(t.table_name, 1, 6) NOT IN ('MLOG$_', 'RUPD$_')
-    AND NOT EXISTS (SELECT 1 FROM all_external_tables x WHERE x.owner = t.owner AND x.table_name = t.table_name)";
+    AND (t.iot_type IS NULL OR t.iot_type = 'IOT') AND SUBSTR(t.table_name, 1, 6) NOT IN ('MLOG$_', 'RUPD$_')";
 
 fn column_of(row: &TextRow) -> Column {
     let (name, [precision, scale]) = (row.text(1), [3, 4].map(|at| row.optional(at)));
@@ -56,10 +59,24 @@ fn of_table(alias: &str, name: &TableName) -> String {
 impl Oracle {
     /// Those of the container that the session is in.
     pub(super) async fn ordinary_tables(&mut self, condition: &str) -> Result<Vec<TableName>> {
+        self.tables_in_views("all", condition).await
+    }
+
+    /// The ordinary tables that this login has no right on, in the container that the session is in. With a name, only
+    /// that one.
+    pub async fn hidden_tables(&mut self, name: Option<&TableName>) -> Result<Vec<TableName>> {
+        let is_hidden =
+            "NOT EXISTS (SELECT 1 FROM all_tables a WHERE a.owner = t.owner AND a.table_name = t.table_name)";
+        let is_named = name.map_or("1 = 1".into(), |name| of_table("t.", name));
+        self.tables_in_views("dba", &format!("{is_named} AND {is_hidden}")).await
+    }
+
+    async fn tables_in_views(&mut self, views: &str, condition: &str) -> Result<Vec<TableName>> {
         let own = SYSTEM_SCHEMAS.iter().map(|schema| quote_text(schema)).collect::<Vec<_>>().join(", ");
         let maintained = "AND t.owner NOT IN (SELECT username FROM all_users WHERE oracle_maintained = 'Y')";
         let sql = format!(
-            "SELECT t.owner, t.table_name FROM all_tables t WHERE {condition} AND {IS_ORDINARY}
+            "SELECT t.owner, t.table_name FROM {views}_tables t WHERE {condition} AND {IS_ORDINARY}
+               AND NOT EXISTS (SELECT 1 FROM {views}_external_tables x WHERE x.owner = t.owner AND x.table_name = t.table_name)
                AND t.owner NOT IN ({own}) {} ORDER BY 1, 2",
             if self.version >= 12 { maintained } else { "" }
         );
@@ -84,7 +101,14 @@ impl Oracle {
             // XML is stored in a hidden column, and shows as a virtual one.
             column.generated.take_if(|_| column.ty.native == "XMLTYPE");
             shape.is_irregular |= row.text(9) == "YES" || row.parse::<usize>(12).ok() != Some(at + 1);
-            if row.text(9) == "YES" { shape.passed_over.push(column.name) } else { shape.add_column(column) }
+            if row.text(9) == "YES" {
+                shape.passed_over.push(column.name);
+                continue;
+            }
+            // A default that was taken away shows as the word NULL.
+            let lost_its_default = column.default.is_none() && row.text(11).trim().eq_ignore_ascii_case("NULL");
+            shape.add_column(column);
+            shape.had_defaults.extend(lost_its_default.then_some(shape.last_column_id));
         }
         // A constraint that is not validated says nothing of the older rows.
         let sql = format!(
@@ -141,6 +165,10 @@ impl Oracle {
             quote_text(&name.table)
         );
         let objects = self.query(sql).await?;
+        if objects.len() > 1 {
+            let sql = format!("SELECT partitioning_type FROM all_part_tables WHERE {}", of_table("", name));
+            shape.is_partitioned_by_reference = self.query(sql).await?.iter().any(|row| row.text(0) == "REFERENCE");
+        }
         let id =
             |row: &TextRow| Ok(table_id(self.container.as_ref().map_or(0, |container| container.0), row.parse(0)?));
         let ids = objects.iter().map(id).collect::<Result<Vec<_>>>()?;

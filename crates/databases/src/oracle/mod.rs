@@ -11,7 +11,7 @@ mod snapshot;
 pub mod types;
 pub mod values;
 
-pub use catalog::{Described, table_id};
+pub use catalog::{Described, container_of, table_id};
 pub use charset::Charset;
 pub use driver::{Bind, Fetched};
 pub use errors::numbers;
@@ -389,7 +389,7 @@ impl Database for Oracle {
 
     async fn alter_table_sql(&mut self, reshape: &Reshape<'_>) -> Result<Vec<String>> {
         let mut fills = reshape.after.columns.iter().filter_map(|column| Some((column, reshape.fill(column)?)));
-        if let Some((column, text)) = fills.find(|(_, text)| !self.charset.holds(text)) {
+        if let Some((column, _)) = fills.find(|(_, text)| !self.charset.holds(text)) {
             return Err(reshape.misfit(column, "the database's character set lacks some of it"));
         }
         let [before, after] = [reshape.before, reshape.after].map(|def| self.with_defaults_held(def));

@@ -40,6 +40,12 @@ pub struct Shape {
     pub is_irregular: bool,
     pub logging: Logging,
     pub last_column_id: u32,
+    /// The ids of columns that may have been added with a default, whatever they have now.
+    #[serde(default)]
+    pub had_defaults: Vec<u32>,
+    /// It loses rows with its parent's partitions, and the log says nothing of that.
+    #[serde(default)]
+    pub is_partitioned_by_reference: bool,
 }
 
 /// A column's DEFAULT, as it was typed.
@@ -81,6 +87,12 @@ impl Shape {
         self.columns.push(Column { id: self.last_column_id, ..column });
     }
 
+    /// Whether a NULL in the log may stand for a value. A column that is added with a default is not written into the
+    /// older rows, and the log has what is stored.
+    pub fn may_log_null_for(&self, column: &Column) -> bool {
+        !column.nullable || self.is_irregular && (column.default.is_some() || self.had_defaults.contains(&column.id))
+    }
+
     /// Gives its columns the ids that they have in an earlier shape of the table, by name.
     pub fn take_ids_of(&mut self, earlier: &Self) {
         let (old, mut last) = (self.columns.clone(), earlier.last_column_id);
@@ -88,7 +100,7 @@ impl Shape {
             last += u32::from(earlier.column(&column.name).is_none());
             column.id = earlier.column(&column.name).map_or(last, |was| was.id);
         }
-        for id in self.keys.iter_mut().flat_map(|key| &mut key.columns) {
+        for id in self.keys.iter_mut().flat_map(|key| &mut key.columns).chain(&mut self.had_defaults) {
             *id = old.iter().zip(&self.columns).find(|(was, _)| was.id == *id).map_or(0, |(_, column)| column.id);
         }
         self.last_column_id = last;

@@ -216,7 +216,7 @@ fn random_expressions_never_panic() {
         let depth = random.u32(1..3);
         let Ok(datum) = evaluate(&expression(&mut random, depth), &row, &["gone"]) else { continue };
         for kind in [Kind::Date, Kind::Int { bits: 16 }, Kind::Decimal { precision: 9, scale: 2 }, Kind::Bool] {
-            let _ = convert(datum.clone(), kind);
+            let _ = convert(datum.clone(), kind, random.bool());
         }
         evaluated += 1;
     }

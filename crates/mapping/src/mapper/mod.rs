@@ -352,6 +352,10 @@ impl Mapper {
                             format!("@STREXT(value, 1, {length})")
                         }
                         _ if convert(datum, column.ty.kind, false).is_err() => return error,
+                        Kind::Date | Kind::Timestamp { .. } | Kind::Instant { .. } => {
+                            let format = "'YYYY-MM-DD HH:MI:SS.FFFFFF'";
+                            format!("@DATE({format}, {format}, value)")
+                        }
                         _ => "@COMPUTE(value)".into(),
                     };
                     error.remedy(format!("widen that column; or to cut such values on purpose, assign it {cutting}"))

@@ -1,8 +1,8 @@
 //! Oracle's client libraries, loaded at run time. They reach 11.2, and have native network encryption.
 
 use super::{Address, Bind, Driver, Failure, Fetched, ROWS_AT_ONCE};
-use oracle::sql_type::{OracleType, ToSql};
-use oracle::{Connection, Version};
+use oracle::sql_type::{InnerValue, OracleType, ToSql};
+use oracle::{Connection, SqlValue, Version};
 
 /// Beyond this, a value is sent in pieces, which only a large object's column takes.
 const LONGEST_PLAIN: usize = 32_767;
@@ -52,6 +52,18 @@ fn bind_row(statement: &mut oracle::Statement, row: &[Bind]) -> oracle::Result<(
     })
 }
 
+/// Text is taken as its bytes, since the driver's own conversion replaces those that are no UTF-8 without a word.
+/// Large objects come as text and bytes too, as no locators are asked for.
+fn bytes_of(value: &SqlValue<'_>) -> oracle::Result<Option<Vec<u8>>> {
+    if value.is_null()? {
+        return Ok(None);
+    }
+    Ok(Some(match value.as_inner_value()? {
+        InnerValue::Char(bytes) | InnerValue::Raw(bytes) => bytes.to_vec(),
+        _ => value.get::<String>()?.into_bytes(),
+    }))
+}
+
 impl Driver for Connection {
     fn major_version(&self) -> Result<u32, Failure> {
         Ok(self.server_version()?.0.major().cast_unsigned())
@@ -88,15 +100,9 @@ impl Driver for Connection {
         let mut statement = self.statement(sql).fetch_array_size(ROWS_AT_ONCE[usize::from(has_lobs)]).build()?;
         bind_row(&mut statement, binds)?;
         let rows = statement.query(&[])?;
-        let is_raw = |ty: &OracleType| matches!(ty, OracleType::Raw(_) | OracleType::LongRaw | OracleType::BLOB);
-        let raw: Vec<_> = rows.column_info().iter().map(|column| is_raw(column.oracle_type())).collect();
         for row in rows {
             let row = row?;
-            let cell = |(at, is_raw): (usize, &bool)| match is_raw {
-                true => row.get::<_, Option<Vec<u8>>>(at),
-                false => row.get::<_, Option<String>>(at).map(|text| text.map(String::into_bytes)),
-            };
-            if !take(raw.iter().enumerate().map(cell).collect::<Result<_, _>>()?) {
+            if !take(row.sql_values().iter().map(bytes_of).collect::<Result<_, _>>()?) {
                 break;
             }
         }
