@@ -38,6 +38,23 @@ tests:
               summary: "shop_in is silent. Start it again, or check that its host reaches Kafka."
       - { alertname: StraitGroupDown, eval_time: 6m }
 
+  - name: uncovered
+    interval: 1m
+    input_series:
+      - series: 'strait_group_state{job="strait", instance="a", group="shop_in", kind="sink", stream="shop", state="uncovered"}'
+        values: 0 1x4 0x5
+      - series: 'strait_group_state{job="strait", instance="b", group="shop_in", kind="sink", stream="shop", state="uncovered"}'
+        values: 0 1x4 0x5
+    alert_rule_test:
+      - { alertname: StraitTableNotCovered, eval_time: 2m }
+      - alertname: StraitTableNotCovered
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, group: shop_in, kind: sink, stream: shop }
+            exp_annotations:
+              summary: "The stream of shop_in lacks a selected table. Run `strait status shop_in` for the table and its fix."
+      - { alertname: StraitTableNotCovered, eval_time: 6m }
+
   - name: stopped
     interval: 1m
     input_series:

@@ -18,6 +18,14 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is silent. Start it again, or check that its host reaches Kafka."
 
+      - alert: StraitTableNotCovered
+        expr: max by (group, kind, stream) (strait_group_state{state="uncovered"}) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The stream of {{ $labels.group }} lacks a selected table. Run `strait status {{ $labels.group }}` for the table and its fix."
+
       - alert: StraitGroupStopped
         expr: max by (group, kind, stream) (strait_group_state{state="stopped"}) == 1
         for: 30m

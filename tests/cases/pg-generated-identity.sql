@@ -18,7 +18,7 @@ INSERT INTO readings VALUES (0), (0), (100);
 INSERT INTO items (price, quantity, title, body) VALUES (9.99, 7, 'it''s', repeat('y', 9000)), (1, 1, 'gone', '');
 UPDATE items SET quantity = 5, title = 'longer';
 UPDATE items SET serial_number = DEFAULT WHERE id = 2;
-UPDATE items SET id = DEFAULT WHERE id = 1;
+UPDATE items SET id = DEFAULT WHERE id = 2;
 DELETE FROM items WHERE id = 4;
 INSERT INTO readings VALUES (37), (NULL);
 UPDATE readings SET celsius = -40 WHERE celsius = 100;

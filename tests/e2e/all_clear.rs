@@ -1,1 +1,86 @@
+//! `wait`, `verify` and `check` pass only when every selected table is known to be right.
 
+use crate::{NOTES, assert_caught_up, following, source_on, world};
+use strait_test_support::{Engine, Stack, World, assert_same_table};
+
+#[track_caller]
+fn assert_no_all_clear(world: &World, parts: &[&str]) {
+    for process in ["wait", "check", "verify"].map(|command| world.start(&[command, &world.name])) {
+        process.finish().expect(1, parts);
+    }
+    assert_eq!(world.status(&world.name)["state"], "uncovered");
+}
+
+#[test]
+fn a_table_that_is_not_covered_is_refused_at_first_and_named_later() {
+    let mut world = world("");
+    let mut administrator = world.source.session();
+    world.source.give_to_plain_owner();
+    world
+        .source
+        .script(&format!("{NOTES} CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY); INSERT INTO scratch VALUES (1)"));
+    let (target, make_logged) = (world.target(Engine::Postgres), r#"ALTER TABLE "public"."scratch" SET LOGGED;"#);
+    world.replicate(&[&target]).finish().expect(1, &["[not-covered]", make_logged, "--exclude public.scratch"]);
+    world.source.run(make_logged);
+    let _strait = world.replicated(&[&target]);
+
+    administrator.run(
+        "CREATE TABLE theirs (id int PRIMARY KEY); INSERT INTO theirs VALUES (1); GRANT SELECT ON theirs TO PUBLIC",
+    );
+    world.source.run("CREATE UNLOGGED TABLE cache (id int PRIMARY KEY); INSERT INTO cache VALUES (1)");
+    let publish = format!(r#"ALTER PUBLICATION strait_{} ADD TABLE ONLY "public"."theirs";"#, world.name);
+    assert_no_all_clear(&world, &["public.theirs is not replicated", &publish, "public.cache is not replicated"]);
+    administrator.run(&format!("{publish} ALTER TABLE cache SET LOGGED"));
+    assert_caught_up(&world, &world.name, &target);
+    world.run(&["check", &world.name]).expect_status(0);
+}
+
+#[test]
+fn rows_in_heirs_that_are_not_selected_are_not_taken_for_none() {
+    let heir =
+        "CREATE TABLE chunks.one (PRIMARY KEY (id)) INHERITS (notes); INSERT INTO chunks.one VALUES (3, 'three');";
+    let world = world(&format!("{NOTES} CREATE SCHEMA chunks; {heir}"));
+    let (target, named) = (world.target(Engine::Postgres), ["public.notes is not replicated", "chunks.one"]);
+    world.replicate(&[&target]).finish().expect(1, &named);
+    world.source.run("DROP TABLE chunks.one");
+    let _strait = world.replicated(&[&target]);
+    world.source.run(heir);
+    assert_no_all_clear(&world, &named);
+}
+
+#[test]
+fn a_versioned_table_is_replicated_as_its_current_rows_or_named() {
+    let setup = "CREATE TABLE prices (id int PRIMARY KEY, n int) WITH SYSTEM VERSIONING;
+                 INSERT INTO prices VALUES (1, 1), (2, 2), (3, 3); UPDATE prices SET n = 9 WHERE id = 1";
+    let world = source_on(Engine::MySql, &Stack::shared(), setup);
+    let (target, _strait) = following(&world, Engine::Postgres);
+    world.source.run(
+        "UPDATE prices SET n = n + 1; DELETE FROM prices WHERE id = 2; INSERT INTO prices VALUES (2, 0), (4, 4);
+         UPDATE prices SET id = 5 WHERE id = 3; DELETE HISTORY FROM prices",
+    );
+    world.wait();
+    assert_same_table(&world.source, &target, "prices");
+    world.source.run(
+        "CREATE TABLE periods (id int PRIMARY KEY, since timestamp(6) GENERATED ALWAYS AS ROW START,
+           till timestamp(6) GENERATED ALWAYS AS ROW END, PERIOD FOR SYSTEM_TIME (since, till)) WITH SYSTEM VERSIONING",
+    );
+    assert_no_all_clear(&world, &["periods is not replicated"]);
+}
+
+#[test]
+fn verify_judges_rows_in_flight_and_mends_the_row_that_a_sink_has_failed_on() {
+    let world = world(NOTES);
+    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let group = world.loading_sink_file(&target);
+    let sink = world.sink(&group);
+    target.run("DELETE FROM notes WHERE id = 1");
+    world.source.run("UPDATE notes SET body = 'changed' WHERE id = 1");
+    sink.finish().expect(1, &["[missing-row]", "strait verify --repair"]);
+    world.run(&["verify", &group]).expect(1, &["differs", "missing (id=1)"]);
+    world.run(&["verify", &group, "--repair"]).expect(0, &["1 repaired"]);
+    world.sink(&group).stop();
+    strait_test_support::assert_same(&world.source, &target);
+
+    world.source.run("INSERT INTO notes SELECT n, '' FROM generate_series(3, 20000) n");
+    world.run(&["verify", &group]).expect(1, &["not known", "19998 that the sink has yet to apply"]);
+}

@@ -11,7 +11,7 @@ fn world(setup: &str) -> World {
     source_on(Engine::MySql, &Stack::shared(), setup)
 }
 
-fn mysql(version: &str) -> Arc<Stack> {
+pub fn mysql(version: &str) -> Arc<Stack> {
     Stack::private_with(&["mysql"], vec![("STRAIT_STACK_MYSQL", tool(&format!("{version}/bin")))])
 }
 
@@ -133,7 +133,7 @@ fn a_value_that_postgres_cannot_hold_is_named() {
     let world = world("CREATE TABLE odd (id int PRIMARY KEY, day date, body text)");
     let (target, strait) = following(&world, Engine::Postgres);
     world.source.run("SET sql_mode = ''; INSERT INTO odd VALUES (7, '0000-00-00', ''), (8, NULL, CHAR(0))");
-    strait.finish().expect(1, &["[value-does-not-fit]", "public.odd", "(id=7)", "column day", "0000-00-00"]);
+    strait.finish().expect(1, &["[value-does-not-fit]", "public.odd", "(id=7)", "column day", "no such date"]);
     target.run("ALTER TABLE odd ALTER day TYPE text");
     world.replicate(&[&target]).finish().expect(1, &["(id=8)", "column body", "character zero"]);
 }
@@ -234,7 +234,7 @@ fn a_second_capture_takes_over_and_a_cut_connection_resumes_at_a_boundary() {
 }
 
 /// The same database on a server that replicates from `primary`'s.
-fn replica_of(primary: &Database, stack: &Arc<Stack>, is_mariadb: bool) -> Database {
+pub fn replica_of(primary: &Database, stack: &Arc<Stack>, is_mariadb: bool) -> Database {
     let ([user, password, host, port], replica) =
         (primary.login(), Database::create(stack, Engine::MySql, &primary.name));
     // A replica takes its primary's accounts, so it is given no more than this database.
@@ -266,6 +266,7 @@ fn fails_over(stacks: [Arc<Stack>; 2], is_mariadb: bool) {
     world.wait();
     strait.stop();
     world.run(&["replicate", &replica.url, &target.url]).expect(1, &["[log-lost]", "lacks some of them"]);
+    world.start(&["capture", &world.name, "--recheck-log"]).await_log("capturing");
 
     // The old primary dies with a transaction published in part, and with others that capture has not read.
     let many = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 250) SELECT a.n FROM s a, s b";

@@ -19,6 +19,8 @@ struct Script {
     may_reload: bool,
     /// From `-- may stop, naming: WORD`. An error with that word and a remedy is then as right as equal tables.
     may_stop_naming: Option<String>,
+    /// It changes the settings of its whole database.
+    is_alone: bool,
     setup: String,
     changes: String,
 }
@@ -36,6 +38,7 @@ impl Script {
             targets: ENGINES.into_iter().filter(|one| targets.contains(&format!("{one:?}").to_lowercase())).collect(),
             may_reload: folder != "cases" || RELOADING.contains(&name),
             may_stop_naming: field("-- may stop, naming:").map(str::to_owned),
+            is_alone: setup.contains("ALTER DATABASE"),
             setup: setup.into(),
             changes: changes.into(),
         }
@@ -56,8 +59,7 @@ impl Script {
     fn can_share_with(&self, other: &Self) -> bool {
         self.targets == other.targets
             && self.may_reload == other.may_reload
-            && self.may_stop_naming.is_none()
-            && other.may_stop_naming.is_none()
+            && [self, other].iter().all(|script| script.may_stop_naming.is_none() && !script.is_alone)
     }
 }
 

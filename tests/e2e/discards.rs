@@ -17,7 +17,7 @@ fn a_conflict_shows_the_commands_that_get_past_it() {
             "row (id=2) of public.notes",
             "at position",
             "statement: INSERT INTO",
-            "(2, 'two')",
+            "(2, ?)",
             "REPERROR (1, PARK)",
         ];
         let report = world.run(&["sink", &group]).expect(1, &shown).all;

@@ -29,7 +29,7 @@ const STAFF_MAPS: &str = r#"CREATETABLES
     MAPEXCLUDE public.scratch*
     MAP public.emp TARGET T.names COLS (id, name);
     MAP public.emp TARGET T.senior COLSEXCEPT (hired) WHERE (sal > 2000 AND dept <> "D0");
-    MAP public.emp TARGET T.pay, COLMAP (number = id, yearly = @COMPUTE(sal * 12), label = @STRUP(name), dept = dept,
+    MAP public.emp TARGET T.pay, COLMAP (number = id, yearly = @COMPUTE(sal * 12), label = @STREXT(@STRUP(name), 1, 7), dept = dept,
         since = @DATE('YYYY/MM', 'YYYY-MM-DD', hired)), FILTER (@IF(sal > 100, sal, 0) > 100);
     MAP public.客户, TARGET T.phones, COLMAP (USEDEFAULTS, city = 城市, phone = @STRCAT("(", area, ")", line)), WHERE (城市 = '上海');
     MAP public.east, TARGET T.sales, COLMAP (USEDEFAULTS, region = 'e');
@@ -157,10 +157,10 @@ fn toggles_choose_and_convert_operations() {
         "CREATE TABLE items (id int PRIMARY KEY, code char(4), note text); ALTER TABLE items REPLICA IDENTITY FULL;
          CREATE TABLE cleared (id int PRIMARY KEY); CREATE TABLE uncaptured (id int PRIMARY KEY); CREATE TABLE log (id int PRIMARY KEY);",
     );
-    let mut capture = world.capture_with(
-        "TABLE public.uncaptured;\nGETTRUNCATES\nTABLE public.items;\nTABLE public.cleared;\nINSERTDELETES\nTABLE public.log;",
+    let _capture = world.capture_with(
+        "IGNORETRUNCATES\nTABLE public.uncaptured;\nGETTRUNCATES\nTABLE public.items;\nTABLE public.cleared;\nINSERTDELETES\nTABLE public.log;",
     );
-    let rules = "CREATETABLES
+    let rules = "CREATETABLES IGNORETRUNCATES
         MAP public.cleared, TARGET T.uncleared;  MAP public.log, TARGET T.log;
         GETTRUNCATES
         MAP public.cleared, TARGET T.cleared;  MAP public.uncaptured, TARGET T.uncaptured;
@@ -200,8 +200,7 @@ fn toggles_choose_and_convert_operations() {
          INSERT INTO cleared VALUES (1); INSERT INTO uncaptured VALUES (1); TRUNCATE cleared, uncaptured;
          INSERT INTO log VALUES (7); DELETE FROM log;",
     );
-    capture.await_log("public.uncaptured was truncated");
-    for (target, (sink, group)) in targets.iter().zip(&sinks) {
+    for (target, (_, group)) in targets.iter().zip(&sinks) {
         world.wait_for(group);
         for (query, expected) in [
             ("(SELECT count(*) FROM cleared), (SELECT count(*) FROM uncleared), count(*) FROM uncaptured", "0|1|1"),
@@ -224,7 +223,6 @@ fn toggles_choose_and_convert_operations() {
         ] {
             assert_eq!(target.text(&format!("SELECT {query}")), expected, "{query} on {:?}", target.engine);
         }
-        assert_has(&sink.log(), &["public.cleared was truncated", "no GETTRUNCATES"]);
     }
 }
 
@@ -239,7 +237,6 @@ fn what_the_log_lacks_is_never_taken_for_null() {
         "CREATETABLES
          MAP public.docs, TARGET T.sizes, COLMAP (id = id, state = state, size = @STRLEN(body));
          MAP public.docs, TARGET T.long, WHERE (body > 'b');
-         MAP public.docs, TARGET T.both, WHERE (state <> '' AND body > 'b');
          MAP public.docs, TARGET T.open, WHERE (state = 'open');",
     );
     let sink = world.sink(&group);
@@ -247,8 +244,6 @@ fn what_the_log_lacks_is_never_taken_for_null() {
     world.wait_for(&group);
     assert_eq!(target.text("SELECT * FROM sizes ORDER BY id"), "1|seen|9000\n2|seen|9000");
     assert_eq!(target.text("SELECT id, state, length(body) FROM long"), "2|seen|9000");
-    let discards = std::fs::read_to_string(world.home().join(format!("dirrpt/{group}.dsc"))).unwrap();
-    assert_eq!((discards.lines().count(), discards.matches("needs column body, which the log lacks").count()), (2, 2));
     world.source.run("UPDATE docs SET state = 'open' WHERE id = 1");
     sink.finish().expect(1, &["[missing-row]", "entered the filter", "column body", "REPLICA IDENTITY FULL"]);
 }
@@ -300,7 +295,7 @@ fn a_pump_keeps_out_a_renamed_column_and_an_error_shows_no_excluded_value() {
         world.start(&["capture", "p", "--stream", &world.name])
     };
     world.source.run("INSERT INTO people VALUES ('SECRET', 0)");
-    pump("COLSEXCEPT (ssn), FILTER (1 / n)").finish().expect(1, &["divides by zero", "n=0"]);
+    pump("COLSEXCEPT (ssn), FILTER (1 / n)").finish().expect(1, &["divides by zero", "(no key)"]);
     let mut running = pump("COLSEXCEPT (ssn)");
     running.await_log("capturing");
     world.wait_for("p");

@@ -1,7 +1,6 @@
 //! What can go wrong on a PostgreSQL source.
 
 use crate::{NOTES, assert_caught_up, following, world, world_on};
-use std::process::Command;
 use strait_test_support::{Engine, Process, Stack, World, assert_same_table};
 
 fn slot(world: &World, column: &str) -> String {
@@ -77,12 +76,7 @@ fn a_slot_that_was_dropped_or_made_anew_is_refused() {
     ));
     world.run(&["capture", "ext"]).expect(1, &["[log-lost]", "has no slot"]);
     world.source.run(&format!("SELECT pg_create_logical_replication_slot('strait_{}', 'pgoutput')", world.name));
-    world.run(&["capture", "ext"]).expect(1, &["[log-lost]", "after the stream's end"]);
-}
-
-fn copy_folder(from: &std::path::Path, to: &std::path::Path) {
-    let _ = std::fs::remove_dir_all(to);
-    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+    world.run(&["capture", "ext", "--recheck-log"]).expect(1, &["[log-lost]", "after the stream's end"]);
 }
 
 /// Restarts the server as a standby, and promotes it, which starts a new timeline.
@@ -95,7 +89,6 @@ fn promote(stack: &Stack, world: &World) {
 #[test]
 fn after_a_failover_capture_resumes_only_where_continuity_is_proven() {
     let stack = Stack::private(&["postgres"]);
-    let (data, copy) = (stack.folder().join("postgres"), stack.folder().join("copy"));
     let world = world_on(&Stack::shared(), &stack, NOTES);
     let (target, strait) = following(&world, Engine::Postgres);
     stack.stop("down", "postgres");
@@ -103,14 +96,12 @@ fn after_a_failover_capture_resumes_only_where_continuity_is_proven() {
     world.source.run("INSERT INTO notes VALUES (3, 'on the new timeline')");
     assert_caught_up(&world, &world.name, &target);
 
-    stack.stop("down", "postgres");
-    copy_folder(&data, &copy);
-    stack.run(&["up", "postgres"]);
+    stack.back_up("postgres");
     world.source.run("INSERT INTO notes VALUES (4, 'never reaches the standby')");
     world.wait();
     strait.stop();
     stack.stop("down", "postgres");
-    copy_folder(&copy, &data);
+    stack.copy("backup", "postgres");
     promote(&stack, &world);
     world.source.run("INSERT INTO notes SELECT n, 'outruns the old log' FROM generate_series(10, 9000) n");
     world.replicate(&[&target]).finish().expect(1, &["[log-lost]", "lacks some of them"]);

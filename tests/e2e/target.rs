@@ -92,7 +92,10 @@ fn a_value_that_would_be_rounded_or_cut_stops_the_sink() {
 fn mysql_is_never_given_a_stand_in_for_what_it_cannot_hold() {
     let world = world("CREATE TABLE eras (id int PRIMARY KEY, until date); INSERT INTO eras VALUES (7, 'infinity')");
     let target = world.target(Engine::MySql);
-    world.replicate(&[&target]).finish().expect(1, &["[value-does-not-fit]", "(id=7)", "column until", "infinity"]);
+    world
+        .replicate(&[&target])
+        .finish()
+        .expect(1, &["[value-does-not-fit]", "(id=7)", "column until", "no such value"]);
 }
 
 const FAMILY: &str = "CREATE TABLE parents (id int PRIMARY KEY, name varchar(9));
@@ -129,6 +132,9 @@ fn mysql_triggers_must_be_guarded_and_cascades_do_not_repeat_the_log() {
     let trigger = |body: &str| format!("CREATE OR REPLACE TRIGGER noted AFTER INSERT ON parents FOR EACH ROW {body}");
     target.run(&format!("{FAMILY}{}", trigger("INSERT INTO audit VALUES (NEW.id)")));
     world.replicate(&[&target]).finish().expect(1, &["[target-setup]", "trigger noted", "@strait_sink"]);
+    target.run("CREATE TRIGGER doubled BEFORE INSERT ON kids FOR EACH ROW SET @rate = 2, NEW.id = NEW.id * @rate");
+    world.replicate(&[&target]).finish().expect(1, &["[target-setup]", "trigger doubled"]);
+    target.run("DROP TRIGGER doubled");
     target.run(&trigger("IF @strait_sink IS NULL THEN INSERT INTO audit VALUES (NEW.id); END IF"));
     let _strait = world.replicated(&[&target]);
     world.source.run(FAMILY_CHANGES);
@@ -218,7 +224,7 @@ fn other_schemas_keep_their_names_and_several_tables_may_share_a_target() {
     sink.stop();
     world.source.script("TRUNCATE east.sales; DROP TABLE east.sales;");
     world.wait();
-    world.run(&["sink", &group]).expect(1, &["[load-needed]", "also holds other tables' rows"]);
+    world.run(&["sink", &group]).expect(1, &["[load-needed]", "also holds rows from elsewhere"]);
     assert_eq!(target.number("SELECT count(*) FROM all_sales"), 3);
     target.run("DROP TABLE all_sales");
     let _sink = world.start(&["sink", &group]);

@@ -94,7 +94,7 @@ fn two_paths_from_one_database_to_one_table_are_refused() {
     second.write("dirprm/detour.prm", &text.replace(&detour, &format!("{detour}b")));
     let sink = second.sink("detour");
     first.source.run("INSERT INTO stock VALUES (1, 0, 0, '')");
-    sink.finish().expect(1, &["[two-paths]", &direct, "GETREPLICATES"]);
+    sink.finish().expect(1, &["[two-paths]", &direct, "IGNOREREPLICATES"]);
     first.wait_for(&direct);
     let text = std::fs::read_to_string(first.home().join(format!("dirprm/{direct}.prm"))).unwrap();
     first.write("dirprm/twin.prm", &text.replace(&direct, &format!("{direct}c")));

@@ -87,7 +87,9 @@ fn under_live_writes(engine: Engine, healthy_runs: usize) {
         "would update (id=1): word is \"word\" on the source and \"word \"",
     ];
     world.run(&["verify", &world.name, "--repair", "--dry-run"]).expect(1, &plan);
-    world.run(&["verify", &world.name, "--repair"]).expect(0, &["90 repaired", "10 repaired"]);
+    world.run(&["verify", &world.name, "--repair"]).expect(1, &["70 repaired", "4 repaired", "--delete-extra"]);
+    assert_eq!(target.number("SELECT count(*) FROM still WHERE id > 1000"), 20);
+    world.run(&["verify", &world.name, "--repair", "--delete-extra"]).expect(0, &["20 repaired", "6 repaired"]);
     writes.kill();
     world.wait();
     assert_same(&world.source, &target);
@@ -129,9 +131,9 @@ fn it_compares_through_filters_and_maps_and_leaves_other_rows_alone() {
     world.source.run("UPDATE people SET name = 'pending' WHERE id = 2");
     let page = world
         .run(&["verify", &group, "--tables", "people", "--format", "html"])
-        .expect(1, &["&lt;B&gt;ANN", "1 different, 1 in flight"]);
+        .expect(1, &["&lt;B&gt;ANN", "1 different, 1 that the sink has yet to apply"]);
     assert!(!page.stdout.contains("<B>") && !page.stdout.contains("public.log"));
-    world.run(&["verify", &group, "--repair"]).expect(0, &["1 repaired"]);
+    world.run(&["verify", &group, "--repair"]).expect(1, &["1 repaired", "start the sink"]);
     assert_eq!(target.text("SELECT loud, own FROM folk ORDER BY id"), "<B>ANN|8\nx|8");
     world.run(&["verify", &group, "--tables", "nothing"]).expect(2, &["no such tables"]);
 }

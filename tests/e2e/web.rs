@@ -1,7 +1,8 @@
 //! The web page, its API, and who may use them.
 
 use crate::{NOTES, assert_caught_up, managed, world};
-use strait_test_support::{Browser, Engine, Process, ask, assert_has, get_json, root};
+use std::os::unix::fs::MetadataExt;
+use strait_test_support::{Browser, Engine, Process, ask, assert_has, assert_lacks, root};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
@@ -23,12 +24,19 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
     let traffic = root().join("deploy/shop/traffic.sql").display().to_string();
     let writes = world.source.pgbench(&["-n", "-R", "50", "-T", "3600", "-f", &traffic]);
     let (browser, url) = (Browser::start(), world.manager_url());
-    browser.open(&url);
+    browser.open(&format!("{url}/#token={}", world.token()));
     browser.await_text("#verdict", "All data is flowing");
+    assert_eq!(browser.value_of("location.hash"), "");
     browser.await_text("#topology [data-group=ext][data-state=running]", "ext");
     browser.await_text("#rate-chart path.line", "");
     browser.await_text("#tables tr[data-table]", MARKUP);
     assert_fits(&browser, "flowing");
+
+    world.run(&["verify", &group, "--tables", "notes"]).expect_status(0);
+    browser.await_text("#verify", "not known for every table");
+    world.source.run("CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY)");
+    browser.await_text("#verdict", "not cover every table");
+    world.source.run("DROP TABLE scratch");
 
     target.run("DELETE FROM notes WHERE id = 1");
     world.source.run(&format!("UPDATE notes SET body = '{MARKUP}' WHERE id = 1"));
@@ -105,14 +113,30 @@ fn other_sites_and_other_addresses_are_refused() {
     for (method, path) in [("GET", "/api/groups"), ("GET", "/metrics"), ("POST", "/api/groups/broken/start")] {
         assert_eq!(foreign.map(|header| ask(method, &format!("{url}{path}"), &[header]).status), [403; 3], "{path}");
     }
+    let bearer = format!("Bearer {}", world.token());
+    let unknown = |method, path: &str| ask(method, &format!("{url}{path}"), &[]).status;
+    assert_eq!([unknown("POST", "/api/groups/broken/stop"), unknown("GET", "/api/groups")], [401; 2]);
+    assert_eq!([unknown("GET", "/metrics"), unknown("GET", "/healthz")], [200; 2]);
+    assert_eq!(world.home().join("dirpcs/token").metadata().unwrap().mode() & 0o777, 0o600);
     for (method, path, status) in [
         ("POST", "/control/refresh", 403),
         ("GET", "/api/groups/broken/start", 405),
         ("POST", "/api/groups/..%2Fx/start", 404),
         ("POST", "/api/groups/broken/stop", 409),
     ] {
-        assert_eq!(ask(method, &format!("{url}{path}"), &[("origin", &url)]).status, status, "{path}");
+        assert_eq!(
+            ask(method, &format!("{url}{path}"), &[("origin", &url), ("authorization", &bearer)]).status,
+            status,
+            "{path}"
+        );
     }
-    assert_has(&get_json(&format!("{url}/api/groups"))["groups"][0]["error"].to_string(), &["NONSENSE", "broken.prm"]);
-    manager.stop();
+    assert_has(
+        &ask("GET", &format!("{url}/api/groups"), &[("authorization", &bearer)]).body,
+        &["NONSENSE", "broken.prm"],
+    );
+    assert_lacks(&manager.stop().all, &[&world.token()]);
+
+    let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0"]);
+    let subjects = format!("{}/subjects", registry.word_after("the registry is at "));
+    assert_eq!([ask("GET", &subjects, &[]).status, ask("GET", &subjects, &foreign[..1]).status], [200, 403]);
 }

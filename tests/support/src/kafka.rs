@@ -1,5 +1,5 @@
 use crate::{block_on, eventually};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -32,9 +32,24 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
+        self.create_replicated_topic(topic, partitions, 1, settings);
+    }
+
+    pub fn replicas(&self, topic: &str) -> usize {
+        let metadata = self.client::<BaseProducer>(&[]).client().fetch_metadata(Some(topic), TIMEOUT).unwrap();
+        metadata.topics()[0].partitions()[0].replicas().len()
+    }
+
+    pub fn settings(&self, topic: &str, names: &[&str]) -> Vec<String> {
+        let found = block_on(self.admin().describe_configs(&[ResourceSpecifier::Topic(topic)], &AdminOptions::new()));
+        let found = found.unwrap().remove(0).unwrap();
+        names.iter().map(|name| found.get(name).unwrap().value.clone().unwrap()).collect()
+    }
+
+    pub fn create_replicated_topic(&self, topic: &str, partitions: i32, replicas: i32, settings: &[(&str, &str)]) {
         let new = settings
             .iter()
-            .fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(1)), |new, (k, v)| new.set(k, v));
+            .fold(NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas)), |new, (k, v)| new.set(k, v));
         block_on(self.admin().create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         eventually("the topic exists", || self.topics(topic).iter().any(|name| name == topic));
     }
@@ -76,6 +91,16 @@ impl Kafka {
             }
             producer.commit_transaction(TIMEOUT).unwrap();
         }
+    }
+
+    /// Leaves a transaction open, for as long as what this returns is kept.
+    pub fn write_uncommitted(&self, topic: &str, (key, value): &Record) -> impl Sized + use<> {
+        let id = format!("test-{}", fastrand::u64(..));
+        let producer: BaseProducer = self.client(&[("transactional.id", &id), ("transaction.timeout.ms", "600000")]);
+        producer.init_transactions(TIMEOUT).and_then(|()| producer.begin_transaction()).unwrap();
+        producer.send(BaseRecord::to(topic).partition(0).key(key).payload(value)).unwrap();
+        producer.flush(TIMEOUT).unwrap();
+        producer
     }
 
     fn consumer_of(&self, topic: &str) -> BaseConsumer {

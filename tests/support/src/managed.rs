@@ -38,6 +38,11 @@ impl World {
         format!("http://{host}:{port}")
     }
 
+    /// What the home folder's servers take, unless STRAIT_TOKEN is set.
+    pub fn token(&self) -> String {
+        std::fs::read_to_string(self.home().join("dirpcs/token")).unwrap()
+    }
+
     /// Of a group or `MGR`, while it holds its lock, so that the id cannot be a stranger's.
     pub fn pid_of(&self, name: &str) -> Option<u32> {
         let file = |ending| self.home().join(format!("dirpcs/{}.{ending}", name.to_uppercase()));

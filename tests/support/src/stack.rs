@@ -82,6 +82,29 @@ impl Stack {
         self.run(&["up", server]);
     }
 
+    /// Copies a database server's data folder, with the server down meanwhile.
+    pub fn back_up(&self, server: &str) {
+        self.copy_while_down(server, server, "backup");
+    }
+
+    /// Puts that copy back.
+    pub fn restore(&self, server: &str) {
+        self.copy_while_down(server, "backup", server);
+    }
+
+    fn copy_while_down(&self, server: &str, from: &str, to: &str) {
+        self.stop("down", server);
+        self.copy(from, to);
+        self.run(&["up", server]);
+    }
+
+    /// Replaces one of its folders with a copy of another.
+    pub fn copy(&self, from: &str, to: &str) {
+        let [from, to] = [from, to].map(|name| self.folder().join(name));
+        let _ = std::fs::remove_dir_all(&to);
+        assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+    }
+
     /// Freezes the broker, or lets it go on.
     pub fn freeze_kafka(&self, frozen: bool) {
         let pid = std::fs::read_to_string(self.folder().join("kafka.pid")).unwrap();

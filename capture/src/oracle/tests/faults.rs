@@ -258,7 +258,9 @@ fn a_commit_that_comes_after_its_place_was_passed_stops_capture_also_after_a_res
 fn a_rollback_row_that_closes_a_savepoint_ends_no_transaction() {
     let mut bench = Bench::begun(1);
     let mut model = bench.model();
-    [mark(code::START), insert(1, "a"), insert(9, "undone")].into_iter().for_each(|row| model.make(0, xid(1), row, false));
+    [mark(code::START), insert(1, "a"), insert(9, "undone")]
+        .into_iter()
+        .for_each(|row| model.make(0, xid(1), row, false));
     model.make(0, xid(1).partial(), undo(r#"delete from "S"."T" where ROWID = 'row9'"#, "row9"), false);
     model.close_savepoint(0, xid(1));
     model.switch(0);
@@ -282,7 +284,9 @@ fn a_statement_that_runs_across_windows_logs_and_a_crash_arrives_whole() {
         if crashes {
             bench.crash();
         }
-        [change(&piece, PLACEHOLDER), mark(code::COMMIT)].into_iter().for_each(|row| bench.model().make(0, xid(2), row, false));
+        [change(&piece, PLACEHOLDER), mark(code::COMMIT)]
+            .into_iter()
+            .for_each(|row| bench.model().make(0, xid(2), row, false));
         assert_eq!(settled(&mut bench), ["c 1|a|xyz"]);
     }
 }
