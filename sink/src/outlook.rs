@@ -1,7 +1,7 @@
 //! The stream's tables as they were where the sink stands, and the DDL that it comes to next. No I/O.
 
 use crate::checkpoint::Checkpoint;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use strait_bus::{Cursor, State, TableRecord};
 use strait_mapping::routes;
@@ -20,6 +20,9 @@ pub struct Outlook<'a> {
     pub records: Vec<TableRecord>,
     /// Where each of those stands, which is where a checkpoint for it would begin.
     pub places: BTreeMap<TableId, (Cursor, Position)>,
+    /// The tables that were renamed before the head. Their earlier changes belong to another name, so a target that
+    /// is new to one of them can get its rows only by a load.
+    pub renamed: BTreeSet<TableId>,
     after: Option<Csn>,
 }
 
@@ -35,7 +38,13 @@ impl<'a> Outlook<'a> {
             heads.into_iter().next().unwrap_or_else(|| Checkpoint::new(state, TableId(0), String::new(), start));
         head.complete_csn = head.complete_csn.max(after.unwrap_or(0));
         let (records, places) = Default::default();
+        let renames = |ddl: &&Arc<Ddl>| {
+            ddl.before.as_ref().zip(ddl.after.as_ref()).is_some_and(|(old, new)| old.name != new.name)
+        };
+        let renamed =
+            state.ddl.range(..=head.passed()).map(|(_, ddl)| ddl).filter(renames).map(|ddl| ddl.table).collect();
         let mut outlook = Self {
+            renamed,
             config,
             state,
             stored: rows.into(),
@@ -74,6 +83,7 @@ impl<'a> Outlook<'a> {
             Some(place) => place,
             None if self.config.initial_load
                 || self.after.is_some()
+                || self.renamed.contains(&id)
                 || created.is_some_and(|ddl| ddl.position > head) =>
             {
                 (self.head.cursor, head)

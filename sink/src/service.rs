@@ -135,6 +135,7 @@ impl Sink {
             is_new: outlook.is_new,
             state: outlook.state,
             copied_at: self.start.after.filter(|_| outlook.is_new),
+            renamed: &outlook.renamed,
             accepted_gap: self.start.accepted_gap,
             weighs_types: false,
             only: None,

@@ -52,6 +52,8 @@ pub struct Wiring<'a> {
     pub state: &'a State,
     /// For a new sink, the commit that the target's tables are said to be a copy as of.
     pub copied_at: Option<Csn>,
+    /// As the outlook has them.
+    pub renamed: &'a BTreeSet<TableId>,
     pub accepted_gap: Option<Csn>,
     pub weighs_types: bool,
     /// For a worker that has only these tables.
@@ -327,7 +329,9 @@ impl Wiring<'_> {
         let request = self.request(record, route, checkpoint);
         let hole = hole.or(request.map(|_| "`strait load` has asked for it"));
         let may_load = self.config.initial_load || request.is_some() || checkpoint.is_some_and(|row| row.load.is_asked);
-        let is_first_load = checkpoint.map_or(may_load && copied_at.is_none(), Checkpoint::awaits_first_load);
+        let is_renamed = checkpoint.is_none() && copied_at.is_none() && self.renamed.contains(&source.id);
+        let is_first_load =
+            checkpoint.map_or(is_renamed || may_load && copied_at.is_none(), Checkpoint::awaits_first_load);
         if let Some(why) = &record.left {
             findings.warn(format!("{} is no longer captured: {why}", source.name));
             let is_superseded = self.records.iter().any(|other| other.left.is_none() && other.def.name == source.name);
@@ -347,6 +351,7 @@ impl Wiring<'_> {
         }
         let is_reload = reason.is_some() && hole.is_some() && !is_first_load;
         reason = reason.or(has_lost_rows.then_some("its target table is gone"));
+        reason = reason.or((is_renamed && !may_load).then_some("it had another name before"));
         reason = reason.or(is_first_load.then_some("its first load has not ended"));
         if let Some(reason) = reason.filter(|_| !may_load || self.config.source.is_none()) {
             let message = format!("{} must be loaded into {}: {reason}", source.name, route.target);

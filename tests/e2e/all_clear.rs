@@ -41,9 +41,11 @@ fn rows_in_heirs_that_are_not_selected_are_not_taken_for_none() {
         "CREATE TABLE chunks.one (PRIMARY KEY (id)) INHERITS (notes); INSERT INTO chunks.one VALUES (3, 'three');";
     let world = world(&format!("{NOTES} CREATE SCHEMA chunks; {heir}"));
     let (target, named) = (world.target(Engine::Postgres), ["public.notes is not replicated", "chunks.one"]);
-    world.replicate(&[&target]).finish().expect(1, &named);
+    let arguments = ["replicate", &world.source.url, &target.url, "--tables", "public.*"];
+    world.run(&arguments).expect(1, &named);
     world.source.run("DROP TABLE chunks.one");
-    let _strait = world.replicated(&[&target]);
+    let mut strait = world.start(&arguments);
+    strait.await_log("applying stream");
     world.source.run(heir);
     assert_no_all_clear(&world, &named);
 }

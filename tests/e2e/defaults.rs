@@ -115,9 +115,9 @@ fn with_no_ddl_a_lagging_sink_goes_by_the_name_that_a_table_had_at_the_time() {
     world.sink(&group).stop();
     world.source.run("INSERT INTO live VALUES (1); RENAME TABLE live TO old");
     world.wait_for("ext");
-    let mut sink = world.start(&["sink", &group]);
-    target.await_true("SELECT count(*) = 1 FROM live");
     world.source.run("INSERT INTO old VALUES (2)");
-    sink.await_log("strait load");
-    assert_eq!(target.number("SELECT count(*) FROM old"), 0);
+    world.run(&["sink", &group]).expect(1, &["[load-needed]", "it had another name before"]);
+    world.run(&["load", &group, "old"]).expect_status(0);
+    let _sink = world.sink(&group);
+    assert_eq!(["live", "old"].map(|table| target.text(&format!("SELECT id FROM {table} ORDER BY id"))), ["1", "1\n2"]);
 }
