@@ -50,12 +50,16 @@ impl Sink {
         let rows = store.read(target.database()).await?;
         self.check_names(&state, &rows)?;
         let (config, mut tables) = (self.config_for(&state), Vec::new());
-        for record in Outlook::new(&config, &state, &rows, None).records.iter().filter(|record| record.left.is_none()) {
+        // The sink may have stopped at a rename, for want of a load under the new name.
+        let records = Outlook::new(&config, &state, &rows, None).records;
+        for record in records.iter().chain(state.tables.values()).filter(|record| record.left.is_none()) {
             let def = &record.def;
             if request.tables.is_empty() || request.tables.iter().any(|pattern| pattern.matches(&def.name)) {
                 tables.extend(routes(&config, &def.name).iter().map(|route| (def.id, route.target.to_string())));
             }
         }
+        tables.sort();
+        tables.dedup();
         let taken = state.loads_of(&config.name).map(|load| load.number).chain(rows.iter().map(|row| row.load.request));
         let record = LoadRecord {
             sink: config.name.clone(),
