@@ -14,7 +14,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
 
 FROM debian:trixie-slim
 LABEL org.opencontainers.image.title="Strait" \
-      org.opencontainers.image.description="Replicates databases through Kafka, exactly once and in commit order" \
+      org.opencontainers.image.description="Replicates databases, exactly once and in commit order" \
       org.opencontainers.image.licenses="Apache-2.0"
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates libssl3t64 tini tzdata zlib1g \

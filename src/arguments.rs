@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use strait_ops::{parse_csn, parse_time};
 use strait_params::{DEFAULT_DOMAIN, LoadOptions};
 
-/// Replicates databases through Kafka, exactly once and in commit order.
+/// Replicates databases, exactly once and in commit order.
 #[derive(Parser)]
 #[command(name = "strait", version, after_help = AFTER_HELP)]
 pub struct Arguments {
@@ -15,7 +15,7 @@ pub struct Arguments {
 }
 
 const AFTER_HELP: &str = "A GROUP is a parameter file's path, a name in dirprm/, or a name given to `replicate`.
-The home folder (STRAIT_HOME, or the current one) holds GLOBALS and dirprm/.
+The home folder (STRAIT_HOME, or the current one) holds GLOBALS and dirprm/, and with no broker named, the streams.
 Exit status: 0 success, 1 stopped on an error or found differences, 2 wrong usage or parameters.";
 
 fn parallelism() -> RangedI64ValueParser<u8> {
@@ -25,7 +25,7 @@ fn parallelism() -> RangedI64ValueParser<u8> {
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct BusArguments {
-    /// Brokers, separated by commas [default: STRAIT_KAFKA, or KAFKA in GLOBALS]
+    /// Brokers, separated by commas [default: STRAIT_KAFKA, KAFKA in GLOBALS, or none: a local file]
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub kafka: Option<String>,
     /// A librdkafka option, such as security.protocol=SASL_SSL
@@ -175,7 +175,7 @@ pub enum Command {
         #[arg(long, default_value = "text", value_parser = ["text", "json", "html"])]
         format: String,
     },
-    /// List every problem with groups' files, their databases and Kafka
+    /// List every problem with groups' files, their databases and their streams
     Check {
         /// [default: all in dirprm/]
         #[arg(value_name = "GROUP")]
@@ -211,6 +211,11 @@ pub enum Command {
         sequences: bool,
         #[command(flatten)]
         input: Input,
+    },
+    /// Take a local stream to the Kafka that --kafka names. Its sinks go on where they were
+    Move {
+        /// The stream, or one of its groups
+        name: String,
     },
     /// Print a stream's changes in commit order
     Dump {
@@ -272,6 +277,9 @@ pub enum Command {
     },
     /// Print the script that completes strait's commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 #[derive(Args)]

@@ -21,7 +21,7 @@ fn bus_settings(BusArguments { kafka, kafka_option, namespace, registry }: BusAr
         Ok((name.to_owned(), Secret::new(value)))
     };
     let kafka_options = kafka_option.iter().map(option).collect::<Result<_>>()?;
-    Ok(BusSettings { kafka, namespace, registry: registry.map(Secret::new), kafka_options, topic_options: vec![] })
+    Ok(BusSettings { kafka, namespace, registry: registry.map(Secret::new), kafka_options, ..BusSettings::default() })
 }
 
 fn start(atcsn: Option<i64>, aftercsn: Option<i64>, skip: Option<Option<i64>>) -> Start {
@@ -48,6 +48,8 @@ async fn run(Arguments { command, bus }: Arguments, is_ggsci: bool) -> Result<()
             let _ = std::io::stdout().write_all(&script);
             Ok(())
         }
+        Command::Man { folder } => clap_mangen::generate_to(Arguments::command(), &folder)
+            .map_err(|error| Error::new(Code::Usage, format!("cannot write in {}: {error}", folder.display()))),
         command => run_in(&site.home_reading(command.input())?, command).await,
     }
 }
@@ -84,6 +86,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             let start = Start { accepted_gap: accept_gap, ..start(atcsn, aftercsn, skiptransaction) };
             strait_ops::run_sink(home, &group, start, from_files.as_deref(), listen.address()).await
         }
+        Command::Move { name } => strait_ops::move_stream(home, &name).await,
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
             let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };
             strait_ops::load(home, &LoadCommand { group, tables, overwrite, options, csv }).await
@@ -131,7 +134,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
         }
         Command::Drop { group, yes, force, .. } => strait_ops::drop_group(home, &group, yes, force).await,
         Command::Registry { listen } => strait_ops::serve_registry(home, &listen).await,
-        Command::Console | Command::Manager { .. } | Command::Completions { .. } => {
+        Command::Console | Command::Manager { .. } | Command::Completions { .. } | Command::Man { .. } => {
             Err(Error::internal("it needs no home"))
         }
     }

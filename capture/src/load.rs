@@ -158,7 +158,7 @@ impl Load<'_> {
         };
         tokio::try_join!(snapshot.read(&opened.def, Part::Whole, sender), publishing)?;
         self.loaded.insert(table);
-        // Kafka would time its transaction out while the next table is waited for.
+        // The store might time its transaction out while the next table is waited for.
         self.publisher.commit().await?;
         snapshot.close_table().await.map(|()| Some(csn))
     }

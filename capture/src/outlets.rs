@@ -29,7 +29,7 @@ impl Outlets {
     pub fn name_topics(stream: &Stream, mut taken: Vec<String>, tables: &[&TableDef]) -> Vec<String> {
         let known = taken.len();
         for table in tables {
-            taken.push(stream.kafka().names().table(stream.name(), &table.name, taken.iter().map(String::as_str)));
+            taken.push(stream.bus().names().table(stream.name(), &table.name, taken.iter().map(String::as_str)));
         }
         taken.split_off(known)
     }
@@ -41,7 +41,7 @@ impl Outlets {
         tables: &[&TableDef],
     ) -> Result<Vec<String>> {
         let new: Vec<_> = tables.iter().copied().filter(|table| !records.contains_key(&table.id)).collect();
-        let taken = if new.is_empty() { Vec::new() } else { stream.kafka().topics().await?.into_keys().collect() };
+        let taken = if new.is_empty() { Vec::new() } else { stream.store().topics().await? };
         let mut named = Self::name_topics(stream, taken, &new).into_iter();
         let mut topic_of = |table: &&TableDef| match records.get(&table.id) {
             Some(record) => Some(record.topic.clone()),
@@ -93,8 +93,8 @@ impl Outlets {
         let wanted: Vec<_> = topics.iter().filter(is_new).map(|topic| (topic.clone(), Purpose::Rows)).collect();
         if !wanted.is_empty() {
             let names: Vec<_> = wanted.iter().map(|(topic, _)| topic.clone()).collect();
-            self.stream.kafka().refuse_foreign(&names).await?;
-            self.stream.kafka().create_topics(&wanted).await?;
+            self.stream.bus().refuse_foreign(&names).await?;
+            self.stream.store().create(&wanted).await?;
         }
         let mut active = Vec::new();
         for (TableChange { def, left, hole, source_note, shaping }, topic) in changes.into_iter().zip(topics) {
@@ -103,9 +103,15 @@ impl Outlets {
             let mut ddl_positions = earlier.as_ref().map(|earlier| earlier.ddl_positions.clone()).unwrap_or_default();
             ddl_positions.retain(|position| taken.is_none_or(|taken| taken.csn == position.csn));
             ddl_positions.extend(taken);
+            let source = shaping.as_ref().map_or(&def, |shaping| &shaping.source);
+            let names = earlier.iter().flat_map(|earlier| {
+                earlier.source_def().columns.iter().map(|column| &column.name).chain(&earlier.former_columns)
+            });
+            let former_columns = names.filter(|name| source.column_index(name).is_none()).cloned().collect();
             let hole = hole.into_iter().chain(earlier.and_then(|earlier| earlier.hole)).max_by_key(|hole| hole.csn);
             active.extend(left.is_none().then(|| def.clone()));
-            let record = TableRecord { def, topic, since, left, hole, source_note, ddl_positions, shaping };
+            let record =
+                TableRecord { def, topic, since, left, hole, source_note, former_columns, ddl_positions, shaping };
             writer.put_table(&record)?;
             self.records.insert(record.def.id, record);
         }
@@ -119,7 +125,7 @@ impl Outlets {
             subjects
                 .extend([(format!("{topic}-key"), KEY_SCHEMA.into()), (format!("{topic}-value"), value_schema(def))]);
         }
-        let ids = self.stream.registry().register(&subjects).await?;
+        let ids = self.stream.register(&subjects).await?;
         for (def, [key_schema, value_schema]) in defs.iter().zip(ids.as_chunks().0) {
             self.outlets
                 .insert(def.id, Outlet { codec: RowCodec::new(def.clone(), *value_schema), key_schema: *key_schema });

@@ -1,11 +1,11 @@
 //! Turns a log's entries into batches.
 //!
 //! **Invariant:** the restart point in a batch covers only transactions that this batch or an earlier one holds
-//! whole, and the source hears of it only once Kafka has committed that batch.
+//! whole, and the source hears of it only once the store has committed that batch.
 //!
 //! A transaction too large for one batch goes out in pieces, and the restart point stays before it. After a crash
 //! the source sends it again from its start, and what is at or before the last published position is dropped.
-//! Holding it in one Kafka transaction instead would run into that transaction's timeout, for ever.
+//! Holding it in one of the store's transactions instead would run into a timeout or out of memory, for ever.
 
 use crate::omissions::Omissions;
 use crate::outlets::Outlets;
@@ -14,7 +14,7 @@ use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_bus::{Durable, State, TableRecord, Uncovered, Writer};
+use strait_bus::{Durable, Hole, State, TableRecord, Uncovered, Writer};
 use strait_params::Input;
 use strait_runtime::process::{Task, now_ms, unique_id};
 use strait_runtime::{Code, Error, Reporter, Result, Service};
@@ -307,7 +307,14 @@ impl Publisher {
             earlier.map(|record| record.def.clone()),
             earlier.map_or(&change.def, TableRecord::source_def).name.clone(),
         );
-        let change = match self.shaper.announce(earlier, change, &self.service) {
+        let reuses_name = earlier.is_some_and(|record| {
+            let has_ids = |def: &TableDef| def.columns.iter().all(|column| column.id != 0);
+            let (old, new) =
+                (record.source_def(), change.shaping.as_ref().map_or(&change.def, |shaping| &shaping.source));
+            (has_ids(old) && has_ids(new) && new.reuses_name_of(old))
+                || record.former_columns.iter().any(|name| new.column_index(name).is_some())
+        });
+        let mut change = match self.shaper.announce(earlier, change, &self.service) {
             Ok(change) => change,
             Err(error) => return self.stop(error).await,
         };
@@ -315,8 +322,6 @@ impl Publisher {
         fills.retain(|(id, _)| change.def.columns.iter().any(|column| column.id == *id));
         let after = (!is_drop).then(|| change.def.clone());
         let mut ddl = Ddl { table, position, follows: self.last, before, after, fills, only_informs };
-        let changed = self.outlets.change_tables(vec![change], Some(position), &mut self.writer).await;
-        changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
         let is_change = ddl.before.as_ref().zip(ddl.after.as_ref()).is_none_or(|(old, new)| !old.is_shaped_like(new));
         let config = self.shaper.config();
         // A pump passes on what its input has.
@@ -325,6 +330,13 @@ impl Publisher {
             .as_ref()
             .map_or(matches!(config.input, Input::Stream(_)), |rules| rules.selects(ddl.kind(), &name));
         ddl.only_informs |= !is_wanted;
+        // Without the DDL, or through a filter or a COLMAP, a target would keep what the earlier column gave.
+        if reuses_name && (ddl.only_informs || self.shaper.reads_values(table)) {
+            let reason = "a name now stands for another of its columns".into();
+            change.hole.get_or_insert(Hole { csn: position.csn, reason });
+        }
+        let changed = self.outlets.change_tables(vec![change], Some(position), &mut self.writer).await;
+        changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
         if is_change && (is_wanted || ddl.kind() == DdlKind::RenameTable) && position > self.last {
             self.service.info(format_args!("DDL at {position}: {ddl}"));
             self.last = position;

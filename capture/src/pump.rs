@@ -231,7 +231,7 @@ impl PumpLog {
             start: self.cursor,
             tables: taken.into_iter().map(|id| (id, self.cursor.position)).collect(),
             catalog_version: state.catalog_version(),
-            group: Some(input.kafka().names().sink_group(reader)),
+            group: Some(input.bus().names().sink_group(reader)),
             transactions: true,
         };
         let mut entries = vec![Entry::Tables(changes), Entry::Uncovered(uncovered(config, &state))];

@@ -17,9 +17,10 @@ async fn round(retention: &mut Retention, stream: &Stream) -> Result<Vec<String>
     });
     let pumps = trim.sinks.iter().filter_map(|sink| sink.split_once('.')).filter(|_| trim.is_held_for_long);
     let pumps = pumps.map(|(pump, _)| format!("pump {pump} is far behind, and keeps the old records of stream {name}"));
-    let groups = trim.unknown_groups.iter().map(|group| {
-        format!("KEEPFOR {group} keeps all of stream {name}, since Kafka has no offset of that group in it")
-    });
+    let groups = trim
+        .unknown_groups
+        .iter()
+        .map(|group| format!("KEEPFOR {group} keeps all of stream {name}, since that group has no offset in it"));
     Ok(sinks.chain(pumps).chain(groups).collect())
 }
 

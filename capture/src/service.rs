@@ -85,7 +85,7 @@ impl Capture {
         source::connect(&self.config_for(state), &self.stream).await
     }
 
-    /// Finds every problem on the source and in Kafka. It changes nothing. `expected` stands in for the tables of a
+    /// Finds every problem on the source and in the store. It changes nothing. `expected` stands in for the tables of a
     /// pump's input that does not exist yet.
     pub async fn inspect(&self, state: &State, expected: Option<&[TableRecord]>) -> Result<Inspection> {
         state.stream.iter().try_for_each(|owner| self.stream.check_registry(owner))?;
@@ -115,7 +115,10 @@ impl Capture {
         if state.final_csn().is_some() {
             return Ok(Inspection { tables: state.tables.values().cloned().collect(), ..Inspection::default() });
         }
-        let mut inspection = self.own_source(state).await?.inspect(state).await?;
+        self.stream.check_not_lost(state)?;
+        let mut source = self.own_source(state).await?;
+        self.check_place_on(&mut *source, state).await?;
+        let mut inspection = source.inspect(state).await?;
         if state.progress.is_none() {
             inspection.uncovered.iter().for_each(|table| inspection.findings.error(table.error()));
         }
@@ -141,14 +144,14 @@ impl Capture {
             let is_new = |topic: &&String| state.tables.values().all(|record| record.topic != **topic);
             let commits = state.stream.is_none().then(|| self.stream.commits_topic());
             let new: Vec<_> = topics.iter().filter(is_new).cloned().chain(commits).collect();
-            inspection.findings.keep(self.stream.kafka().refuse_foreign(&new).await);
+            inspection.findings.keep(self.stream.bus().refuse_foreign(&new).await);
         }
         let topics = topics.into_iter().map(|topic| (topic, Purpose::Rows)).chain(self.stream.own_topics());
-        self.stream.kafka().check_topics(&topics.collect::<Vec<_>>(), &mut inspection.findings).await?;
+        self.stream.store().check(&topics.collect::<Vec<_>>(), &mut inspection.findings).await?;
         Ok(inspection)
     }
 
-    /// For when Kafka cannot be asked: as if the stream were new, but with no quarrel over a slot that exists.
+    /// For when the store cannot be asked: as if the stream were new, but with no quarrel over a slot that exists.
     pub async fn inspect_source(&self) -> Result<Inspection> {
         let state = State::default();
         let mut inspection = self.connect(&state).await?.inspect(&state).await?;
@@ -192,6 +195,16 @@ impl Capture {
         } else {
             self.own_source(state).await
         }
+    }
+
+    async fn check_place_on(&self, source: &mut dyn Source, state: &State) -> Result<()> {
+        let place = if state.stream.is_none() { source.stream_place().await? } else { None };
+        place.filter(|place| *place != self.stream.place()).map_or(Ok(()), |place| Err(self.stream.elsewhere(&place)))
+    }
+
+    /// Fails if the source says that the stream is somewhere else.
+    pub async fn check_place(&self, state: &State) -> Result<()> {
+        self.check_place_on(&mut *self.source_to_clear(state).await?, state).await
     }
 
     /// What it keeps on the source, in words.
@@ -284,6 +297,15 @@ impl Capture {
         }
         if state.progress.is_some() {
             service.mark_as_run();
+            self.stream.note_place();
+        } else if self.stream.store().size() == Some(0) && self.config.task.is_none() && service.has_run() {
+            // A home folder from before there were local streams has no notes of where its streams are.
+            self.stream.check_not_lost(&state)?;
+            let message =
+                format!("{} has run here, but {} has no stream of its", self.config.name, self.stream.place());
+            return Err(Error::new(Code::NameTaken, message).remedy(
+                "if that is in Kafka, pass --kafka or set STRAIT_KAFKA. If it is gone, `strait drop` this group",
+            ));
         }
         service.accept(self.inspect(&state, None).await?.findings)?;
         let gone = || Error::new(Code::Unavailable, format!("{} has just been dropped", self.config.input));
@@ -293,7 +315,7 @@ impl Capture {
                 return Err(Error::new(Code::Replaced, format!("stream {} has been dropped", self.stream.name())));
             }
             self.stream.registry().check().await?;
-            self.stream.kafka().create_topics(&self.stream.own_topics()).await?;
+            self.stream.store().create(&self.stream.own_topics()).await?;
         }
         let seat = match life.seat.get() {
             Some(seat) => seat,

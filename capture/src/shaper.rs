@@ -1,4 +1,4 @@
-//! Applies the TABLE statements to what a source gives, before anything of it reaches Kafka.
+//! Applies the TABLE statements to what a source gives, before anything of it reaches the stream.
 
 use crate::full_rows::{check_logs_all, lacks_part, with_old_values};
 use crate::source::{Inspection, TableChange};
@@ -65,8 +65,10 @@ impl Shape {
                 .map(|name| (hidden.to_owned(), name))
         };
         let Some((hidden, name)) = old.hidden().find_map(suspect) else { return Ok(()) };
-        let message =
-            format!("{} has changed, and its excluded column {hidden} may now reach Kafka, as {name}", self.input.name);
+        let message = format!(
+            "{} has changed, and its excluded column {hidden} may now reach the stream, as {name}",
+            self.input.name
+        );
         let fix = format!(
             "exclude {name} too, and start again. If {name} is meant to pass, take it in once capture is past this"
         );
@@ -224,6 +226,10 @@ impl Shaper {
         }
         self.shapes.extend(shape.map(|shape| (change.def.id, shape)));
         Ok(change)
+    }
+
+    pub fn reads_values(&self, table: TableId) -> bool {
+        self.shapes.get(&table).is_some_and(|shape| shape.rule.reads_values())
     }
 
     pub fn takes_truncates(&self, table: TableId) -> bool {

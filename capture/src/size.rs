@@ -6,7 +6,7 @@ use strait_schemas::{Cell, Change, Op, Row};
 
 /// 64 MiB, with room for a key and small columns beside one value of just that size.
 const LARGEST_ROW: usize = (64 << 20) + (64 << 10);
-/// What two images may take of a Kafka record. The rest is for the envelope.
+/// What two images may take of a record. The rest is for the envelope.
 const LARGEST_IMAGES: usize = MAX_EVENT_BYTES - (1 << 20);
 
 fn bytes(row: Option<&Row>) -> usize {

@@ -82,7 +82,7 @@ pub enum Entry {
     Omissions(TableId, Vec<Omission>),
 }
 
-/// The latest restart point that Kafka has committed. It is all that a source may be told.
+/// The latest restart point that the stream has committed. It is all that a source may be told.
 pub type Acknowledgements = watch::Receiver<Option<Durable>>;
 
 #[async_trait]
@@ -110,6 +110,11 @@ pub trait Source: Send {
         Ok(None)
     }
 
+    /// Where a capture has said that the stream of this name is, on a source that keeps something for it.
+    async fn stream_place(&mut self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// What `remove` would remove, in words.
     async fn possessions(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -129,7 +134,7 @@ pub trait Log: Send {
 }
 
 pub async fn connect(config: &CaptureConfig, stream: &Stream) -> Result<Box<dyn Source>> {
-    connect_as(config, &format!("{}{}", stream.kafka().names().prefix(), stream.name())).await
+    connect_as(config, &stream.full_name()).await
 }
 
 /// `stream` is its name with its namespace.
@@ -147,7 +152,7 @@ pub async fn connect_as(config: &CaptureConfig, stream: &str) -> Result<Box<dyn 
     }
 }
 
-/// Makes the alterations, and then looks at the source as a new capture would. It needs no Kafka.
+/// Makes the alterations, and then looks at the source as a new capture would. It needs no stream.
 pub async fn prepare_source(config: &CaptureConfig, alterations: &[Alteration]) -> Result<Inspection> {
     let mut source = connect_as(config, &config.stream).await?;
     for alteration in alterations {

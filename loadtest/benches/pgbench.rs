@@ -19,6 +19,7 @@ fn main() {
         ("tables", scale::run_tables),
         ("failover", scale::run_failover),
         ("faults", faults::run),
+        ("standalone", faults::run_standalone),
     ];
     for choice in &chosen {
         assert!(

@@ -23,7 +23,7 @@ fn measure(command: &mut Command) -> [f64; 2] {
 
 fn side_by_side(rows: u32) {
     let (near, far) = (Stack::private(&["kafka", "postgres"]), Stack::private(&["postgres"]));
-    let world = World::new("strait", &near, &near, Engine::Postgres);
+    let world = World::new("strait", Some(&near), &near, Engine::Postgres);
     world.source.script(&format!(
         "{TABLE}; INSERT INTO accounts SELECT n, n / 100000, 0, '' FROM generate_series(1, {rows}) n; VACUUM ANALYZE; CHECKPOINT;"
     ));
@@ -97,7 +97,8 @@ pub fn run_resync() {
     drop(world);
 
     let near = Stack::private(&["kafka", "mysql"]);
-    let (world, size) = (World::new("strait", &near, &near, Engine::MySql), ["--tables=2", "--table-size=100000"]);
+    let (world, size) =
+        (World::new("strait", Some(&near), &near, Engine::MySql), ["--tables=2", "--table-size=100000"]);
     world.source.sysbench(&[&size[..], &["prepare"]].concat()).finish().expect_status(0);
     world
         .source

@@ -9,7 +9,7 @@ const BACKLOG_ROUNDS: u32 = 1000;
 
 fn world_with(tables: usize) -> World {
     let near = Stack::private(&["kafka", "postgres"]);
-    let world = World::new("strait", &near, &near, Engine::Postgres);
+    let world = World::new("strait", Some(&near), &near, Engine::Postgres);
     world.source.script(
         &(0..tables).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY, body text);")).collect::<String>(),
     );

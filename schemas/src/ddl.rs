@@ -100,6 +100,12 @@ impl TableDef {
             == (&other.name, &other.columns, &other.key, &other.unique_keys, &other.indexes, &other.foreign_keys)
     }
 
+    /// Whether a name now stands for another column than in `earlier`.
+    pub fn reuses_name_of(&self, earlier: &Self) -> bool {
+        let id_then = |column: &Column| earlier.column_index(&column.name).map(|at| earlier.columns[at].id);
+        self.columns.iter().any(|column| id_then(column).is_some_and(|id| id != column.id))
+    }
+
     /// The first column whose values may not be what they were under `earlier`.
     pub fn converted_column(&self, earlier: &Self) -> Option<&Column> {
         self.columns.iter().find(|column| match earlier.counterpart(column) {

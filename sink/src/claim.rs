@@ -99,7 +99,15 @@ pub async fn claim(
     let epoch = outlook.rows.iter().chain([head]).map(|row| row.epoch).max().unwrap_or(0) + 1;
     let cursor = past_gap(head).unwrap_or(head.cursor);
     // A DDL that was begun and is now passed over leaves no steps behind.
-    rows.push(Checkpoint { state: TableState::Following, detail: None, ddl_step: 0, cursor, ..head.clone() });
+    let source_name = Checkpoint::place_text(stream);
+    rows.push(Checkpoint {
+        state: TableState::Following,
+        detail: None,
+        ddl_step: 0,
+        cursor,
+        source_name,
+        ..head.clone()
+    });
     rows.iter_mut().for_each(|row| (row.epoch, row.owner) = (epoch, service.instance()));
     Ok(rows)
 }

@@ -105,7 +105,7 @@ pub struct Follower<'a> {
 /// Decoding each change's transaction takes time, which a plain copy is spared.
 fn needs_transactions(rule: &Rule) -> bool {
     let may_discard = rule.errors.actions().next().is_some() || rule.has(Toggle::HandleCollisions);
-    may_discard || rule.column_map.is_some() || !rule.filters.is_empty()
+    may_discard || rule.reads_values()
 }
 
 impl<'a> Follower<'a> {
@@ -176,7 +176,7 @@ impl<'a> Follower<'a> {
         for (table, after) in wanted.chain(parents).map(|(table, row)| (table, row.applied_up_to())) {
             tables.entry(table).and_modify(|earliest: &mut Position| *earliest = after.min(*earliest)).or_insert(after);
         }
-        let group = (!self.is_behind()).then(|| stream.kafka().names().sink_group(self.context.service.group()));
+        let group = (!self.is_behind()).then(|| stream.bus().names().sink_group(self.context.service.group()));
         let skips = self.recovery.skip_up_to.is_some() || !self.writer.diverted.is_empty();
         let transactions = skips || self.context.config.maps.iter().any(needs_transactions);
         let mut reader = Reader::start(stream, ReadRequest { start, tables, catalog_version, group, transactions })?;
@@ -516,7 +516,7 @@ impl<'a> Follower<'a> {
                 let wait = pause(config.retry_delay, PARKED_HEAD_START + self.recovery.parkings - 1);
                 (self.recovery.retry_at, self.recovery.retry_after) = (None, Some(wait.max(Duration::from_secs(1))));
             }
-            _ => return Err(with_remedies(halt.error, config, Some(halt.csn))),
+            _ => return Err(with_remedies(halt.error, config, &self.lanes[halt.lane].record.def.name, Some(halt.csn))),
         }
         Ok(())
     }

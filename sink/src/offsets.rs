@@ -1,4 +1,4 @@
-//! What a sink says when Kafka is not as it left it: offsets that were moved, and records that were deleted.
+//! What a sink says when the store is not as it left it: offsets that were moved, and records that were deleted.
 
 use crate::checkpoint::Checkpoint;
 use crate::follow::Context;
@@ -18,7 +18,7 @@ pub async fn explain_moved(state: &State, rows: &[Checkpoint], context: &Context
     let end = state.complete().map_or(0, |complete| complete.csn) + 1;
     let Some(first) = moved.iter().min_by_key(|moved| moved.csn.unwrap_or(end)) else { return Ok(None) };
     let (group, handle, csn) =
-        (stream.kafka().names().sink_group(&config.name), &config.handle, first.csn.unwrap_or(end));
+        (stream.bus().names().sink_group(&config.name), &config.handle, first.csn.unwrap_or(end));
     let back = if csn <= reached {
         format!("put the target back to that commit, run `strait drop {handle}`, and then ")
     } else {

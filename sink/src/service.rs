@@ -70,7 +70,7 @@ impl Sink {
 
     pub(crate) async fn connect(&self) -> Result<(Box<dyn Target>, Checkpoints)> {
         let mut target = target::connect(&self.config).await?;
-        let stream = self.stream.kafka().names().prefix().to_owned() + self.stream.name();
+        let stream = self.stream.full_name();
         let store = Checkpoints::locate(
             target.database(),
             self.config.checkpoint_schema.as_deref(),
@@ -142,14 +142,28 @@ impl Sink {
         }
     }
 
+    fn check_place_in(&self, state: &State, rows: &[Checkpoint]) -> Result<()> {
+        let is_elsewhere = |place: &&str| state.stream.is_none() && *place != Checkpoint::place_text(&self.stream);
+        let place = rows.iter().find_map(Checkpoint::stream_place).filter(is_elsewhere);
+        place.map_or(Ok(()), |place| Err(self.stream.elsewhere(place)))
+    }
+
+    /// Fails if the target says that the stream is somewhere else.
+    pub async fn check_place(&self, state: &State) -> Result<()> {
+        self.check_place_in(state, &self.checkpoints().await?)
+    }
+
     /// Names get reused, and a checkpoint means nothing in another stream or on another target.
     pub(crate) fn check_names(&self, state: &State, rows: &[Checkpoint]) -> Result<()> {
         let (sink, stream, target) = (&self.config.name, self.stream.name(), &self.config.target);
         let taken = |message: String, fix: String| Err(Error::new(Code::NameTaken, message).remedy(fix));
+        self.stream.check_not_lost(state)?;
+        self.check_place_in(state, rows)?;
         if rows.iter().any(|row| state.stream.as_ref().is_none_or(|record| record.id != row.stream_id)) {
             return taken(
                 format!(
-                    "the checkpoints of {sink} on {target} belong to a stream {stream} that this Kafka no longer has"
+                    "the checkpoints of {sink} on {target} belong to a stream {stream} that is not in {}",
+                    self.stream.place()
                 ),
                 format!("check KAFKA and NAMESPACE. If that stream is gone, run `strait drop {sink}` and load again"),
             );

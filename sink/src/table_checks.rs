@@ -62,6 +62,21 @@ pub fn check_binding(binding: &Binding, database: &dyn Database, weighs_types: b
     binding.exceptions.iter().for_each(|exception| check_binding(exception, database, false, findings));
 }
 
+/// A column that the target computes takes no value, so the source must compute its own too.
+pub fn check_computed(binding: &Binding, record: &TableRecord, findings: &mut Findings) {
+    for (index, column) in binding.source.columns.iter().enumerate() {
+        let is_plain = record.source_def().counterpart(column).is_some_and(|own| own.generated.is_none());
+        if is_plain && !binding.shape.writable.contains(&index) {
+            let why =
+                format!("computes column {}, which holds values of its own in {}", column.name, binding.input.name);
+            findings.error(unfit(&binding.target, &why).remedy(format!(
+                "make it a plain column there, and load the table again; or give the MAP COLSEXCEPT ({})",
+                column.name
+            )));
+        }
+    }
+}
+
 /// A filter that cannot see an old row deletes its key if the target has that, which must then be no other row's.
 pub fn check_guesses(binding: &Binding, record: &TableRecord, findings: &mut Findings) {
     let guesses = binding.mapper.guesses() || record.shaping.as_ref().is_some_and(|shaping| shaping.guesses);

@@ -4,7 +4,7 @@ use crate::binding::{Binding, Outlet, TargetTable};
 use crate::cascade;
 use crate::checkpoint::{Checkpoint, Checkpoints, Counters};
 use crate::omissions::{self, Judge};
-use crate::table_checks::{check_binding, check_empty, check_guesses, check_missing};
+use crate::table_checks::{check_binding, check_computed, check_empty, check_guesses, check_missing};
 use crate::target::Target;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -111,6 +111,7 @@ impl Wiring<'_> {
             for outlet in &outlets {
                 if let Some(binding) = findings.keep(Binding::new(&record.def, outlet, target, self.surroundings)) {
                     check_guesses(&binding, record, findings);
+                    check_computed(&binding, record, findings);
                     check_binding(&binding, target.database(), self.weighs_types, findings);
                     bindings.push(binding);
                 }

@@ -77,7 +77,7 @@ fn verify_judges_rows_in_flight_and_mends_the_row_that_a_sink_has_failed_on() {
     let sink = world.sink(&group);
     target.run("DELETE FROM notes WHERE id = 1");
     world.source.run("UPDATE notes SET body = 'changed' WHERE id = 1");
-    sink.finish().expect(1, &["[missing-row]", "strait verify --repair"]);
+    sink.finish().expect(1, &["[missing-row]"]);
     world.run(&["verify", &group]).expect(1, &["differs", "missing (id=1)"]);
     world.run(&["verify", &group, "--repair"]).expect(0, &["1 repaired"]);
     world.sink(&group).stop();
@@ -85,4 +85,42 @@ fn verify_judges_rows_in_flight_and_mends_the_row_that_a_sink_has_failed_on() {
 
     world.source.run("INSERT INTO notes SELECT n, '' FROM generate_series(3, 20000) n");
     world.run(&["verify", &group]).expect(1, &["not known", "19998 that the sink has yet to apply"]);
+}
+
+#[test]
+fn the_load_that_a_missing_row_names_gets_past_any_change_to_it() {
+    let world = world(&format!("{NOTES} CREATE TABLE events (n int); INSERT INTO events VALUES (1), (2)"));
+    let (target, mut strait) = following(&world, Engine::Postgres);
+    for (loss, change) in [
+        ("DELETE FROM notes WHERE id = 1", "DELETE FROM notes WHERE id = 1"),
+        ("DELETE FROM notes WHERE id = 2", "UPDATE notes SET id = 3"),
+        ("DELETE FROM events WHERE n = 1", "UPDATE events SET n = n + 10"),
+    ] {
+        target.run(loss);
+        world.source.run(change);
+        let log = strait.finish().expect(1, &["[missing-row]"]).all;
+        let remedy = log.rsplit_once("load the table again: strait ").unwrap().1.lines().next().unwrap();
+        world.run(&Vec::from_iter(remedy.split(' '))).expect_status(0);
+        strait = world.replicate(&[&target]);
+        assert_caught_up(&world, &world.name, &target);
+    }
+}
+
+#[test]
+fn a_wildcard_is_refused_to_a_login_that_sees_only_some_tables() {
+    let mut world =
+        source_on(Engine::MySql, &Stack::shared(), &format!("{NOTES} CREATE TABLE unseen (id int PRIMARY KEY)"));
+    let (name, target, mut administrator) =
+        (world.name.clone(), world.target(Engine::Postgres), world.source.session());
+    administrator.run(&format!(
+        "CREATE USER {name} IDENTIFIED BY 'pw'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name};
+         GRANT SELECT ON notes TO {name}"
+    ));
+    world.source.url = world.source.url_as(&name, "pw");
+    let grant = format!("GRANT SELECT ON `{name}`.* TO '{name}'@'%';");
+    world.replicate(&[&target]).finish().expect(1, &["may not see every table", &grant]);
+    administrator.run(&grant);
+    let _strait = world.replicated(&[&target]);
+    assert_eq!(target.tables(), ["notes", "unseen"]);
+    administrator.run(&format!("DROP DATABASE {name}; DROP USER {name}"));
 }

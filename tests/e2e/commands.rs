@@ -1,6 +1,6 @@
 //! The commands around the main job.
 
-use crate::{NOTES, assert_caught_up, following, world, world_on};
+use crate::{NOTES, assert_caught_up, following, kafka_world, world, world_on};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 use strait_test_support::{Engine, Process, Stack, assert_has};
@@ -40,7 +40,7 @@ fn status_and_dump_show_what_happened() {
 
 #[test]
 fn drop_asks_first_and_keeps_what_other_sinks_read() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     let ((target, strait), other) = (following(&world, Engine::Postgres), world.target(Engine::MySql));
     let group = world.loading_sink_file(&other);
     let sink = world.start(&["sink", &group]);
@@ -53,7 +53,7 @@ fn drop_asks_first_and_keeps_what_other_sinks_read() {
     assert_eq!(target.number("SELECT count(*) FROM strait_checkpoints WHERE source_table <> 0"), 1);
     world.run(&["drop", &world.name, "--yes"]).expect(0, &[&format!("it is read by: {group}")]);
     assert_eq!(target.number("SELECT count(*) FROM strait_checkpoints"), 0);
-    assert_eq!(world.kafka.topics(&world.name).len(), 3);
+    assert_eq!(world.kafka().topics(&world.name).len(), 3);
 
     world.run(&["drop", &group, "--yes"]).expect_status(0);
     Process::start(&mut world.command(&["drop", &world.name]), Some("y\n"))
@@ -61,7 +61,7 @@ fn drop_asks_first_and_keeps_what_other_sinks_read() {
         .expect(0, &["replication slot", "publication", "topic"]);
     let left = "SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()), count(*) FROM pg_publication";
     assert_eq!(world.source.text(left), "0|0");
-    strait_test_support::eventually("the topics are gone", || world.kafka.topics(&world.name).is_empty());
+    strait_test_support::eventually("the topics are gone", || world.kafka().topics(&world.name).is_empty());
 
     target.run("DELETE FROM notes");
     let _strait = world.replicated(&[&target]);
@@ -70,7 +70,7 @@ fn drop_asks_first_and_keeps_what_other_sinks_read() {
 
 #[test]
 fn a_stream_refuses_a_second_source_and_a_sink_a_second_target() {
-    let (first, second) = (world(NOTES), world(NOTES));
+    let (first, second) = (kafka_world(NOTES), kafka_world(NOTES));
     let (target, _strait) = following(&first, Engine::Postgres);
     let other = first.target(Engine::Postgres);
     let saved = || std::fs::read_to_string(first.home().join(format!("dirprm/{}_out.prm", first.name))).unwrap();
@@ -91,7 +91,7 @@ fn a_stream_refuses_a_second_source_and_a_sink_a_second_target() {
 
 #[test]
 fn groups_move_to_another_host_with_only_their_arguments() {
-    let (world, elsewhere) = (world(NOTES), world(""));
+    let (world, elsewhere) = (kafka_world(NOTES), kafka_world(""));
     let (target, strait) = following(&world, Engine::MySql);
     strait.kill();
     world.source.run("INSERT INTO notes VALUES (3, 'three')");
@@ -104,7 +104,7 @@ fn groups_move_to_another_host_with_only_their_arguments() {
 #[test]
 fn an_unreachable_server_fails_a_first_start_and_is_waited_for_later() {
     let stack = Stack::private(&["postgres"]);
-    let world = world_on(&Stack::shared(), &stack, NOTES);
+    let world = world_on(Some(&Stack::shared()), &stack, NOTES);
     let target = world.target(Engine::Postgres);
     // A port of this test's own, where nobody answers.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -117,7 +117,7 @@ fn an_unreachable_server_fails_a_first_start_and_is_waited_for_later() {
     stack.stop("down", "postgres");
     world.run(&["drop", &format!("{}_in", world.name), "--yes"]).expect_status(0);
     world.run(&["drop", &world.name, "--yes"]).expect(1, &["[unavailable]", "--force"]);
-    assert_eq!(world.kafka.topics(&world.name).len(), 3);
+    assert_eq!(world.kafka().topics(&world.name).len(), 3);
     stack.run(&["up", "postgres"]);
     target.run("DELETE FROM notes");
     world.replicated(&[&target]).stop();

@@ -1,7 +1,7 @@
 //! A crash at each step that makes something durable, and processes that wake up late.
 
 use crate::{ENGINES, NOTES, assert_caught_up, following, world};
-use strait_test_support::{Engine, Process};
+use strait_test_support::{Engine, Process, Stack};
 
 /// With no key, a change that is applied twice or never cannot hide.
 const EVENTS: &str =
@@ -127,5 +127,5 @@ fn a_checkpoint_that_moves_under_a_sink_is_not_written_over() {
 
 #[test]
 fn a_short_run_of_the_fault_suite() {
-    strait_loadtest::faults::survive(crate::PROGRAM, Engine::Postgres, 1, 8);
+    strait_loadtest::faults::survive(crate::PROGRAM, Engine::Postgres, Stack::chosen_kafka().is_some(), 1, 8);
 }

@@ -1,6 +1,6 @@
 //! What one release stores, another must read, or refuse in plain words.
 
-use crate::{ENGINES, NOTES, world};
+use crate::{ENGINES, NOTES, kafka_world, world};
 use serde_json::Value;
 use strait_test_support::{Engine, Kafka, root};
 
@@ -27,8 +27,8 @@ fn restore_stream(kafka: &Kafka) {
 
 #[test]
 fn the_samples_of_format_1_open_whole() {
-    let world = world("");
-    restore_stream(&world.kafka);
+    let world = kafka_world("");
+    restore_stream(world.kafka());
     world.write("GLOBALS", "NAMESPACE format1");
     assert_eq!(world.run(&["dump", "shop", "--json"]).expect_status(0).stdout, sample("dump.jsonl"));
     for (engine, sink) in ENGINES.into_iter().zip(["postgres", "mysql"]) {
@@ -50,12 +50,12 @@ fn the_samples_of_format_1_open_whole() {
         let counters = "SELECT inserts, updates, deletes, truncates, epoch FROM strait_checkpoints WHERE source_table <> 0 ORDER BY source_name";
         assert_eq!(target.text(counters), "4|1|1|1|2\n3|2|1|0|2");
     }
-    world.kafka.delete_topics("format1.");
+    world.kafka().delete_topics("format1.");
 }
 
 #[test]
 fn a_newer_format_is_refused_with_both_versions_and_the_checkpoint_untouched() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     let (capture, target) = (world.capture(), world.target(Engine::Postgres));
     let group = world.loading_sink_file(&target);
     let sink = world.start(&["sink", &group]);
@@ -68,14 +68,14 @@ fn a_newer_format_is_refused_with_both_versions_and_the_checkpoint_untouched() {
     let before = target.text(position);
 
     // Past its first field, a record of format 2 may hold anything.
-    let (key, value) = world.kafka.read(&commits).pop().unwrap();
-    world.kafka.write(&commits, &[vec![(key, [&value[..5], b"\x04 something else"].concat())]]);
+    let (key, value) = world.kafka().read(&commits).pop().unwrap();
+    world.kafka().write(&commits, &[vec![(key, [&value[..5], b"\x04 something else"].concat())]]);
     let expected = ["[newer-format]", "format 2", "reads formats up to 1", env!("CARGO_PKG_VERSION"), "upgrade"];
     sink.finish().expect(1, &expected);
     assert_eq!(target.text(position), before);
 
     let before = target.text("SELECT * FROM strait_checkpoints");
-    world.kafka.write(&state, &[vec![("progress".into(), r#"{"format": 2}"#.into())]]);
+    world.kafka().write(&state, &[vec![("progress".into(), r#"{"format": 2}"#.into())]]);
     world.run(&["sink", &group]).expect(1, &expected);
     world.run(&["capture", "ext"]).expect(1, &expected);
     assert_eq!(target.text("SELECT * FROM strait_checkpoints"), before);

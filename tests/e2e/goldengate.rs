@@ -1,6 +1,6 @@
 //! Bringing a `dirprm` folder: checks, wiring, logins and pumps.
 
-use crate::{NOTES, assert_caught_up, world};
+use crate::{NOTES, assert_caught_up, kafka_world, world};
 use std::os::unix::fs::PermissionsExt;
 use strait_test_support::{Engine, Process, assert_has, root};
 
@@ -78,7 +78,7 @@ fn an_online_check_weighs_tables_columns_types_and_keys_before_the_stream_exists
 
 #[test]
 fn an_extract_its_pumps_and_a_replicat_run_from_goldengates_files() {
-    let world = world(&format!("{NOTES} CREATE TABLE private (id int PRIMARY KEY);"));
+    let world = kafka_world(&format!("{NOTES} CREATE TABLE private (id int PRIMARY KEY);"));
     let (target, stream) = (world.target(Engine::MySql), &world.name);
     let (login, place) = target.url.strip_prefix("mysql://").unwrap().split_once('@').unwrap();
     let ((user, password), (address, _)) = (login.split_once(':').unwrap(), place.split_once('/').unwrap());
@@ -132,7 +132,7 @@ fn an_extract_its_pumps_and_a_replicat_run_from_goldengates_files() {
         .script("UPDATE notes SET body = 'held back' WHERE id = 1; UPDATE notes SET body = 'freed' WHERE id = 3;");
     world.wait_for("rep1");
     assert_eq!(target.text("SELECT * FROM notes ORDER BY id"), "2|two\n3|freed\n4|four");
-    assert!(!world.kafka.topics(&format!("{stream}b")).iter().any(|topic| topic.contains("private")));
+    assert!(!world.kafka().topics(&format!("{stream}b")).iter().any(|topic| topic.contains("private")));
     sink.await_log("records processed");
 
     first.kill();

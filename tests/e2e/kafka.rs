@@ -1,12 +1,12 @@
 //! What can go wrong in Kafka and in a registry.
 
-use crate::{NOTES, assert_caught_up, following, world};
+use crate::{NOTES, assert_caught_up, following, kafka_world};
 use strait_test_support::{Engine, MockRegistry, RegistryMode};
 
 #[test]
 fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
     for topic in ["public.notes", "_commits"] {
-        let world = world(NOTES);
+        let world = kafka_world(NOTES);
         let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
         let group = world.loading_sink_file(&target);
         let sink = world.start(&["sink", &group]);
@@ -14,7 +14,7 @@ fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
         sink.stop();
         world.source.run("INSERT INTO notes VALUES (3, 'expires')");
         world.wait_for("ext");
-        world.kafka.expire_all(&format!("{}.{topic}", world.name));
+        world.kafka().expire_all(&format!("{}.{topic}", world.name));
         world.source.run("INSERT INTO notes VALUES (4, 'after the gap')");
         let tables = if topic == "_commits" { "" } else { " public.notes" };
         let fix = format!("strait load {group}{tables}\n");
@@ -29,9 +29,9 @@ fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
 
 #[test]
 fn capture_resumes_when_its_commits_have_expired() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     world.capture().stop();
-    world.kafka.expire_all(&format!("{}._commits", world.name));
+    world.kafka().expire_all(&format!("{}._commits", world.name));
     let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
     let group = world.loading_sink_file(&target);
     let _sink = world.start(&["sink", &group]);
@@ -43,13 +43,13 @@ fn capture_resumes_when_its_commits_have_expired() {
 /// This is what a commit request that comes late leaves behind.
 #[test]
 fn repeated_rows_and_commit_records_are_dropped() {
-    let world = world("CREATE TABLE events (n int); ALTER TABLE events REPLICA IDENTITY FULL;");
+    let world = kafka_world("CREATE TABLE events (n int); ALTER TABLE events REPLICA IDENTITY FULL;");
     let capture = world.capture();
     world.source.script("INSERT INTO events VALUES (1), (2); INSERT INTO events VALUES (3);");
     world.wait_for("ext");
     capture.stop();
     for topic in ["public.events", "_commits"].map(|topic| format!("{}.{topic}", world.name)) {
-        world.kafka.write(&topic, &[world.kafka.read(&topic)]);
+        world.kafka().write(&topic, &[world.kafka().read(&topic)]);
     }
     world.source.run("INSERT INTO events VALUES (4)");
     let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
@@ -63,7 +63,7 @@ fn repeated_rows_and_commit_records_are_dropped() {
 #[test]
 fn a_table_that_falls_quiet_and_wakes_loses_and_repeats_nothing() {
     let keyless = |name| format!("CREATE TABLE {name} (n int); ALTER TABLE {name} REPLICA IDENTITY FULL;");
-    let world = world(&["busy", "rare"].map(keyless).concat());
+    let world = kafka_world(&["busy", "rare"].map(keyless).concat());
     let (target, _strait) = following(&world, Engine::Postgres);
     for ticks in [1, 2, 3, 4, 5, 6, 8, 40, 1] {
         let tick = "INSERT INTO busy VALUES (n); COMMIT; PERFORM pg_sleep(0.03)";
@@ -75,28 +75,28 @@ fn a_table_that_falls_quiet_and_wakes_loses_and_repeats_nothing() {
 
 #[test]
 fn a_transaction_may_outlast_kafkas_transaction_timeout() {
-    let world = world("CREATE TABLE events (n int); ALTER TABLE events REPLICA IDENTITY FULL;");
+    let world = kafka_world("CREATE TABLE events (n int); ALTER TABLE events REPLICA IDENTITY FULL;");
     world.write("GLOBALS", "KAFKAOPTION transaction.timeout.ms 2000");
     let (target, _strait) = following(&world, Engine::Postgres);
     world.source.run("INSERT INTO events SELECT generate_series(1, 600000)");
     world.wait();
     assert_eq!(target.text("SELECT count(*), count(DISTINCT n) FROM events"), "600000|600000");
-    let batches = world.kafka.read(&format!("{}._commits", world.name)).len();
+    let batches = world.kafka().read(&format!("{}._commits", world.name)).len();
     assert!(batches >= 30, "it took only {batches} batches");
 }
 
 #[test]
 fn topics_with_wrong_settings_are_refused() {
-    let world = world(NOTES);
-    world.kafka.create_topic(&format!("{}.public.notes", world.name), 3, &[]);
-    world.kafka.create_topic(&format!("{}._state", world.name), 1, &[]);
+    let world = kafka_world(NOTES);
+    world.kafka().create_topic(&format!("{}.public.notes", world.name), 3, &[]);
+    world.kafka().create_topic(&format!("{}._state", world.name), 1, &[]);
     let target = world.target(Engine::Postgres);
     world.replicate(&[&target]).finish().expect(1, &["[kafka-setup]", "has 3 partitions", "cleanup.policy=compact"]);
 }
 
 #[test]
 fn a_failing_registry_holds_the_stream_visibly_and_loses_nothing() {
-    let (world, registry) = (world(NOTES), MockRegistry::start());
+    let (world, registry) = (kafka_world(NOTES), MockRegistry::start());
     let target = world.target(Engine::Postgres);
     world.write("GLOBALS", &format!("REGISTRY {}", registry.url("not-the-s3cret")));
     let refusal = world.replicate(&[&target]).finish().expect(1, &["[denied]", "401"]).all;

@@ -9,6 +9,7 @@ mod console;
 mod ddl;
 mod defaults;
 mod discards;
+mod drift;
 mod dump;
 mod faults;
 mod formats;
@@ -16,6 +17,7 @@ mod goldengate;
 mod kafka;
 mod load_methods;
 mod loads;
+mod local;
 mod manager;
 mod mapping;
 mod mysql_alters;
@@ -40,6 +42,7 @@ mod verify;
 mod volume;
 mod web;
 
+use std::sync::Arc;
 use strait_test_support::{Database, Engine, Process, Stack, World};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_strait");
@@ -47,20 +50,25 @@ const ENGINES: [Engine; 2] = [Engine::Postgres, Engine::MySql];
 const NOTES: &str =
     "CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (1, 'one'), (2, 'two');";
 
-/// A world on the shared servers, whose source has run `setup`.
+/// A world on the shared servers and the chosen store, whose source has run `setup`.
 fn world(setup: &str) -> World {
-    world_on(&Stack::shared(), &Stack::shared(), setup)
+    source_on(Engine::Postgres, &Stack::shared(), setup)
 }
 
-fn world_on(kafka: &std::sync::Arc<Stack>, source: &std::sync::Arc<Stack>, setup: &str) -> World {
+/// The same for a test that concerns Kafka.
+fn kafka_world(setup: &str) -> World {
+    world_on(Some(&Stack::shared()), &Stack::shared(), setup)
+}
+
+fn world_on(kafka: Option<&Arc<Stack>>, source: &Arc<Stack>, setup: &str) -> World {
     let world = World::new(PROGRAM, kafka, source, Engine::Postgres);
     world.source.script(setup);
     world
 }
 
-/// A world on the shared Kafka, with a source of either kind.
-fn source_on(engine: Engine, stack: &std::sync::Arc<Stack>, setup: &str) -> World {
-    let world = World::new(PROGRAM, &Stack::shared(), stack, engine);
+/// A world on the chosen store, with a source of either kind.
+fn source_on(engine: Engine, stack: &Arc<Stack>, setup: &str) -> World {
+    let world = World::new(PROGRAM, Stack::chosen_kafka().as_ref(), stack, engine);
     world.source.script(setup);
     world
 }

@@ -1,6 +1,6 @@
 //! `strait manager`.
 
-use crate::{NOTES, assert_caught_up, managed, stats, world};
+use crate::{NOTES, assert_caught_up, kafka_world, managed, stats, world};
 use strait_test_support::{Process, assert_has, eventually, freeze};
 
 #[test]
@@ -94,13 +94,13 @@ fn lag_stays_low_on_an_idle_source_and_rises_when_a_process_is_stuck_or_down() {
 
 #[test]
 fn its_kafka_flags_reach_the_groups_unseen_and_its_file_cannot_hold_them() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     world.capture_file("TABLE S.*;");
-    world.write("dirprm/MGR.prm", &format!("PORT 0\nKAFKA {}", world.kafka.0));
+    world.write("dirprm/MGR.prm", &format!("PORT 0\nKAFKA {}", world.kafka().0));
     world.console("START MGR").expect(2, &["MGR.prm:2", "move it to GLOBALS"]);
     world.write("dirprm/MGR.prm", "PORT 0");
     let mut console = world.console_command();
-    console.env_remove("STRAIT_KAFKA").args(["--kafka", &world.kafka.0, "--kafka-option", "client.id=s3cret"]);
+    console.env_remove("STRAIT_KAFKA").args(["--kafka", &world.kafka().0, "--kafka-option", "client.id=s3cret"]);
     Process::start(&mut console, Some("START MGR\nSTART ext\nSTATUS ext")).finish().expect(0, &["EXT: RUNNING"]);
     for name in ["mgr", "ext"] {
         let arguments = std::fs::read_to_string(format!("/proc/{}/cmdline", world.pid_of(name).unwrap())).unwrap();

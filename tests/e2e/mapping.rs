@@ -1,6 +1,6 @@
 //! Selection, filters, column maps and toggles, in captures and in sinks.
 
-use crate::{ENGINES, world};
+use crate::{ENGINES, kafka_world, world};
 use strait_test_support::{Database, Engine, World, assert_has};
 
 const STAFF: &str = "
@@ -97,7 +97,7 @@ fn a_mapped_table_is_the_same_by_load_and_by_stream_when_whole_rows_are_logged()
 
 #[test]
 fn what_a_capture_excludes_never_reaches_kafka() {
-    let world = world(
+    let world = kafka_world(
         "CREATE TABLE people (id int PRIMARY KEY, name text, ssn text); ALTER TABLE people REPLICA IDENTITY FULL;",
     );
     let rules = |columns: &str| {
@@ -140,14 +140,14 @@ fn what_a_capture_excludes_never_reaches_kafka() {
     world.run(&["capture", "edited.prm"]).expect(2, &["keep ssn excluded"]);
     world.run(&["capture", "ext", "--stream", &world.name]).expect(2, &["cannot read it too"]);
     world.run(&["capture", "ext", "--stream", "elsewhere"]).expect(1, &["which reads the database itself"]);
-    world.run(&["capture", "ext"]).expect(1, &["excluded column ssn may now reach Kafka, as tax_id"]);
+    world.run(&["capture", "ext"]).expect(1, &["excluded column ssn may now reach the stream, as tax_id"]);
     for _ in 0..2 {
         let _capture = world.capture_with("TABLE public.people, COLSEXCEPT (ssn, tax_id);");
         world.wait_for("ext");
     }
     world.run(&["dump", &world.name]).expect(0, &["(id=3, name=\"later\")"]);
-    let records = world.kafka.topics(&world.name).into_iter().filter(|topic| !topic.ends_with("_state"));
-    let bytes: Vec<u8> = records.flat_map(|topic| world.kafka.read(&topic)).flat_map(|(_, value)| value).collect();
+    let records = world.kafka().topics(&world.name).into_iter().filter(|topic| !topic.ends_with("_state"));
+    let bytes: Vec<u8> = records.flat_map(|topic| world.kafka().read(&topic)).flat_map(|(_, value)| value).collect();
     assert!(String::from_utf8_lossy(&bytes).contains("shown") && !String::from_utf8_lossy(&bytes).contains("SECRET"));
 }
 
@@ -288,7 +288,7 @@ fn quotes_and_semicolons_in_names_and_values_stay_text() {
 
 #[test]
 fn a_pump_keeps_out_a_renamed_column_and_an_error_shows_no_excluded_value() {
-    let world = world("CREATE TABLE people (ssn text, n int); ALTER TABLE people REPLICA IDENTITY FULL;");
+    let world = kafka_world("CREATE TABLE people (ssn text, n int); ALTER TABLE people REPLICA IDENTITY FULL;");
     let (_capture, output) = (world.capture(), format!("{}b", world.name));
     let pump = |rule: &str| {
         world.write("dirprm/p.prm", &format!("EXTRACT p\nRMTTRAIL {output}\nTABLE public.people, {rule};"));
@@ -300,12 +300,12 @@ fn a_pump_keeps_out_a_renamed_column_and_an_error_shows_no_excluded_value() {
     running.await_log("capturing");
     world.wait_for("p");
     world.source.script("ALTER TABLE people RENAME ssn TO tax_id; INSERT INTO people VALUES ('SECRET', 1);");
-    running.finish().expect(1, &["excluded column ssn may now reach Kafka"]);
-    pump("COLSEXCEPT (ssn)").finish().expect(1, &["excluded column ssn may now reach Kafka"]);
+    running.finish().expect(1, &["excluded column ssn may now reach the stream"]);
+    pump("COLSEXCEPT (ssn)").finish().expect(1, &["excluded column ssn may now reach the stream"]);
     let _pump = pump("COLSEXCEPT (ssn, tax_id)");
     world.wait_for("p");
     world.run(&["dump", &output]).expect(0, &["(n=0)", "(n=1)"]);
-    let records = world.kafka.topics(&output).into_iter().flat_map(|topic| world.kafka.read(&topic));
+    let records = world.kafka().topics(&output).into_iter().flat_map(|topic| world.kafka().read(&topic));
     assert!(!records.into_iter().any(|(_, value)| String::from_utf8_lossy(&value).contains("SECRET")));
 }
 

@@ -1,9 +1,9 @@
 //! Strait harms nothing of anyone else's, and nobody else steers it or reads rows through it.
 
-use crate::{ENGINES, NOTES, PROGRAM, assert_caught_up, following, world};
+use crate::{ENGINES, NOTES, PROGRAM, assert_caught_up, following, kafka_world, world};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
-use strait_test_support::{Database, Engine, Kafka, Process, Session, Stack, World, assert_lacks, free_address};
+use strait_test_support::{Database, Engine, Process, Session, Stack, World, assert_lacks, free_address};
 
 /// PgBouncer before a database, and the URL through it.
 fn pooler(world: &World, database: &Database, mode: &str) -> (Process, String) {
@@ -46,11 +46,11 @@ fn a_pooler_that_shares_sessions_is_refused_before_anything_is_set() {
 
 #[test]
 fn a_topic_with_other_peoples_records_is_never_written_to_or_dropped() {
-    let world = world(&format!("{NOTES} CREATE TABLE ours (id int PRIMARY KEY)"));
+    let world = kafka_world(&format!("{NOTES} CREATE TABLE ours (id int PRIMARY KEY)"));
     let topics = ["notes", "later"].map(|table| format!("{}.public.{table}", world.name));
     for topic in &topics {
-        world.kafka.create_topic(topic, 1, &[]);
-        world.kafka.write(topic, &[vec![("theirs".into(), "theirs".into())]]);
+        world.kafka().create_topic(topic, 1, &[]);
+        world.kafka().write(topic, &[vec![("theirs".into(), "theirs".into())]]);
     }
     world.capture_file("TABLE S.*;");
     world.run(&["capture", "ext"]).expect(1, &["[name-taken]", &topics[0]]);
@@ -58,44 +58,44 @@ fn a_topic_with_other_peoples_records_is_never_written_to_or_dropped() {
     world.source.run("CREATE TABLE later (id int PRIMARY KEY)");
     capture.finish().expect(1, &["[name-taken]", &topics[1]]);
     world.run(&["drop", "ext", "--yes"]).expect_status(0);
-    assert_eq!(topics.map(|topic| world.kafka.read(&topic).len()), [1, 1]);
+    assert_eq!(topics.map(|topic| world.kafka().read(&topic).len()), [1, 1]);
 }
 
 #[test]
 fn topics_are_as_durable_as_the_cluster_allows_and_check_judges_those_that_others_made() {
     let cluster = Stack::private(&["broker1", "broker2", "broker3"]);
-    let mut world = World::new(PROGRAM, &cluster, &Stack::shared(), Engine::Postgres);
-    world.kafka = Kafka(cluster.setting("STRAIT_TEST_CLUSTER").into());
+    let mut world = World::new(PROGRAM, Some(&cluster), &Stack::shared(), Engine::Postgres);
+    world.name_brokers(Some(cluster.setting("STRAIT_TEST_CLUSTER")));
     world.source.script(NOTES);
     world.capture().stop();
-    for topic in world.kafka.topics(&world.name) {
-        let settings = world.kafka.settings(&topic, &["min.insync.replicas", "unclean.leader.election.enable"]);
-        assert_eq!((world.kafka.replicas(&topic), settings), (3, ["2", "false"].map(String::from).into()), "{topic}");
+    for topic in world.kafka().topics(&world.name) {
+        let settings = world.kafka().settings(&topic, &["min.insync.replicas", "unclean.leader.election.enable"]);
+        assert_eq!((world.kafka().replicas(&topic), settings), (3, ["2", "false"].map(String::from).into()), "{topic}");
     }
     world.source.run("CREATE TABLE frail (id int PRIMARY KEY); CREATE TABLE unclean (id int PRIMARY KEY)");
     let large = [("max.message.bytes", "110000000")];
-    world.kafka.create_topic(&format!("{}.public.frail", world.name), 1, &large);
+    world.kafka().create_topic(&format!("{}.public.frail", world.name), 1, &large);
     world.run(&["check", "ext"]).expect(0, &["replication factor of 1 on 3 brokers"]);
     let unclean = [large[0], ("unclean.leader.election.enable", "true")];
-    world.kafka.create_replicated_topic(&format!("{}.public.unclean", world.name), 1, 3, &unclean);
+    world.kafka().create_replicated_topic(&format!("{}.public.unclean", world.name), 1, 3, &unclean);
     world.run(&["check", "ext"]).expect(1, &["may elect a leader", "unclean.leader.election.enable=false"]);
 }
 
 #[test]
 fn a_capture_that_died_in_a_commit_hides_nothing_that_others_write_to_the_state() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     let (capture, target) = (world.capture(), world.target(Engine::Postgres));
     let group = world.loading_sink_file(&target);
     world.sink(&group).stop();
     capture.stop();
-    let _open = world.kafka.write_uncommitted(&format!("{}._state", world.name), &("progress".into(), "{}".into()));
+    let _open = world.kafka().write_uncommitted(&format!("{}._state", world.name), &("progress".into(), "{}".into()));
     world.run(&["drop", &group, "--yes"]).expect_status(0);
     world.run(&["drop", "ext", "--yes"]).expect_status(0);
 }
 
 #[test]
 fn a_rows_error_has_its_key_and_no_other_value() {
-    let world = world("CREATE TABLE people (id int PRIMARY KEY, pin text, card text)");
+    let world = kafka_world("CREATE TABLE people (id int PRIMARY KEY, pin text, card text)");
     let _capture = world.capture();
     world.source.run("INSERT INTO people VALUES (7, 'secret-pin', 'secret-card')");
     for engine in ENGINES {
@@ -111,7 +111,7 @@ fn a_rows_error_has_its_key_and_no_other_value() {
             assert_lacks(&error, &["secret-"]);
         }
     }
-    let state = world.kafka.read(&format!("{}._state", world.name));
+    let state = world.kafka().read(&format!("{}._state", world.name));
     assert_lacks(
         &String::from_utf8_lossy(&state.into_iter().flat_map(|(_, value)| value).collect::<Vec<_>>()),
         &["secret-"],

@@ -1,6 +1,6 @@
 //! The stream through other people's tools.
 
-use crate::{NOTES, assert_caught_up, following, world};
+use crate::{NOTES, assert_caught_up, following, kafka_world};
 use serde_json::{Value, json};
 use std::process::Command;
 use strait_test_support::{Engine, Process, Stack, World, eventually, root, tool};
@@ -13,7 +13,7 @@ const SAMPLES: &str =
 fn consume(world: &World, registry: &str, topic: &str) -> Vec<Value> {
     let mut python = Command::new(tool("python/bin/python"));
     python.arg(root().join("tests/outside/consume.py")).args([
-        &world.kafka.0,
+        &world.kafka().0,
         registry,
         &format!("{}.{topic}", world.name),
     ]);
@@ -68,7 +68,7 @@ fn address_in_log(process: &mut Process, lead: &str) -> String {
 
 #[test]
 fn confluents_python_client_reads_through_the_built_in_registry() {
-    let world = world(SAMPLES);
+    let world = kafka_world(SAMPLES);
     let (_target, _strait) = following(&world, Engine::Postgres);
     let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0"]);
     assert_python_reads(&world, &address_in_log(&mut registry, "the registry is at "));
@@ -87,7 +87,7 @@ fn a_stream_runs_through_apicurio() {
     ]);
     let mut apicurio = Process::start(java.arg(tool("apicurio/registry.jar")), None);
     let registry = address_in_log(&mut apicurio, "Listening on: ") + "/apis/ccompat/v6";
-    let world = world(&format!("{SAMPLES}{NOTES}"));
+    let world = kafka_world(&format!("{SAMPLES}{NOTES}"));
     world.write("GLOBALS", &format!("REGISTRY {registry}"));
     let (target, _strait) = following(&world, Engine::Postgres);
     assert_python_reads(&world, &registry);
@@ -100,7 +100,7 @@ fn a_stream_runs_through_apicurio() {
 
 #[test]
 fn kafkas_own_tool_shows_a_sinks_lag() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
     let group = world.loading_sink_file(&target);
     let lag = || {
@@ -125,14 +125,14 @@ fn kafkas_own_tool_shows_a_sinks_lag() {
 
 #[test]
 fn the_example_consumer_regroups_transactions() {
-    let world = world(&format!("{NOTES} CREATE TABLE tags (id int PRIMARY KEY);"));
+    let world = kafka_world(&format!("{NOTES} CREATE TABLE tags (id int PRIMARY KEY);"));
     let (_capture, mut registry) = (world.capture(), world.start(&["registry", "--listen", "127.0.0.1:0"]));
     world.source.run("INSERT INTO tags VALUES (1); DELETE FROM notes WHERE id = 1; TRUNCATE tags");
     world.source.run("INSERT INTO tags SELECT generate_series(1, 30000)");
     world.wait_for("ext");
     let mut python = Command::new(tool("python/bin/python"));
     let registry = address_in_log(&mut registry, "the registry is at ");
-    python.arg(root().join("tests/outside/regroup.py")).args([&world.kafka.0, &registry, &world.name]);
+    python.arg(root().join("tests/outside/regroup.py")).args([&world.kafka().0, &registry, &world.name]);
     let lines = Process::start(&mut python, None).finish().expect_status(0).stdout;
     let transactions: Vec<Value> = lines.lines().map(|line| line.parse().unwrap()).collect();
     let changes: Vec<_> = transactions.iter().map(|transaction| transaction["changes"].as_array().unwrap()).collect();

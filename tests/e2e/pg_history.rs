@@ -1,12 +1,12 @@
 //! A PostgreSQL source that goes back in time, and keeps its identity and its timeline.
 
-use crate::{NOTES, assert_caught_up, following, world_on};
+use crate::{NOTES, assert_caught_up, following, source_on};
 use strait_test_support::{Engine, Stack};
 
 #[test]
 fn a_restored_copy_is_not_followed_however_far_it_has_grown() {
     let stack = Stack::private(&["postgres"]);
-    let worlds = [(); 2].map(|()| world_on(&Stack::shared(), &stack, NOTES));
+    let worlds = [(); 2].map(|()| source_on(Engine::Postgres, &stack, NOTES));
     let pairs = worlds.each_ref().map(|world| following(world, Engine::Postgres));
     stack.back_up("postgres");
     let mut targets = Vec::new();

@@ -2,6 +2,7 @@
 //! appear or vanish.
 
 use crate::{ENGINES, assert_caught_up, world, world_on};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_test_support::{Database, Engine, Process, Session, Stack, World, eventually};
 
@@ -62,10 +63,16 @@ fn while_checking_sums(targets: &[&Database], work: impl FnOnce()) {
     });
 }
 
+/// A world on the chosen store, and the servers that are its own.
+fn world_to_crash() -> (World, Arc<Stack>) {
+    let has_kafka = Stack::chosen_kafka().is_some();
+    let near = Stack::private(if has_kafka { &["kafka", "postgres"] } else { &["postgres"] });
+    (world_on(has_kafka.then_some(&near), &near, ""), near)
+}
+
 fn survives_every_crash(engine: Engine) {
     let server = if engine == Engine::Postgres { "postgres" } else { "mysql" };
-    let (near, far) = (Stack::private(&["kafka", "postgres"]), Stack::private(&[server]));
-    let world = world_on(&near, &near, "");
+    let ((world, near), far) = (world_to_crash(), Stack::private(&[server]));
     world.source.pgbench(&["-i", "-q"]).finish().expect_status(0);
     let target = world.target_on(&far, engine);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");
@@ -84,7 +91,8 @@ fn survives_every_crash(engine: Engine) {
             strait = world.replicate(&[&target]);
         }
         for how in ["crash", "down"] {
-            for (stack, server) in [(&near, "kafka"), (&far, server), (&near, "postgres")] {
+            let broker = world.has_kafka().then_some((&near, "kafka"));
+            for (stack, server) in broker.into_iter().chain([(&far, server), (&near, "postgres")]) {
                 await_flow(&world, &target);
                 stack.restart(how, server);
             }
@@ -109,8 +117,7 @@ fn replicate_into_mysql_survives_every_crash() {
 
 #[test]
 fn separate_processes_feed_two_targets_and_one_does_not_hold_up_the_other() {
-    let (near, far) = (Stack::private(&["kafka", "postgres"]), Stack::private(&["postgres", "mysql"]));
-    let world = world_on(&near, &near, "");
+    let ((world, near), far) = (world_to_crash(), Stack::private(&["postgres", "mysql"]));
     world.source.pgbench(&["-i", "-q"]).finish().expect_status(0);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");
     let mut traffic = start_traffic(&world.source);
@@ -129,7 +136,9 @@ fn separate_processes_feed_two_targets_and_one_does_not_hold_up_the_other() {
             await_flow(&world, &targets[round % 2]);
             std::mem::replace(&mut sinks[round % 2], world.start(&["sink", &groups[round % 2]])).kill();
         }
-        near.restart("crash", "kafka");
+        if world.has_kafka() {
+            near.restart("crash", "kafka");
+        }
         near.restart("crash", "postgres");
         drop(std::mem::replace(&mut traffic, start_traffic(&world.source)));
         for (stopped, server) in ["postgres", "mysql"].into_iter().enumerate() {

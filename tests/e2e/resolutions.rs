@@ -103,7 +103,7 @@ fn each_resolution_leaves_its_row_and_is_counted_and_logged() {
             assert_eq!(status["tables"][number]["conflicts"], 1, "{rule}");
             assert_eq!(status["tables"][number]["discards"], i32::from(rule.contains("DISCARD")), "{rule}");
             assert_eq!(
-                log.lines().filter(|line| line.contains(&name) && line.contains("resolved")).count(),
+                log.lines().filter(|line| line.contains(&format!(".{name}")) && line.contains("resolved")).count(),
                 1,
                 "{log}"
             );

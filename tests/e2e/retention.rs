@@ -1,6 +1,6 @@
 //! What a stream keeps, and for whom.
 
-use crate::{NOTES, assert_caught_up, crash_at, source_on, world};
+use crate::{NOTES, assert_caught_up, crash_at, kafka_world, source_on, world};
 use strait_test_support::{Engine, Stack, eventually};
 
 const PURGE: &str = "PURGEOLDEXTRACTS ./dirdat/*, USECHECKPOINTS, MINKEEPMINUTES 0, FREQUENCYSECONDS 1";
@@ -15,14 +15,18 @@ fn records_go_once_they_are_old_and_every_sink_has_passed_them() {
     world.wait_for("ext");
     capture.stop();
     world.write("dirprm/mgr.prm", &format!("PORT 7809\n{PURGE}"));
-    let (capture, topic) = (world.capture(), format!("{}.public.notes", world.name));
+    let capture = world.capture();
+    let held = || match world.has_kafka() {
+        true => world.kafka().read(&format!("{}.public.notes", world.name)).len(),
+        false => world.run(&["dump", &world.name]).expect_status(0).stdout.lines().count(),
+    };
     world.await_status("ext", &format!("{group} is not running, and keeps the old records"));
-    assert_eq!(world.kafka.read(&topic).len(), 2);
+    assert_eq!(held(), 2);
     let _sink = world.sink(&group);
     capture.stop();
     crash_at("capture-trim-noted", &mut world.command(&["capture", "ext"]));
     let _capture = world.capture();
-    eventually("the records are gone", || world.kafka.read(&topic).is_empty());
+    eventually("the records are gone", || held() == 0);
     world.source.run("INSERT INTO notes VALUES (5, 'five')");
     assert_caught_up(&world, &group, &target);
 
@@ -36,16 +40,16 @@ fn records_go_once_they_are_old_and_every_sink_has_passed_them() {
 
 #[test]
 fn keepfor_holds_what_a_consumer_group_has_not_read() {
-    let world = world(NOTES);
+    let world = kafka_world(NOTES);
     let (reader, topic) = (format!("reader-{}", world.name), format!("{}.public.notes", world.name));
     let _capture = world.capture_with(&format!("{PURGE}\nKEEPFOR {reader}\nTABLE S.*;"));
     world.source.run("INSERT INTO notes SELECT n, 'new' FROM generate_series(3, 7) n");
     world.wait_for("ext");
-    world.await_status("ext", "Kafka has no offset of that group");
-    assert_eq!(world.kafka.read(&topic).len(), 5);
-    world.kafka.commit_offset(&reader, &topic, 3);
-    eventually("what it has read is gone", || world.kafka.read(&topic).len() < 5);
-    assert_eq!(world.kafka.read(&topic).len(), 2);
+    world.await_status("ext", "that group has no offset in it");
+    assert_eq!(world.kafka().read(&topic).len(), 5);
+    world.kafka().commit_offset(&reader, &topic, 3);
+    eventually("what it has read is gone", || world.kafka().read(&topic).len() < 5);
+    assert_eq!(world.kafka().read(&topic).len(), 2);
 }
 
 #[test]

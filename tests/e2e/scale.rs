@@ -1,6 +1,6 @@
 //! Several workers for one sink.
 
-use crate::{ENGINES, NOTES, assert_caught_up, crash_at, world};
+use crate::{ENGINES, NOTES, assert_caught_up, crash_at, kafka_world, world};
 use serde_json::Value;
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_test_support::{Engine, World, assert_has, assert_same_schema, eventually};
@@ -69,7 +69,7 @@ fn sinks_going_one_three_two_under_load_and_ddl_end_equal() {
 
 #[test]
 fn a_ddl_does_not_wait_for_ever_for_a_worker_whose_table_needs_a_load() {
-    let world = world(&logs(2));
+    let world = kafka_world(&logs(2));
     let (_capture, target) = (world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;"), world.target(Engine::Postgres));
     let group = world.sink_file(&target, &format!("SOURCEDB {}\nCREATETABLES\nPARALLELISM 2", world.source.url));
     let mut sink = world.sink(&group);
@@ -80,7 +80,7 @@ fn a_ddl_does_not_wait_for_ever_for_a_worker_whose_table_needs_a_load() {
     world.source.script(&format!("INSERT INTO {helpers} VALUES (1); ALTER TABLE {leaders} ADD more int;"));
     crate::target::await_blocked_writer(&target);
     let (load, state) = (world.start(&["load", &group, helpers]), format!("{}._state", world.name));
-    eventually("the load is asked for", || world.kafka.read(&state).iter().any(|(key, _)| key.starts_with(b"load")));
+    eventually("the load is asked for", || world.kafka().read(&state).iter().any(|(key, _)| key.starts_with(b"load")));
     target.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'");
     sink.await_log("will try again");
     blocker.run("COMMIT");
@@ -166,7 +166,7 @@ fn a_parked_table_of_another_worker_waits_and_comes_back() {
 
 #[test]
 fn offsets_that_were_moved_from_outside_draw_the_command_that_would_do_it() {
-    let world = world(&logs(1));
+    let world = kafka_world(&logs(1));
     let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
     let group = world.sink_file(&target, "CREATETABLES");
     let sink = world.sink(&group);

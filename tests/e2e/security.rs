@@ -1,6 +1,6 @@
 //! TLS, logins, and the least rights that `docs/security.md` lists.
 
-use crate::{ENGINES, NOTES, assert_caught_up, world, world_on};
+use crate::{ENGINES, NOTES, assert_caught_up, source_on, world, world_on};
 use strait_test_support::{Engine, Stack, assert_same};
 
 const PASSWORD: &str = "s3cret-p@ss/w#rd";
@@ -65,7 +65,7 @@ fn it_runs_with_the_least_rights() {
     let setup = format!(
         "{NOTES} CREATE ROLE reader LOGIN REPLICATION PASSWORD '{PASSWORD}'; CREATE ROLE writer LOGIN PASSWORD '{PASSWORD}';"
     );
-    let world = world_on(&stack, &stack, &setup);
+    let world = world_on(Some(&stack), &stack, &setup);
     let (postgres, mysql) = (world.target_on(&stack, Engine::Postgres), world.target_on(&stack, Engine::MySql));
     postgres.run("GRANT CREATE ON SCHEMA public TO writer");
     mysql.run(&format!("CREATE USER writer IDENTIFIED BY '{PASSWORD}'; GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, TRIGGER ON {}.* TO writer", mysql.name));
@@ -142,7 +142,7 @@ fn it_runs_with_the_least_rights() {
     let lag =
         stack.run(&["kafka-tool", "consumer.group.ConsumerGroupCommand", "--describe", "--group", "team.strait.p"]);
     assert!(lag.contains("team.shop.public.notes"), "{lag}");
-    assert!(world.kafka.topics("").iter().all(|topic| topic.starts_with("team.") || topic.starts_with("__")));
+    assert!(world.kafka().topics("").iter().all(|topic| topic.starts_with("team.") || topic.starts_with("__")));
 
     let [capture, postgres_sink, mysql_sink] = processes;
     seen += &postgres_sink.stop().all;
@@ -160,7 +160,7 @@ fn it_runs_with_the_least_rights() {
 #[test]
 fn an_owner_who_is_no_superuser_needs_no_help_and_row_security_hides_nothing() {
     let stack = Stack::private(&["postgres"]);
-    let world = world_on(&Stack::shared(), &stack, "CREATE ROLE owner LOGIN REPLICATION PASSWORD 'pw'");
+    let world = source_on(Engine::Postgres, &stack, "CREATE ROLE owner LOGIN REPLICATION PASSWORD 'pw'");
     let target = world.target(Engine::MySql);
     world.source.run(&format!(
         "ALTER DATABASE {} OWNER TO owner; SET ROLE owner; {NOTES} CREATE TABLE log (line text);

@@ -1,6 +1,6 @@
 //! What can go wrong on a PostgreSQL source.
 
-use crate::{NOTES, assert_caught_up, following, world, world_on};
+use crate::{NOTES, assert_caught_up, following, kafka_world, source_on, world, world_on};
 use strait_test_support::{Engine, Process, Stack, World, assert_same_table};
 
 fn slot(world: &World, column: &str) -> String {
@@ -25,7 +25,7 @@ fn idle_tables_do_not_pin_the_log_of_other_databases() {
 fn a_stalled_kafka_confirms_nothing_and_does_not_time_the_sender_out() {
     let stack = Stack::private(&["kafka", "postgres"]);
     let world = world_on(
-        &stack,
+        Some(&stack),
         &stack,
         "CREATE TABLE events (n int, pad text); ALTER SYSTEM SET wal_sender_timeout = '2s'; SELECT pg_reload_conf();",
     );
@@ -44,8 +44,8 @@ fn a_stalled_kafka_confirms_nothing_and_does_not_time_the_sender_out() {
 #[test]
 fn a_slot_that_nears_its_limit_warns_and_once_lost_stops_capture() {
     let stack = Stack::private(&["postgres"]);
-    let world = world_on(
-        &Stack::shared(),
+    let world = source_on(
+        Engine::Postgres,
         &stack,
         &format!("{NOTES} ALTER SYSTEM SET max_slot_wal_keep_size = '96MB'; SELECT pg_reload_conf();"),
     );
@@ -89,7 +89,7 @@ fn promote(stack: &Stack, world: &World) {
 #[test]
 fn after_a_failover_capture_resumes_only_where_continuity_is_proven() {
     let stack = Stack::private(&["postgres"]);
-    let world = world_on(&Stack::shared(), &stack, NOTES);
+    let world = source_on(Engine::Postgres, &stack, NOTES);
     let (target, strait) = following(&world, Engine::Postgres);
     stack.stop("down", "postgres");
     promote(&stack, &world);
@@ -174,13 +174,13 @@ fn a_sink_that_cannot_load_stops_when_a_partition_is_dropped() {
 
 #[test]
 fn a_table_without_a_key_is_never_published_unasked() {
-    let world = world(&format!("{NOTES} CREATE TABLE log (line text); INSERT INTO log VALUES ('a');"));
+    let world = kafka_world(&format!("{NOTES} CREATE TABLE log (line text); INSERT INTO log VALUES ('a');"));
     let target = world.target(Engine::Postgres);
     let fix = "ALTER TABLE \"public\".\"log\" REPLICA IDENTITY FULL;";
     world.run(&["replicate", &world.source.url, &target.url]).expect(1, &["[replica-identity]", "--yes", fix]);
     let untouched = "SELECT relreplident, (SELECT count(*) FROM pg_publication) FROM pg_class WHERE relname = 'log'";
     assert_eq!(world.source.text(untouched), "d|0");
-    assert!(world.kafka.topics(&world.name).is_empty());
+    assert!(world.kafka().topics(&world.name).is_empty());
 
     let mut strait = strait_test_support::Process::start(
         &mut world.command(&["replicate", &world.source.url, &target.url]),
@@ -225,7 +225,7 @@ fn check_prints_the_sql_for_every_problem_at_once() {
         "{NOTES} CREATE TABLE log (line text); CREATE ROLE app LOGIN PASSWORD 'pw'; ALTER SYSTEM SET wal_level = replica;
          ALTER SYSTEM SET synchronous_standby_names = '*'; ALTER SYSTEM SET synchronous_commit = local;"
     );
-    let world = world_on(&Stack::shared(), &stack, &setup);
+    let world = source_on(Engine::Postgres, &stack, &setup);
     stack.restart("down", "postgres");
     world.write(
         "e.prm",
@@ -283,7 +283,7 @@ fn a_lagging_capture_does_not_read_old_rows_by_a_newer_catalog() {
 #[test]
 fn a_table_that_loses_its_key_is_unpublished_even_while_kafka_is_down() {
     let kafka = Stack::private(&["kafka"]);
-    let world = world_on(&kafka, &Stack::shared(), NOTES);
+    let world = world_on(Some(&kafka), &Stack::shared(), NOTES);
     let mut capture = world.capture();
     kafka.stop("crash", "kafka");
     capture.await_log("will try again");

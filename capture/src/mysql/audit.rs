@@ -39,6 +39,9 @@ impl Audit {
         let next: Vec<_> = catalog.tables.range(after).map(|(name, _)| name.clone()).take(LOOKS_IN_TURN).collect();
         self.turn = next.get(LOOKS_IN_TURN - 1).cloned();
         catalog.unchecked.extend(next);
+        if !catalog.uncovered.is_empty() {
+            context.mysql.renew_rights().await?;
+        }
         for name in Vec::from_iter(catalog.uncovered.keys().cloned()) {
             catalog.adopt(&name, "it was not captured for a while", context).await?;
         }

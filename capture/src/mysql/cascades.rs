@@ -47,11 +47,18 @@ fn is_carried(config: &CaptureConfig, parent: &Arc<TableDef>, child: &Arc<TableD
     let is_same = |other: &ForeignKey| (&other.parent, &other.parent_columns) == (&key.parent, &key.parent_columns);
     // A target holds a generated column as a plain one, which only the log keeps up to date.
     let sets_columns = key.on_update.acts() || key.on_delete == ReferentialAction::SetNull;
+    // InnoDB matches an ENUM or a SET by its number, and a sink by its labels.
+    let has_same_labels = |other: &ForeignKey| {
+        other.columns.iter().zip(&other.parent_columns).all(|(at, name)| {
+            let referred = parent.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+            referred.is_some_and(|referred| referred.ty.enumeration == child.columns[*at].ty.enumeration)
+        })
+    };
     !(sets_columns && child.columns.iter().any(|column| column.generated.is_some()))
         && rule.mirrors()
         && rule.filters.is_empty()
         && key.parent_columns.iter().all(is_kept)
-        && child.foreign_keys.iter().any(is_same)
+        && child.foreign_keys.iter().any(|other| is_same(other) && has_same_labels(other))
 }
 
 /// Those at both ends of a key, if both are captured.
@@ -137,7 +144,7 @@ pub fn warnings(cascades: &Cascades) -> impl Iterator<Item = String> {
     pairs.collect::<BTreeSet<_>>().into_iter().map(|(parent, child)| {
         format!(
             "{parent} cascades to {child}, and each such change loads {child} again: the stream lacks some of their rows or \
-             key columns, or {child} has a generated column. Otherwise, capture both whole"
+             key columns, {child} has a generated column, or their ENUMs differ. Otherwise, capture both whole"
 )
     })
 }

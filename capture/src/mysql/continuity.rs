@@ -92,7 +92,8 @@ pub async fn prove(mysql: &mut MySql, published: &Progress) -> Result<Restart> {
         Some(witness) => has_witness(mysql, &seen.location, witness).await?,
         None => has_place(mysql, &seen).await?,
     };
-    if !is_same_log && !(gtids.is_some() && mysql.log_begins_at(&seen).await?) {
+    let is_continued = is_same_log || gtids.is_some() && mysql.log_begins_at(&seen).await?;
+    if !is_continued {
         return Err(log_lost(format!(
             "the binlog of {source} lacks what the stream last read, before {}: it was purged or reset, or the server was restored",
             seen.location

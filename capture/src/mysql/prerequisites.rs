@@ -1,5 +1,6 @@
 //! What capture needs of the server and the login, each with what provides it.
 
+use std::collections::BTreeSet;
 use strait_databases::Database;
 use strait_databases::mysql::{Binlog, MySql, Place};
 use strait_params::CaptureConfig;
@@ -72,6 +73,28 @@ pub async fn check_server(
         findings.warn(format!("{source} has gtid_mode off, so the stream cannot follow a failover"));
     }
     Ok(true)
+}
+
+/// A wildcard also selects the tables that this login cannot see, which no load would copy and nothing would miss.
+pub async fn check_sight(
+    mysql: &mut MySql,
+    config: &CaptureConfig,
+    seen: &[TableName],
+    findings: &mut Findings,
+) -> Result<()> {
+    for rule in config.tables.iter().filter(|rule| rule.source.table.is_wild()) {
+        let pattern = &rule.source.schema;
+        let matched = seen.iter().filter(|name| rule.source.matches(name)).map(|name| (name.schema.clone(), true));
+        let unseen = pattern.is_wild().then(|| (pattern.text.replace(['*', '?'], "0"), false));
+        for (schema, is_real) in matched.chain(unseen).collect::<BTreeSet<_>>() {
+            if !mysql.may_read_all_of(&schema).await? {
+                let message = format!("this login may not see every table that {} may select", rule.source);
+                let grant = mysql.grant_sql("SELECT", is_real.then_some(&schema)).await?;
+                findings.error(unready(message, format!("{grant} -- or name the tables one by one")));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Fails if the server applies other servers' changes and does not log them. Otherwise, on a MariaDB that would not log

@@ -77,8 +77,14 @@ fn keeps_order(def: &TableDef, relation: &Relation) -> bool {
 
 impl Member {
     /// What the catalog alone says of the stored rows, since the last look.
-    fn rewrite_since(&self, storage: &Storage) -> Rewrite {
-        if storage.files != self.stored.0 && storage.columns != self.stored.1 {
+    fn rewrite_since(&self, storage: &Storage, columns: &[Column]) -> Rewrite {
+        // Until this look, a target went on computing it.
+        let has_lost_expression = |now: &Column| {
+            now.generated.is_none() && self.def.counterpart(now).is_some_and(|was| was.generated.is_some())
+        };
+        if (storage.files != self.stored.0 && storage.columns != self.stored.1)
+            || columns.iter().any(has_lost_expression)
+        {
             Rewrite::Unknown
         } else {
             Rewrite::None
@@ -145,8 +151,9 @@ impl Member {
         let logged: Vec<_> = relation.columns.iter().map(|column| &column.name).zip(types).collect();
         let matching = |def: &TableDef| logged_columns(def, &logged, &known).filter(|_| keeps_order(def, relation));
         // Once a name stands for another column, names cannot tell whether these rows are from before that or after.
-        let is_ambiguous =
-            !has_trigger && catalog.as_ref().is_some_and(|now| is_replaced(&known, now)) && matching(&known).is_some();
+        let is_ambiguous = !has_trigger
+            && catalog.as_ref().is_some_and(|now| now.reuses_name_of(&known))
+            && matching(&known).is_some();
         let matching = |def: &TableDef| matching(def).filter(|_| !is_ambiguous);
         let (columns, storage, rewrite) = match (matching(&known), catalog.as_ref().and_then(matching).zip(storage)) {
             (Some(columns), _) => (columns, None, Rewrite::None),
@@ -155,7 +162,8 @@ impl Member {
                 let highest = known.columns.iter().map(|column| column.id).max().unwrap_or(0);
                 let added = columns.iter().map(|column| column.id).filter(|id| *id > highest);
                 let is_sure = highest > 0 && added.zip(highest + 1..).all(|(id, next)| id == next);
-                let rewrite = if is_sure || !takes_ddl { self.rewrite_since(&storage) } else { Rewrite::Unknown };
+                let rewrite =
+                    if is_sure || !takes_ddl { self.rewrite_since(&storage, &columns) } else { Rewrite::Unknown };
                 (columns, Some(storage), rewrite)
             }
             // The log is behind several changes, so columns can only go by their names.
@@ -313,14 +321,9 @@ impl Membership {
         };
         let rewrite = match member.def.columns.iter().any(|column| column.id == 0) {
             true if self.config.ddl.is_some() => Rewrite::Unknown,
-            false if is_replaced(&member.def, &def) => Rewrite::Unknown,
-            _ => member.rewrite_since(&storage),
+            false if def.reuses_name_of(&member.def) => Rewrite::Unknown,
+            _ => member.rewrite_since(&storage, &def.columns),
         };
         member.redefine(def, Some(&storage), rewrite, context).await
     }
-}
-
-/// Whether a name now stands for another column, which the log's description of a row cannot show.
-fn is_replaced(old: &TableDef, new: &TableDef) -> bool {
-    new.columns.iter().any(|column| old.column_index(&column.name).is_some_and(|at| old.columns[at].id != column.id))
 }

@@ -22,6 +22,9 @@ use strait_schemas::{Csn, TableDef, TableId};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Note {
     membership: Option<i64>,
+    /// The publication's stamp.
+    #[serde(default)]
+    publication: Option<i64>,
     leaves: Vec<TableId>,
     /// For each leaf, a number that changes when it is detached and attached again.
     #[serde(default)]
@@ -244,9 +247,10 @@ impl Membership {
 
     /// What has changed since the last time, or since the stream's state was written.
     pub async fn refresh(&mut self, postgres: &mut Postgres) -> Result<Vec<TableChange>> {
-        if !survey::publication(postgres, &self.publication).await?.is_some_and(|publication| publication.is_usable) {
+        let Some(publication) = survey::publication(postgres, &self.publication).await?.filter(|own| own.is_usable)
+        else {
             return Err(log_lost(format!("publication {} has been dropped or altered", self.publication)));
-        }
+        };
         let tables = self.publish(postgres).await?;
         self.uncovered = uncovered(&self.config, &self.publication, &tables, |table| table.membership.is_some());
         let types = types::parts(postgres, &self.publication).await?;
@@ -277,6 +281,7 @@ impl Membership {
 
         let note_of = |table: &Table| Note {
             membership: table.membership,
+            publication: Some(publication.stamp),
             leaves: table.leaves.clone(),
             links: table.links.clone(),
             // The server refuses to make a table unlogged that is published by itself.
@@ -355,6 +360,9 @@ async fn unlogged_change(
     if !earlier.is_active() || earlier.note.membership != now.membership {
         return Ok(Some("it was not captured for a while"));
     }
+    if earlier.note.publication.is_some_and(|stamp| Some(stamp) != now.publication) {
+        return Ok(Some("the publication was altered, and may have left changes out meanwhile"));
+    }
     let link_now = |leaf: &TableId| now.links.get(now.leaves.iter().position(|other| other == leaf)?);
     let was_relinked =
         earlier.note.leaves.iter().zip(&earlier.note.links).any(|(leaf, link)| link_now(leaf) != Some(link));
@@ -365,7 +373,7 @@ async fn unlogged_change(
         return Ok(Some("a partition was written anew, and may have been unlogged meanwhile"));
     }
     if types::have_changed(&earlier.note.types, &now.types) {
-        return Ok(Some("a type that one of its columns is made of has changed"));
+        return Ok(Some("a type or a function that one of its columns is made of has changed"));
     }
     let added: Vec<_> = now.leaves.iter().copied().filter(|leaf| !earlier.note.leaves.contains(leaf)).collect();
     let attached = survey::once_apart(postgres, &added).await?;

@@ -106,6 +106,7 @@ impl Source for PostgresSource {
         if published.is_none() {
             membership.begin(&mut postgres).await?;
         }
+        survey::note_stream_place(&mut postgres, &name, &config.bus.resolve()?.place()).await?;
         let mut replication = Replication::connect(postgres.login()).await?;
         let (start, confirmed) =
             slot::take(&mut postgres, &mut replication, &name, published.as_ref(), &service).await?;
@@ -120,6 +121,13 @@ impl Source for PostgresSource {
             .protect_source(&mut self.postgres)
             .await?;
         Ok(slot::find(&mut self.postgres, &self.name).await?.and_then(|slot| slot.warning))
+    }
+
+    async fn stream_place(&mut self) -> Result<Option<String>> {
+        if slot::find(&mut self.postgres, &self.name).await?.is_none() {
+            return Ok(None);
+        }
+        survey::stream_place(&mut self.postgres, &self.name).await
     }
 
     async fn possessions(&mut self) -> Result<Vec<String>> {

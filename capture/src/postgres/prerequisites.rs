@@ -21,10 +21,13 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
     let is_first_start = state.progress.is_none();
     let may_create = check_server(postgres, is_first_start, findings).await?;
     if state.stream.is_none() && slot::find(postgres, name).await?.is_some() {
-        let message =
-            format!("{} has a replication slot {name}, but this Kafka has no stream that uses it", config.input);
+        let message = format!(
+            "{} has a replication slot {name}, but {} has no stream that uses it",
+            config.input,
+            config.bus.resolve()?.place()
+        );
         findings.error(Error::new(Code::NameTaken, message).remedy(format!(
-            "choose another name for the stream, or if nothing uses that slot, run: SELECT pg_drop_replication_slot('{name}');"
+            "if that stream is in Kafka, pass --kafka. Otherwise choose another name for this one, or if nothing uses that slot, run: SELECT pg_drop_replication_slot('{name}');"
         )));
     }
 
@@ -111,7 +114,7 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
     }
     if server.flag(10) {
         let message =
-            format!("{source} would take capture for a synchronous standby, and its commits would wait for Kafka");
+            format!("{source} would take capture for a synchronous standby, and its commits would wait for capture");
         findings.error(unready(message, "name the real standbys: ALTER SYSTEM SET synchronous_standby_names = '...';"));
     }
     if server.text(1) != "logical" {

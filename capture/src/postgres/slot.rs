@@ -1,6 +1,6 @@
 //! The replication slot, and what its position and its timeline show of whether its log continues the stream.
 //!
-//! **Invariant:** the slot is confirmed only up to restart points that Kafka holds. So a slot that is ahead of the
+//! **Invariant:** the slot is confirmed only up to restart points that the stream holds. So a slot that is ahead of the
 //! stream's restart point, or missing, or on a history that branched off before it, means lost changes.
 //! PostgreSQL would start at the slot's own position without a word, so each of these is checked here.
 

@@ -184,16 +184,19 @@ pub struct Publication {
     pub is_owned: bool,
     /// Whether it lists its tables, and publishes all their changes under each partition's own name.
     pub is_usable: bool,
+    /// Changes with each ALTER PUBLICATION, but for those that add and drop tables.
+    pub stamp: i64,
 }
 
 pub async fn publication(postgres: &mut Postgres, name: &str) -> Result<Option<Publication>> {
     let sql = format!(
         "SELECT pg_has_role(pubowner, 'USAGE'),
            pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT puballtables AND NOT pubviaroot
-           AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's'
+           AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's', xmin
          FROM pg_publication p WHERE pubname = '{name}'"
     );
-    Ok(postgres.query(sql).await?.pop().map(|row| Publication { is_owned: row.flag(0), is_usable: row.flag(1) }))
+    let Some(row) = postgres.query(sql).await?.pop() else { return Ok(None) };
+    Ok(Some(Publication { is_owned: row.flag(0), is_usable: row.flag(1), stamp: row.parse(2)? }))
 }
 
 /// Not FOR ALL TABLES, which would make updates fail on any new table that has no key.
@@ -201,6 +204,24 @@ pub async fn create_publication_sql(postgres: &mut Postgres, name: &str) -> Resu
     // From version 18, updates fail under REPLICA IDENTITY FULL unless generated columns are published.
     let is_18 = postgres.query_one("SELECT current_setting('server_version_num')::int >= 180000".into()).await?.flag(0);
     Ok(format!("CREATE PUBLICATION {name}{};", if is_18 { " WITH (publish_generated_columns = stored)" } else { "" }))
+}
+
+/// The publication's comment is this, and then the place of its stream.
+const PLACE_COMMENT: &str = "Strait keeps this stream in ";
+
+pub async fn stream_place(postgres: &mut Postgres, name: &str) -> Result<Option<String>> {
+    let sql = format!("SELECT obj_description(oid, 'pg_publication') FROM pg_publication WHERE pubname = '{name}'");
+    Ok(postgres.query(sql).await?.first().and_then(|row| row.text(0).strip_prefix(PLACE_COMMENT)).map(Into::into))
+}
+
+/// Only the publication's owner may.
+pub async fn note_stream_place(postgres: &mut Postgres, name: &str, place: &str) -> Result<()> {
+    let is_owned = publication(postgres, name).await?.is_some_and(|publication| publication.is_owned);
+    if is_owned && stream_place(postgres, name).await?.as_deref() != Some(place) {
+        let comment = postgres.quote_text(&format!("{PLACE_COMMENT}{place}"));
+        postgres.execute(format!("COMMENT ON PUBLICATION {name} IS {comment}")).await?;
+    }
+    Ok(())
 }
 
 /// `action` is ADD or DROP.

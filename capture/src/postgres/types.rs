@@ -1,5 +1,5 @@
 //! The user-defined types that columns are made of. Changing one changes how every stored value of it prints, and the
-//! log shows nothing of that.
+//! log shows nothing of that. Likewise the functions by which capture computes a generated column that the log lacks.
 
 use std::collections::BTreeMap;
 use strait_databases::Database;
@@ -7,7 +7,7 @@ use strait_databases::postgres::Postgres;
 use strait_runtime::Result;
 use strait_schemas::TableId;
 
-/// For each composite type and each label of an enum, a text that changes when it prints otherwise.
+/// For each composite type, label of an enum and such function, a text that changes when it prints otherwise.
 pub type Parts = BTreeMap<String, String>;
 
 /// A part that only one of the two has is a new label, or belongs to a column that came or went.
@@ -32,7 +32,15 @@ pub async fn parts(postgres: &mut Postgres, publication: &str) -> Result<BTreeMa
                                       WHERE attrelid = t.typrelid AND attnum > 0)
          FROM used JOIN pg_type t ON t.oid = typ WHERE t.typrelid <> 0
          UNION ALL
-         SELECT tab, 'label ' || e.oid, e.xmin::text FROM used JOIN pg_enum e ON enumtypid = typ"
+         SELECT tab, 'label ' || e.oid, e.xmin::text FROM used JOIN pg_enum e ON enumtypid = typ
+         UNION ALL
+         SELECT attrelid, 'function ' || f.oid, md5(f.prosrc || coalesce(f.prosqlbody::text, ''))
+         FROM pg_attribute JOIN pg_publication_rel ON prrelid = attrelid JOIN pg_publication p ON p.oid = prpubid
+           JOIN pg_attrdef a ON (adrelid, adnum) = (attrelid, attnum)
+           JOIN pg_depend ON (classid, objid, objsubid)
+             IN (('pg_attrdef'::regclass, a.oid, 0), ('pg_class'::regclass, attrelid, attnum::int))
+           JOIN pg_proc f ON (refclassid, refobjid) = ('pg_proc'::regclass, f.oid)
+         WHERE pubname = '{publication}' AND attgenerated <> ''"
     );
     let mut tables = BTreeMap::<_, Parts>::new();
     for row in postgres.query(sql).await? {

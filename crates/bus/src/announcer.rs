@@ -1,5 +1,5 @@
 use crate::Stream;
-use crate::log::to_json;
+use crate::json::to_json;
 use crate::state::status_key;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -16,8 +16,8 @@ pub struct Announcer {
 /// A status is only for show, so failing to write it is no error.
 async fn publish(stream: &Stream, service: &Service) {
     if let Ok(status) = to_json(&service.status()) {
-        let (topic, key) = (stream.state_topic(), status_key(service.group()));
-        let _ = tokio::time::timeout(Announcer::INTERVAL, stream.kafka().append(&topic, &key, Some(&status))).await;
+        let _ =
+            tokio::time::timeout(Announcer::INTERVAL, stream.put(&status_key(service.group()), Some(&status))).await;
     }
 }
 

@@ -1,26 +1,30 @@
-//! Streams on Kafka: their writer, their ordered reader, their state, their topics and the schema registry.
-//! Nothing here knows of databases.
+//! Streams: their writer, their ordered reader, their state, their retention and the schema registry. All that is
+//! written once, above the operations in [`store`]. `kafka/` and `local/` are the two stores. Nothing here knows of
+//! databases.
 
 mod announcer;
-mod appender;
-mod client;
-mod held;
-mod log;
+mod bus;
+mod json;
+mod kafka;
+mod local;
 mod names;
 mod offsets;
+mod place;
 mod reader;
 mod registry;
 mod retention;
 mod roster;
 mod seek;
 mod state;
+pub mod store;
 mod stream;
 mod tallies;
-mod topics;
+mod transfer;
 mod writer;
 
 pub use announcer::Announcer;
-pub use client::Kafka;
+pub use bus::Bus;
+pub use kafka::Administration;
 pub use names::Names;
 pub use offsets::MovedOffset;
 pub use reader::{Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
@@ -31,8 +35,9 @@ pub use state::{
     Cursor, Hole, LoadRecord, LogLost, Omission, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord,
     Uncovered,
 };
+pub use store::{MAX_EVENT_BYTES, Purpose};
 pub use stream::{StateLog, Stream};
-pub use topics::{MAX_EVENT_BYTES, Purpose};
+pub use transfer::move_stream;
 pub use writer::{Durable, Writer};
 
 use strait_runtime::{Code, Error};

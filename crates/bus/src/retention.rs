@@ -4,10 +4,10 @@
 //! deleted. A crash between the two leaves records that the next round deletes. A sink is believed only by what it has
 //! itself written to the state, from its checkpoints, since a consumer group's offsets expire and can be moved.
 
-use crate::log::to_json;
+use crate::json::to_json;
 use crate::state::{TRIMMED_KEY, Trimmed};
+use crate::store::Isolation;
 use crate::{Cursor, SinkRecord, State, Stream, unreadable};
-use rdkafka::{Message, Offset};
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -40,10 +40,10 @@ pub struct Trim {
 fn advance(stream: &Stream, trimmed: &mut Trimmed, limit: i64, oldest_kept_ms: i64) -> Result<Option<i64>> {
     let (topic, runtime) = (stream.commits_topic(), Handle::current());
     let (mut decoders, mut open, mut held) = (HashMap::new(), BTreeMap::new(), None);
-    let start = trimmed.start.offset.max(stream.kafka().watermarks(&topic)?.0);
-    stream.kafka().scan_while(&topic, Offset::Offset(start), |message| {
-        let (offset, value) = (message.offset(), message.payload().unwrap_or_default());
-        let old = message.timestamp().to_millis().filter(|written| *written < oldest_kept_ms);
+    let start = trimmed.start.offset.max(stream.store().offsets(&topic)?.start);
+    stream.store().scan(&topic, Some(start), Isolation::Committed, &mut |message| {
+        let (offset, value) = (message.offset, message.value.unwrap_or_default());
+        let old = message.written_ms.filter(|written| *written < oldest_kept_ms);
         if old.is_none() || offset >= limit {
             held = old;
             return Ok(false);
@@ -81,7 +81,7 @@ impl Retention {
         let (offsets, unknown_groups, held, trimmed) = blocking(move || {
             let (mut offsets, mut unknown) = (Vec::new(), Vec::new());
             for group in groups {
-                let found = stream.kafka().group_offsets(&group, &topics)?;
+                let found = stream.store().group_offsets(&group, &topics)?;
                 unknown.extend(found.is_empty().then_some(group));
                 offsets.push(found);
             }
@@ -94,16 +94,17 @@ impl Retention {
             held.is_some_and(|written| now_ms() - written > 20 * SinkRecord::INTERVAL.as_millis() as i64);
         let trim = Trim { sinks: holders.map(|sink| sink.name.clone()).collect(), is_held_for_long, unknown_groups };
         if trimmed != state.trimmed {
-            self.stream.kafka().append(&self.stream.state_topic(), TRIMMED_KEY, Some(&to_json(&trimmed)?)).await?;
+            self.stream.put(TRIMMED_KEY, Some(&to_json(&trimmed)?)).await?;
             failpoint::reach(failpoint::CAPTURE_TRIM_NOTED);
         }
         let mut due = trimmed.topics;
         due.insert(self.stream.commits_topic(), trimmed.start.offset);
         due.retain(|topic, offset| {
-            *offset = offsets.iter().filter_map(|group| group.get(topic)).map(|found| found.0).fold(*offset, i64::min);
+            *offset =
+                offsets.iter().filter_map(|group| group.get(topic)).map(|found| found.offset).fold(*offset, i64::min);
             trim.unknown_groups.is_empty() && *offset > self.deleted.get(topic).copied().unwrap_or(0)
         });
-        self.stream.kafka().delete_records(&due).await?;
+        self.stream.store().trim(&due).await?;
         self.deleted.extend(due);
         Ok(trim)
     }

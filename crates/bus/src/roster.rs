@@ -2,11 +2,12 @@
 //!
 //! Each member writes to the stream's state topic every two seconds, and reads what the others write. It counts one as
 //! gone once several of its own records have come back with none of that one's between them. So no clocks are compared,
-//! and an outage of Kafka makes nobody look gone. Nothing here keeps data safe: two that both think they lead are told
-//! apart by Kafka's transactions, or by the checkpoints.
+//! and an outage of the store makes nobody look gone. Nothing here keeps data safe: two that both think they lead are told
+//! apart by the store's fencing, or by the checkpoints.
 
-use crate::log::{from_json, to_json};
+use crate::json::{from_json, to_json};
 use crate::state::member_prefix;
+use crate::store::{Heard, Isolation, Record};
 use crate::{State, Stream};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -158,9 +159,9 @@ async fn beat(
     mut standing: watch::Receiver<Standing>,
     roll: watch::Receiver<Roll>,
 ) {
-    let (topic, prefix) = (stream.state_topic(), member_prefix(&member.group));
+    let prefix = member_prefix(&member.group);
     let write = async |name: &str, value: Option<Vec<u8>>| {
-        let _ = timeout(BEAT, stream.kafka().append(&topic, &format!("{prefix}{name}"), value.as_deref())).await;
+        let _ = timeout(BEAT, stream.put(&format!("{prefix}{name}"), value.as_deref())).await;
     };
     loop {
         let now = *standing.borrow_and_update();
@@ -198,23 +199,24 @@ impl Seat {
         }
         Clerk::strike_off_ended(&mut first);
         let ((keeper, roll), wanted, mut looked) = (watch::channel(first), prefix.clone(), Instant::now());
-        stream.kafka().tail(stream.state_topic(), state.next_offset, false, move |heard| {
+        let watcher = move |heard: Heard<'_>| {
             match heard {
-                Ok(Some((key, value))) => {
+                Heard::Record(Record { key, value, .. }) => {
                     if let Some(name) = str::from_utf8(key).ok().and_then(|key| key.strip_prefix(&wanted)) {
                         let member = value.and_then(|value| from_json::<Member>(value).ok());
                         keeper.send_modify(|roll| clerk.note(roll, name, member));
                     }
                 }
-                Ok(None) => {}
-                Err(_) => keeper.send_modify(|roll| roll.is_lost = true),
+                Heard::Nothing => {}
+                Heard::Lost => keeper.send_modify(|roll| roll.is_lost = true),
             }
             if looked.elapsed() > BEAT / 4 {
                 looked = Instant::now();
                 keeper.send_if_modified(Clerk::strike_off_ended);
             }
             !keeper.is_closed()
-        })?;
+        };
+        stream.store().watch(&stream.state_topic(), state.next_offset, Isolation::Uncommitted, Box::new(watcher))?;
         let (joined_ms, process) = (now_ms(), Whereabouts::own());
         let seat = |service: &Service| {
             let (standing, status, name) =
@@ -256,7 +258,7 @@ impl Seat {
             Ok(Ok(false)) => Ok(()),
             Ok(_) => Err(Error::new(Code::Replaced, format!("stream {} has been dropped", self.stream.name()))),
             // It may say why.
-            Err(_) => self.stream.kafka().append(&topic, &self.key, None).await.and(Err(Error::new(
+            Err(_) => self.stream.put(&self.key, None).await.and(Err(Error::new(
                 Code::Unavailable,
                 format!("what this process writes to {topic} does not come back"),
             ))),
@@ -292,7 +294,7 @@ impl Seat {
     /// Spares the others the wait for its silence.
     pub async fn leave(&self) {
         self.beating.0.abort();
-        let _ = timeout(BEAT, self.stream.kafka().append(&self.stream.state_topic(), &self.key, None)).await;
+        let _ = timeout(BEAT, self.stream.put(&self.key, None)).await;
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds a CSN or a time in a stream without reading what lies before it.
 
+use crate::store::Isolation;
 use crate::{Cursor, State, Stream, unreadable};
-use rdkafka::{Message, Offset};
 use strait_runtime::Result;
 use strait_runtime::process::blocking;
 use strait_schemas::Progress;
@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 /// Blocks. The first record from `start` on that ends a transaction: where to resume after it, and how far it has come.
 fn boundary_from(stream: &Stream, start: i64) -> Result<Option<(Cursor, Progress)>> {
     let (topic, mut found) = (stream.commits_topic(), None);
-    stream.kafka().scan_while(&topic, Offset::Offset(start), |message| {
-        let (offset, value) = (message.offset(), message.payload().unwrap_or_default());
+    stream.store().scan(&topic, Some(start), Isolation::Committed, &mut |message| {
+        let (offset, value) = (message.offset, message.value.unwrap_or_default());
         let unreadable = |error| unreadable(format_args!("offset {offset} of {topic}"), &error);
         codec::check_format(value).map_err(unreadable)?;
         let schema =

@@ -1,10 +1,10 @@
 //! The records of a stream's state topic. They are JSON, and fields and keys are only ever added.
 
 use crate::Member;
-use crate::log::from_json;
+use crate::json::from_json;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::time::Duration;
 use strait_runtime::{Code, Error, Findings, Login, Secret, Status, Tally, leave_out};
@@ -17,9 +17,11 @@ pub const TRIMMED_KEY: &str = "trimmed";
 pub const UNCOVERED_KEY: &str = "uncovered";
 pub const LOG_LOST_KEY: &str = "log-lost";
 pub const OMISSIONS_KEY: &str = "omissions";
+pub const CLAIMS_KEY: &str = "claims";
+pub const MOVE_KEY: &str = "move";
 pub const SECRET_KEY: &str = "secret";
 
-/// Whether the capture writes this key inside its Kafka transactions. Every other key is written outside any.
+/// Whether the capture writes this key inside its transactions. Every other key is written outside any.
 pub fn is_transactional(key: &str) -> bool {
     let kind = key.split('/').next().unwrap_or_default();
     [PROGRESS_KEY, UNCOVERED_KEY, OMISSIONS_KEY, "table", "tally", "ddl"].contains(&kind)
@@ -172,6 +174,14 @@ pub(crate) struct SecretRecord {
     pub secret: String,
 }
 
+/// The stream is on its way from one store to another. Both have this record, and neither may be used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub stream_id: String,
+    /// The brokers that it goes to.
+    pub to: String,
+}
+
 /// A capture found that the source's log does not continue the stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogLost {
@@ -201,6 +211,9 @@ pub struct TableRecord {
     pub hole: Option<Hole>,
     /// Whatever the source must remember of the table. Only that source reads it.
     pub source_note: String,
+    /// The names that its columns have had on the source, and have no longer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_columns: Vec<String>,
     /// The positions that its changes of definition took, in the latest transaction that had any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ddl_positions: Vec<Position>,
@@ -226,7 +239,17 @@ impl TableRecord {
     pub fn expected(def: TableDef) -> Self {
         let (def, topic, source_note) = (def.into(), String::new(), String::new());
         let (since, ddl_positions) = (Cursor::default(), Vec::new());
-        Self { def, topic, since, left: None, hole: None, source_note, ddl_positions, shaping: None }
+        Self {
+            def,
+            topic,
+            since,
+            left: None,
+            hole: None,
+            source_note,
+            former_columns: Vec::new(),
+            ddl_positions,
+            shaping: None,
+        }
     }
 
     /// The table as the database has it.
@@ -292,6 +315,9 @@ pub struct State {
     pub omissions: BTreeMap<TableId, Vec<Omission>>,
     /// By this the stream's sinks prove, in a target's log, that a write is theirs.
     pub secret: Option<Secret>,
+    /// The offsets at which the built-in registry has this stream's schemas.
+    pub claims: Vec<Range<i64>>,
+    pub moving: Option<Move>,
     /// While it is there, no capture starts.
     pub log_lost: Option<LogLost>,
     /// The progress record may have later ones.
@@ -328,6 +354,8 @@ impl State {
                 self.omissions.insert(TableId(table), from_json::<List<_>>(value)?.items);
             }
             (SECRET_KEY, _) => self.secret = Some(Secret::new(from_json::<SecretRecord>(value)?.secret)),
+            (CLAIMS_KEY, _) => self.claims = from_json::<List<_>>(value)?.items,
+            (MOVE_KEY, _) => self.moving = Some(from_json(value)?),
             (LOG_LOST_KEY, _) => self.log_lost = Some(from_json(value)?),
             ("member", _) => self.members.extend(from_json(value).ok()),
             ("load", _) => self.loads.push(from_json(value)?),

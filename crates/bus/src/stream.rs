@@ -1,16 +1,18 @@
-use crate::log::to_json;
+use crate::json::to_json;
+use crate::registry::Registration;
 use crate::state::{
-    LOG_LOST_KEY, SECRET_KEY, STREAM_KEY, SecretRecord, is_transactional, load_prefix, sink_key, status_key,
+    CLAIMS_KEY, LOG_LOST_KEY, List, SECRET_KEY, STREAM_KEY, SecretRecord, is_transactional, load_prefix, sink_key,
+    status_key,
 };
-use crate::{Kafka, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
+use crate::store::{Heard, Isolation, Record, Store};
+use crate::{Bus, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use strait_params::BusSettings;
 use strait_runtime::process::blocking;
 use strait_runtime::{Code, Error, Result, Secret, Service};
+use strait_schemas::codec::{COMMIT_SCHEMA, KEY_SCHEMA};
 
 /// What has been read of a state topic.
 #[derive(Default)]
@@ -24,26 +26,30 @@ impl StateLog {
     const LIFE: Duration = Duration::from_secs(60);
 
     /// Blocks. Reads on to the topic's end, which is at `end` or later.
-    fn read_on(&mut self, kafka: &Kafka, topic: &str, end: i64) -> Result<()> {
-        let key_of =
-            |message: &BorrowedMessage<'_>| String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
-        let start = |next_offset| if next_offset == 0 { Offset::Beginning } else { Offset::Offset(next_offset) };
-        kafka.scan(topic, start(self.next_offset), |message| {
-            self.latest.insert(key_of(message), message.payload().map(<[u8]>::to_vec));
-            self.next_offset = message.offset() + 1;
-            Ok(())
+    fn read_on(&mut self, store: &dyn Store, topic: &str, end: i64) -> Result<()> {
+        let key_of = |record: &Record<'_>| String::from_utf8_lossy(record.key).into_owned();
+        let start = |next_offset| Some(next_offset).filter(|offset| *offset > 0);
+        store.scan(topic, start(self.next_offset), Isolation::Committed, &mut |record| {
+            self.latest.insert(key_of(&record), record.value.map(<[u8]>::to_vec));
+            self.next_offset = record.offset + 1;
+            Ok(true)
         })?;
-        // A capture that ends during a commit leaves its transaction open for up to a minute. What sinks and commands
-        // write meanwhile must not wait for that. One offset may be the marker of the last transaction.
+        // A capture that ends during a commit may leave its transaction open for up to a minute. What sinks and
+        // commands write meanwhile must not wait for that. One offset may be the marker of the last transaction.
         if end - self.next_offset > 1 {
-            kafka.scan_uncommitted(topic, start(self.next_offset), |message| {
-                let key = key_of(message);
+            store.scan(topic, start(self.next_offset), Isolation::Uncommitted, &mut |record| {
+                let key = key_of(&record);
                 if !is_transactional(&key) {
-                    self.latest.insert(key, message.payload().map(<[u8]>::to_vec));
+                    self.latest.insert(key, record.value.map(<[u8]>::to_vec));
                 }
+                Ok(true)
             })?;
         }
         Ok(())
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = (&String, &Vec<u8>)> {
+        self.latest.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)))
     }
 }
 
@@ -51,22 +57,52 @@ impl StateLog {
 #[derive(Clone)]
 pub struct Stream {
     name: Arc<str>,
-    kafka: Kafka,
+    bus: Bus,
     registry: Registry,
 }
 
 impl Stream {
     pub fn new(settings: &BusSettings, name: &str) -> Result<Self> {
-        let kafka = Kafka::new(settings.resolve()?)?;
-        Ok(Self { name: name.into(), registry: Registry::new(&kafka)?, kafka })
+        let bus = Bus::new(settings)?;
+        Ok(Self { name: name.into(), registry: Registry::new(&bus)?, bus })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    pub fn kafka(&self) -> &Kafka {
-        &self.kafka
+    /// With its namespace.
+    pub fn full_name(&self) -> String {
+        format!("{}{}", self.bus.names().prefix(), self.name)
+    }
+
+    pub fn bus(&self) -> &Bus {
+        &self.bus
+    }
+
+    pub fn store(&self) -> &dyn Store {
+        self.bus.store()
+    }
+
+    /// Sets a key of the state, outside any transaction. No value removes it.
+    pub(crate) async fn put(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
+        self.store().append(&self.state_topic(), key, value).await
+    }
+
+    pub(crate) fn commit_subjects(&self) -> [Registration; 2] {
+        let commits = self.commits_topic();
+        [(format!("{commits}-key"), KEY_SCHEMA.into()), (format!("{commits}-value"), COMMIT_SCHEMA.into())]
+    }
+
+    /// The id of each schema. The state then says where the built-in registry has them, so that no reader of this
+    /// stream needs to go through the schemas of all the others.
+    pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
+        let ids = self.registry.register(wanted).await?;
+        if let Some(claims) = self.registry.unlisted_claims(wanted).await {
+            self.put(CLAIMS_KEY, Some(&to_json(&List { items: &claims })?)).await?;
+            self.registry.list_claims(&claims);
+        }
+        Ok(ids)
     }
 
     pub fn registry(&self) -> &Registry {
@@ -74,16 +110,16 @@ impl Stream {
     }
 
     pub fn commits_topic(&self) -> String {
-        self.kafka.names().commits(&self.name)
+        self.bus.names().commits(&self.name)
     }
 
     pub fn state_topic(&self) -> String {
-        self.kafka.names().state(&self.name)
+        self.bus.names().state(&self.name)
     }
 
     /// The topics that it needs besides those of its tables.
     pub fn own_topics(&self) -> Vec<(String, Purpose)> {
-        let schemas = self.registry.address().is_none().then(|| (self.kafka.names().schemas(), Purpose::Schemas));
+        let schemas = self.registry.address().is_none().then(|| (self.bus.names().schemas(), Purpose::Schemas));
         [(self.state_topic(), Purpose::State), (self.commits_topic(), Purpose::Commits)]
             .into_iter()
             .chain(schemas)
@@ -97,44 +133,52 @@ impl Stream {
 
     /// As [`Self::state`], for one who asks again and again: it reads only what `log` lacks.
     pub async fn state_after(&self, log: &mut StateLog) -> Result<State> {
-        let (kafka, topic, mut known) = (self.kafka.clone(), self.state_topic(), std::mem::take(log));
+        let state = self.state_here(log).await?;
+        self.check_place(&state).map(|()| state)
+    }
+
+    /// What this store has of it, wherever the stream is meant to be.
+    pub(crate) async fn state_here(&self, log: &mut StateLog) -> Result<State> {
+        let (bus, topic, mut known) = (self.bus.clone(), self.state_topic(), std::mem::take(log));
         let state;
         (*log, state) = blocking(move || {
-            if !kafka.has_topic(&topic)? {
+            if !bus.store().has_topic(&topic)? {
                 return Ok(Default::default());
             }
             // A stream may have been dropped and made anew, which its offsets do not always show.
             let is_stale = known.begun.is_none_or(|at| at.elapsed() > StateLog::LIFE);
-            let (low, high) = kafka.watermarks(&topic)?;
-            if is_stale || !(low..=high).contains(&known.next_offset) {
+            let held = bus.store().offsets(&topic)?;
+            if is_stale || !(held.start..=held.end).contains(&known.next_offset) {
                 known = StateLog { begun: Some(Instant::now()), ..StateLog::default() };
             }
-            known.read_on(&kafka, &topic, high)?;
+            known.read_on(bus.store(), &topic, held.end)?;
             let mut state = State { next_offset: known.next_offset, ..State::default() };
-            for (key, value) in known.latest.iter().filter_map(|(key, value)| Some((key, value.as_ref()?))) {
+            for (key, value) in known.records() {
                 state.add(key, value).map_err(|error| unreadable(format_args!("record {key} of {topic}"), &error))?;
             }
             Ok((known, state))
         })
         .await?;
+        self.registry.list_claims(&state.claims);
         Ok(state)
     }
 
     /// The state, once a capture has begun the stream, and published the load that it may begin with.
     pub async fn await_state(&self, mut state: State, service: &Service) -> Result<State> {
-        let mut polls = 0;
+        let (started, mut has_told) = (Instant::now(), false);
         while state.complete().is_none() {
-            polls += 1;
-            if polls == 10 {
+            self.check_not_lost(&state)?;
+            if started.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
                 let deed = if state.progress.is_some() { "publish the load of" } else { "create" };
                 service.info(format_args!("waiting for a capture to {deed} stream {}", self.name));
             }
-            tokio::time::sleep(Duration::from_millis(if polls < 50 { 200 } else { 1000 })).await;
+            tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_secs(1))).await;
             match self.state().await {
                 Err(error) if error.is_retryable() => service.set_warnings(vec![error.message]),
                 read => state = read?,
             }
         }
+        self.note_place();
         Ok(state)
     }
 
@@ -153,12 +197,14 @@ impl Stream {
     }
 
     pub async fn claim(&self, record: &StreamRecord) -> Result<()> {
-        self.kafka.append(&self.state_topic(), STREAM_KEY, Some(&to_json(record)?)).await
+        self.put(STREAM_KEY, Some(&to_json(record)?)).await?;
+        self.note_place();
+        Ok(())
     }
 
     /// With none, the finding is forgotten.
     pub async fn set_log_lost(&self, finding: Option<&LogLost>) -> Result<()> {
-        self.kafka.append(&self.state_topic(), LOG_LOST_KEY, finding.map(to_json).transpose()?.as_deref()).await
+        self.put(LOG_LOST_KEY, finding.map(to_json).transpose()?.as_deref()).await
     }
 
     /// The stream's secret, which the first sink to need it makes. If two do so at once, both secrets work.
@@ -168,11 +214,11 @@ impl Stream {
         }
         let secret = Secret::random()?;
         let record = to_json(&SecretRecord { secret: secret.expose().into() })?;
-        self.kafka.append(&self.state_topic(), SECRET_KEY, Some(&record)).await.map(|()| secret)
+        self.put(SECRET_KEY, Some(&record)).await.map(|()| secret)
     }
 
     pub async fn add_sink(&self, record: &SinkRecord) -> Result<()> {
-        self.kafka.append(&self.state_topic(), &sink_key(&record.name), Some(&to_json(record)?)).await
+        self.put(&sink_key(&record.name), Some(&to_json(record)?)).await
     }
 
     fn load_key(record: &LoadRecord) -> String {
@@ -180,32 +226,38 @@ impl Stream {
     }
 
     pub async fn ask_for_load(&self, record: &LoadRecord) -> Result<()> {
-        self.kafka.append(&self.state_topic(), &Self::load_key(record), Some(&to_json(record)?)).await
+        self.put(&Self::load_key(record), Some(&to_json(record)?)).await
     }
 
     /// Returns once `sink` has been asked for a load that a state with this `next_offset` lacks.
     pub async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()> {
-        self.kafka.await_key(self.state_topic(), next_offset, load_prefix(sink)).await
+        let ((found, mut waiting), prefix) = (tokio::sync::mpsc::unbounded_channel(), load_prefix(sink));
+        let watcher = move |heard: Heard<'_>| match heard {
+            Heard::Record(record) if record.key.starts_with(prefix.as_bytes()) => found.send(()).is_ok(),
+            _ => !found.is_closed(),
+        };
+        self.store().watch(&self.state_topic(), next_offset, Isolation::Committed, Box::new(watcher))?;
+        waiting.recv().await.ok_or_else(|| Error::internal("the state's watcher ended"))
     }
 
     pub async fn remove_sink(&self, sink: &str) -> Result<()> {
         for record in self.state().await?.loads_of(sink) {
-            self.kafka.append(&self.state_topic(), &Self::load_key(record), None).await?;
+            self.put(&Self::load_key(record), None).await?;
         }
-        self.kafka.delete_group(&self.kafka.names().sink_group(sink)).await?;
-        self.kafka.append(&self.state_topic(), &status_key(sink), None).await?;
-        self.kafka.append(&self.state_topic(), &sink_key(sink), None).await
+        self.store().delete_group(&self.bus.names().sink_group(sink)).await?;
+        self.put(&status_key(sink), None).await?;
+        self.put(&sink_key(sink), None).await
     }
 
     /// The first offset that each topic still holds.
     pub async fn first_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>> {
-        let kafka = self.kafka.clone();
-        blocking(move || topics.iter().map(|topic| Ok(kafka.watermarks(topic)?.0)).collect()).await
+        let bus = self.bus.clone();
+        blocking(move || topics.iter().map(|topic| Ok(bus.store().offsets(topic)?.start)).collect()).await
     }
 
     /// The offset that the next record of each topic will get.
     pub async fn end_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>> {
-        let kafka = self.kafka.clone();
-        blocking(move || topics.iter().map(|topic| Ok(kafka.watermarks(topic)?.1)).collect()).await
+        let bus = self.bus.clone();
+        blocking(move || topics.iter().map(|topic| Ok(bus.store().offsets(topic)?.end)).collect()).await
     }
 }

@@ -1,10 +1,10 @@
 //! Counts what a stream's writer publishes.
 //!
-//! **Invariant:** a count is stored in the Kafka transaction of the batch that it covers, so a restart counts nothing
+//! **Invariant:** a count is stored in the transaction of the batch that it covers, so a restart counts nothing
 //! twice. It rides in the progress record, and gets a record of its own only once that would grow large.
 
 use crate::State;
-use crate::log::to_json;
+use crate::json::to_json;
 use crate::state::tally_key;
 use foldhash::HashMap;
 use std::collections::BTreeSet;

@@ -62,12 +62,12 @@ pub struct IndexInfo {
     pub is_constraint: bool,
 }
 
-/// What shows how an ALTER has treated a PostgreSQL table's rows.
+/// What shows how an ALTER has treated a table.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     /// Changes when the table is written anew.
     pub files: i64,
-    /// Changes when a column's entry in the catalog does.
+    /// Changes when a column's entry in the catalog does, and on MySQL with its triggers.
     pub columns: i64,
     /// By column id, the value of the rows that are older than that column.
     pub missing: Vec<(u32, String)>,
@@ -162,6 +162,12 @@ pub trait Database: Send + Sync {
 
     /// Those of `names` that exist, each under the name that it was asked by.
     async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>>;
+
+    /// A query for the places in `tables` of those whose columns or triggers are no longer as they were described. It ends
+    /// in a semicolon. None where the catalog cannot tell that cheaply.
+    fn altered_sql(&self, _tables: &[&TableInfo]) -> Option<String> {
+        None
+    }
 
     /// The statements that make a table to hold `source`'s rows, after the schema and types that it needs.
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>>;

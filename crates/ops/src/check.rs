@@ -2,7 +2,7 @@
 
 use crate::terminal::say;
 use std::path::PathBuf;
-use strait_bus::{Kafka, TableRecord};
+use strait_bus::{Bus, TableRecord};
 use strait_capture::Capture;
 use strait_params::{Group, GroupFile, Home, Input, Rule, Toggle};
 use strait_runtime::{Class, Error, Findings, Result, scrub};
@@ -13,7 +13,7 @@ fn check_offline(file: &mut GroupFile, offline: bool) -> (Findings, Vec<Error>) 
     let mut findings = Findings { errors: std::mem::take(&mut file.errors), warnings: vec![] };
     let mut needs = std::mem::take(&mut file.needs);
     file.rules.iter().for_each(|rule| strait_mapping::check_expressions(rule, &mut findings));
-    findings.keep(Kafka::check_options(&file.bus.kafka_options));
+    findings.keep(Bus::check_settings(&file.bus));
     if let Some(why) = &file.instead {
         findings.warn(format!("there is nothing to run: {why}"));
         return (findings, needs);

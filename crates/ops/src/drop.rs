@@ -1,10 +1,10 @@
-//! `strait drop`: lists, asks, then removes what groups keep on the source, in Kafka and on the targets.
+//! `strait drop`: lists, asks, then removes what groups keep on the source, in their stream and on the targets.
 //!
 //! The slot goes before the topics, and the state topic last, so a drop that is cut short can be run again, and
 //! never leaves a slot that nothing knows of.
 
 use crate::terminal::{confirm, say};
-use strait_bus::State;
+use strait_bus::{State, Stream};
 use strait_capture::Capture;
 use strait_params::{Group, Home};
 use strait_runtime::{Code, Error, Result};
@@ -32,7 +32,8 @@ async fn plan_sink(sink: Sink, is_alone: bool, list: &mut Vec<String>) -> Result
         }
     }
     list.push(format!("the checkpoints of {} on {target} (its tables and rows stay)", sink.name()));
-    list.extend(owner.map(|_| format!("consumer group {}", sink.stream().kafka().names().sink_group(sink.name()))));
+    let in_group = owner.filter(|_| !sink.stream().is_local());
+    list.extend(in_group.map(|_| format!("consumer group {}", sink.stream().bus().names().sink_group(sink.name()))));
     Ok(Removal::Sink { is_registered: owner.is_some(), sink: Box::new(sink) })
 }
 
@@ -40,7 +41,7 @@ async fn plan_sink(sink: Sink, is_alone: bool, list: &mut Vec<String>) -> Result
 async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>) -> Result<Option<Removal>> {
     let stream = capture.stream();
     if capture.is_alias() {
-        list.push(format!("nothing in Kafka, since this pump only stands for stream {}", stream.name()));
+        list.push(format!("no topics, since this pump only stands for stream {}", stream.name()));
         return Ok(Some(Removal::Nothing));
     }
     let state: State = stream.state().await?;
@@ -58,7 +59,7 @@ async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>)
         Ok(possessions) => list.extend(possessions),
         Err(error) => list.push(format!("nothing on the source, which cannot be asked: {}", error.message)),
     }
-    let mut topics: Vec<_> = stream.kafka().topics().await?.into_keys().collect();
+    let mut topics: Vec<_> = stream.store().topics().await?;
     let has_state = topics.contains(&stream.state_topic());
     // Other programs name their topics as Strait does, so only the state makes a topic this stream's.
     let is_ours =
@@ -68,6 +69,22 @@ async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>)
         topics.iter().cloned().chain(has_state.then(|| stream.state_topic())).map(|topic| format!("topic {topic}")),
     );
     Ok(Some(Removal::Stream { capture: Box::new(capture), topics }))
+}
+
+/// With no broker named, the group's stream may only seem to be gone. Its slot and checkpoints must then stay.
+async fn check_place(group: &Group) -> Result<()> {
+    let stream = Stream::new(group.bus(), group.stream())?;
+    if !stream.is_local() {
+        return Ok(());
+    }
+    let state = stream.state().await?;
+    let checked = match group {
+        _ if state.stream.is_some() => Ok(()),
+        Group::Sink(config) => Sink::new(config.clone())?.check_place(&state).await,
+        Group::Capture(config) => Capture::new(config.clone())?.check_place(&state).await,
+    };
+    // Any other error comes again at the removal, with its own way out.
+    checked.or_else(|error| if error.code == Code::NameTaken { Err(error) } else { Ok(()) })
 }
 
 /// A database that no longer exists holds nothing. One that cannot be asked may, and may be in use.
@@ -98,8 +115,9 @@ async fn remove(removal: &Removal, force: bool) -> Result<()> {
         Removal::Stream { capture, topics } => {
             let stream = capture.stream();
             settle(capture.release_source(&stream.state().await?).await, force)?;
-            stream.kafka().delete_topics(topics).await?;
-            stream.kafka().delete_topics(&[stream.state_topic()]).await?;
+            stream.store().delete(topics).await?;
+            stream.store().delete(&[stream.state_topic()]).await?;
+            stream.forget_place();
         }
     }
     Ok(())
@@ -121,6 +139,9 @@ pub async fn drop_group(home: &Home, name: &str, agreed: bool, force: bool) -> R
         let is_added = home.registration(group.name())?.is_some_and(|added| !added.is_deleted);
         let (marker, input) = (home.run_marker(group.name()), (!is_added).then(|| home.input_file(group.name())));
         let stream = group.stream().to_owned();
+        if !force {
+            check_place(&group).await?;
+        }
         let removal = match group {
             Group::Sink(config) => Some(plan_sink(Sink::new(config)?, is_alone, &mut list).await?),
             Group::Capture(config) => plan_stream(Capture::new(config)?, &going, &mut list).await?,

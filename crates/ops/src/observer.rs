@@ -1,4 +1,4 @@
-//! Asks Kafka and a target how a group is doing. It asks no process, so it works from any host and when they are down.
+//! Asks the stream and a target how a group is doing. It asks no process, so it works from any host and when they are down.
 
 use crate::report::{Reached, Report, State, TableReport};
 use std::time::Duration;
@@ -129,15 +129,18 @@ impl Observer {
             *self = Self { settings, ..Self::default() };
         }
         let Self { stream, log, target, .. } = self;
-        let asking_kafka = async {
+        let asking_store = async {
             let own = stream.take().map_or_else(|| Stream::new(group.bus(), group.stream()), Ok)?;
-            stream.insert(own).state_after(log).await
+            let own = stream.insert(own);
+            let state = own.state_after(log).await?;
+            own.check_not_lost(&state).map(|()| state)
         };
         let asking_target = async {
             let Group::Sink(config) = group else { return Ok(None) };
             checkpoints(target, config).await.map(Some)
         };
-        let (state, rows) = tokio::join!(in_time("Kafka", asking_kafka), in_time(&report.database, asking_target));
+        let (state, rows) = tokio::join!(in_time("the stream", asking_store), in_time(&report.database, asking_target));
+        report.store = self.stream.as_ref().map(|stream| (stream.place(), stream.store().size()));
         report.unreached = state.as_ref().err().or(rows.as_ref().err()).cloned();
         if let Ok(state) = &state {
             add_state(&mut report, state);

@@ -9,7 +9,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use std::sync::Arc;
-use strait_bus::{Kafka, Registry, SchemaLog};
+use strait_bus::{Bus, Registry, SchemaLog};
 use strait_params::Home;
 use strait_runtime::process::shutdown_on_signal;
 use strait_runtime::{Code, Error, Result};
@@ -103,7 +103,7 @@ pub async fn serve_registry(home: &Home, listen: &str) -> Result<()> {
     let mut settings = home.bus();
     // STRAIT_REGISTRY may well name this very server.
     settings.registry = None;
-    let registry = Registry::new(&Kafka::new(settings.resolve()?)?)?;
+    let registry = Registry::new(&Bus::new(&settings)?)?;
     log(&registry).await?;
     let no_rule = get(|| async { Json(json!({"compatibilityLevel": "NONE"})) });
     let routes = Router::new()

@@ -138,6 +138,7 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
         Some(Ok(())) => plan.save()?,
     }
 
+    tracing::info!("stream {} is in {}", plan.name, capture.stream().place());
     tracing::info!("the web page is at http://{address}");
     link.show();
     let _marks: Vec<_> = switches.0.keys().map(|name| mark_in_use(home.folder(), name)).collect();

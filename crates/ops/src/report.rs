@@ -50,7 +50,7 @@ impl State {
         Self::NAMES[self as usize]
     }
 
-    /// A process that has missed three renewals of its status is gone, or cut off from Kafka.
+    /// A process that has missed three renewals of its status is gone, or cut off from the stream.
     pub fn of(status: Option<&Status>) -> Self {
         let Some(status) = status else { return Self::New };
         let (said, is_silent) =
@@ -127,6 +127,8 @@ pub struct Report {
     pub skipped: i64,
     pub tables: Vec<TableReport>,
     pub uncovered: Vec<Uncovered>,
+    /// Where its stream is, and the bytes that a local file takes.
+    pub store: Option<(String, Option<u64>)>,
     pub loads: Vec<LoadProgress>,
     /// The captures or the workers that are running, the leader first.
     pub members: Vec<Member>,
@@ -168,7 +170,7 @@ impl Report {
         self.kind == "sink"
     }
 
-    /// Adds what only this host knows: of a process that has not come to Kafka yet, or has just ended.
+    /// Adds what only this host knows: of a process that has not come to the stream yet, or has just ended.
     #[must_use]
     pub fn with_process(mut self, process: Option<Process>) -> Self {
         let Some(process) = process else { return self };
@@ -259,6 +261,8 @@ impl Report {
             "error": self.error().as_ref().map(error_json),
             "warnings": self.warnings,
             "uncovered": self.uncovered.iter().map(uncovered).collect::<Vec<_>>(),
+            "store": self.store.as_ref().map(|(place, _)| place),
+            "store_bytes": self.store.as_ref().and_then(|(_, bytes)| *bytes),
             "changes": self.changes(),
             "skipped": self.skipped,
             "workers": self.members.iter().map(worker).collect::<Vec<_>>(),

@@ -89,7 +89,16 @@ pub async fn status(home: &Home, names: &[String], as_json: bool) -> Result<()> 
     } else {
         let heading = ["GROUP", "KIND", "STATE", "LAG", "CHANGES", "STREAM", "DATABASE"].map(String::from).to_vec();
         let rows: Vec<_> = [heading].into_iter().chain(reports.iter().map(row)).collect();
-        say([table(&rows)].into_iter().chain(reports.iter().flat_map(remarks)).collect::<Vec<_>>().join("\n"));
+        let file = reports.iter().find_map(|report| match report.store.as_ref()? {
+            (file, Some(bytes @ 1..)) => Some(format!("{file} takes {:.1} MB", *bytes as f64 / 1e6)),
+            _ => None,
+        });
+        say([table(&rows)]
+            .into_iter()
+            .chain(file)
+            .chain(reports.iter().flat_map(remarks))
+            .collect::<Vec<_>>()
+            .join("\n"));
     }
     let unreached = reports.iter().find_map(|report| report.unreached.as_ref());
     unreached.map_or(Ok(()), |error| Err(Error::new(error.code, "the status is incomplete")))

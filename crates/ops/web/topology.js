@@ -17,7 +17,7 @@ const node = (d, name, ...notes) => h("div", "node",
   h("div", "", h("strong", "", name), ...notes.map((note) => h("small", "", note))));
 
 /** @param {string} name */
-const stream = (name) => node(STREAM, name, "Kafka stream");
+const stream = (name) => node(STREAM, name, "Stream");
 
 /** @param {Group} g */
 function end(g) {

@@ -31,6 +31,8 @@ pub struct BusSettings {
     pub registry: Option<Secret>,
     pub kafka_options: Vec<(String, Secret)>,
     pub topic_options: Vec<(String, String)>,
+    /// The home folder, which holds the streams when no broker is named.
+    pub home: Option<PathBuf>,
 }
 
 impl BusSettings {
@@ -43,15 +45,15 @@ impl BusSettings {
             registry: self.registry.clone().or_else(|| weaker.registry.clone()),
             kafka_options: [&weaker.kafka_options[..], &self.kafka_options].concat(),
             topic_options: [&weaker.topic_options[..], &self.topic_options].concat(),
+            home: self.home.clone().or_else(|| weaker.home.clone()),
         }
     }
 
     pub fn resolve(&self) -> Result<BusConfig> {
-        let brokers = self.kafka.clone().filter(|brokers| !brokers.is_empty()).ok_or_else(|| {
-            Error::new(Code::Parameters, "no Kafka broker is named")
-                .remedy("pass --kafka HOST:PORT, set STRAIT_KAFKA, or put KAFKA HOST:PORT in the GLOBALS file")
-        })?;
-        if brokers.contains('@') {
+        let brokers = self.kafka.clone().filter(|brokers| !brokers.is_empty());
+        let home = self.home.clone().unwrap_or_default().join(".");
+        let home = std::path::absolute(&home).unwrap_or(home).components().collect();
+        if brokers.as_ref().is_some_and(|brokers| brokers.contains('@')) {
             return Err(Error::new(Code::Parameters, "the list of Kafka brokers holds a login")
                 .remedy("give only HOST:PORT there, and the login as KAFKAOPTION sasl.username and sasl.password"));
         }
@@ -60,6 +62,7 @@ impl BusSettings {
         }
         Ok(BusConfig {
             brokers,
+            home,
             namespace: self.namespace.clone(),
             registry: self.registry.as_ref().map(registry_login).transpose()?,
             kafka_options: self.kafka_options.clone(),
@@ -79,13 +82,35 @@ pub(crate) fn registry_login(url: &Secret) -> Result<Login> {
 
 #[derive(Clone, Debug)]
 pub struct BusConfig {
-    pub brokers: String,
+    /// With none, streams are in [`Self::file`].
+    pub brokers: Option<String>,
+    pub home: PathBuf,
     pub namespace: Option<String>,
-    /// With none, schemas live in a Kafka topic.
+    /// With none, schemas live in a topic.
     pub registry: Option<Login>,
     /// Of two with one name, the later wins.
     pub kafka_options: Vec<(String, Secret)>,
     pub topic_options: Vec<(String, String)>,
+}
+
+impl BusConfig {
+    const IN_KAFKA: &str = "Kafka at ";
+
+    pub fn file(&self) -> PathBuf {
+        self.home.join("dirdat").join("streams.db")
+    }
+
+    /// Where its streams are, in words. Targets and home folders keep this text.
+    pub fn place(&self) -> String {
+        self.brokers
+            .as_ref()
+            .map_or_else(|| self.file().display().to_string(), |list| format!("{}{list}", Self::IN_KAFKA))
+    }
+
+    /// The brokers that a [`Self::place`] names, if it is in Kafka.
+    pub fn brokers_at(place: &str) -> Option<&str> {
+        place.strip_prefix(Self::IN_KAFKA)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -58,7 +58,8 @@ impl Home {
         let path = folder.join("GLOBALS");
         let (mut globals, differences) =
             if path.exists() { parse_globals(&Text::read(&path, &folder)?)? } else { Default::default() };
-        globals.bus = BusSettings { kafka, registry, ..BusSettings::default() }.or(&globals.bus);
+        globals.bus =
+            BusSettings { kafka, registry, home: Some(folder.clone()), ..BusSettings::default() }.or(&globals.bus);
         stream.iter().try_for_each(|(stream, _)| crate::check_name("stream", stream))?;
         Ok(Self { folder, overrides, globals, differences, stream })
     }

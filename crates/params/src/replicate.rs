@@ -81,6 +81,23 @@ pub fn table_patterns(lists: &[String], source: &Login) -> Result<Vec<TablePatte
     Ok(patterns)
 }
 
+impl Home {
+    /// Puts this command's broker in the files that `strait replicate` wrote under `name`, which had none.
+    pub fn save_bus_settings(&self, name: &str) -> Result<()> {
+        for path in self.replicate_files(name) {
+            let (text, _) = crate::text::read_text(&path, None)?;
+            let (header, rest) = text.split_once('\n').unwrap_or((&text, ""));
+            let is_setting = |line: &&str| line.starts_with("KAFKA");
+            let rest: String = rest.split_inclusive('\n').filter(|line| !is_setting(line)).collect();
+            let settings = bus_lines(self)?;
+            let new: String = settings.split_inclusive('\n').filter(|line| !rest.contains(line)).collect();
+            let (group, rest) = rest.split_once('\n').unwrap_or((&rest, ""));
+            crate::write_private(&path, &format!("{header}\n{group}\n{new}{rest}"))?;
+        }
+        Ok(())
+    }
+}
+
 /// Flags and the environment are saved, so that other commands find the same Kafka. GLOBALS stays where it is.
 fn bus_lines(home: &Home) -> Result<String> {
     let (flags, mut lines) = (&home.overrides, String::new());

@@ -167,6 +167,11 @@ impl Rule {
         self.toggles.has(toggle)
     }
 
+    /// Whether it has a filter or a COLMAP.
+    pub fn reads_values(&self) -> bool {
+        self.column_map.is_some() || !self.filters.is_empty()
+    }
+
     /// Whether the target is to hold the source's rows, and not also rows that the source has changed or deleted.
     pub fn mirrors(&self) -> bool {
         use Toggle::*;

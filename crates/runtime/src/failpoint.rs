@@ -1,20 +1,24 @@
 //! Crashes on request, for tests. With `STRAIT_FAILPOINT=name` or `name:n`, the process is killed when it reaches
-//! that point for the first or the nth time.
+//! that point for the first or the nth time. With `STRAIT_FAILPOINT_FREEZES` set too, it is frozen there instead.
 
 use rustix::process::{Signal, getpid, kill_process};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The Kafka state names the stream, and its slot has just been made.
+/// The state names the stream, and its slot has just been made.
 pub const CAPTURE_SLOT_CREATED: &str = "capture-slot-created";
-/// A batch is with Kafka, in a transaction that is still open.
+/// A batch is with the store, in a transaction that is still open.
 pub const CAPTURE_BEFORE_COMMIT: &str = "capture-before-commit";
-/// Kafka has committed a batch, and the source has not been told.
+/// The store has committed a batch, and the source has not been told.
 pub const CAPTURE_AFTER_COMMIT: &str = "capture-after-commit";
 /// The state names the stream's source, and nothing is made there.
 pub const CAPTURE_CLAIMED: &str = "capture-claimed";
 /// The state says what is to be trimmed, and the topics still have it.
 pub const CAPTURE_TRIM_NOTED: &str = "capture-trim-noted";
+/// A batch is written to the local file and not committed, under the file's write lock.
+pub const STORE_LOCKED: &str = "store-locked";
+/// `strait move` has ended one of its steps.
+pub const MOVE_STEP: &str = "move-step";
 /// The checkpoints name a new owner, who has applied nothing.
 pub const SINK_TABLES_TAKEN: &str = "sink-tables-taken";
 /// A worker has let tables go, and nobody has taken them.
@@ -51,7 +55,8 @@ pub fn reach(point: &str) {
         && name == point
         && left.fetch_sub(1, Ordering::Relaxed) == 1
     {
-        tracing::warn!("crashing at failpoint {point}");
-        let _ = kill_process(getpid(), Signal::KILL);
+        let freezes = std::env::var_os("STRAIT_FAILPOINT_FREEZES").is_some();
+        tracing::warn!("{} at failpoint {point}", if freezes { "freezing" } else { "crashing" });
+        let _ = kill_process(getpid(), if freezes { Signal::STOP } else { Signal::KILL });
     }
 }

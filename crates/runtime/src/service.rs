@@ -132,10 +132,14 @@ impl Service {
     /// From here on, an unreachable server is an outage to wait out.
     pub fn mark_as_run(&self) {
         if !self.0.has_run.swap(true, Ordering::Relaxed) {
-            // A read-only home is fine: the stream's state says the same once Kafka answers.
+            // A read-only home is fine: the stream's state says the same once its store answers.
             let _ = self.0.marker.parent().map(std::fs::create_dir_all);
             let _ = std::fs::write(&self.0.marker, "");
         }
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.0.has_run.load(Ordering::Relaxed)
     }
 
     pub fn enter(&self, phase: Phase, detail: Option<String>) {
@@ -211,7 +215,7 @@ impl Service {
                 let started = Instant::now();
                 let error = match attempt().await {
                     Ok(()) => continue,
-                    Err(error) if error.is_retryable() && self.0.has_run.load(Ordering::Relaxed) => error,
+                    Err(error) if error.is_retryable() && self.has_run() => error,
                     Err(error) => return error,
                 };
                 if self.status().phase == Phase::Running && started.elapsed() > LONGEST_PAUSE {

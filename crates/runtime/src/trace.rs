@@ -8,7 +8,7 @@ use opentelemetry::trace::{
 use opentelemetry::{Context, KeyValue};
 use std::time::SystemTime;
 
-/// The Kafka header, as W3C Trace Context defines it.
+/// The commit record's header, as W3C Trace Context defines it.
 pub const HEADER: &str = "traceparent";
 
 /// The span of the capture that published a batch.

@@ -129,7 +129,8 @@ impl<'a> Comparison<'a> {
         let mut stretch = Stretch::new(stream, &[&ancestors[..], &[id]].concat(), from.cursor, after, csn)?;
         let silent = |_| {
             let message = format!("stream {} stands still, so what is in flight cannot be told", stream.name());
-            Error::new(Code::Timeout, message).remedy("start its capture")
+            let capture = self.state.stream.as_ref().map_or(stream.name(), |record| &record.capture);
+            Error::new(Code::Timeout, message).remedy(format!("start its capture: strait capture {capture}"))
         };
         while let Some(items) = tokio::time::timeout(LONGEST_SILENCE, stretch.next()).await.map_err(silent)?? {
             for item in &items {

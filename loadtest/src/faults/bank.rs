@@ -1,17 +1,15 @@
-//! The workload, and what must hold of it at every moment.
+//! A workload in which each table can be checked by itself.
 //!
 //! Each bank has accounts and a ledger. A transfer moves money between two accounts and adds the ledger's next line.
 //! The ledger has no key, so a line that is applied twice cannot hide.
 
+use super::workload::Progress;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use strait_test_support::{Database, Engine, Session};
 
-pub const BANKS: usize = 3;
+const BANKS: usize = 3;
 const ACCOUNTS: u32 = 20;
-
-/// For each bank, how many transfers its accounts and its ledger have had.
-pub type Progress = [[i64; 2]; BANKS];
 
 pub fn create(source: &Database) {
     for bank in 0..BANKS {
@@ -46,10 +44,10 @@ pub fn trade(url: &str, seed: u64, ends: &AtomicBool) {
 }
 
 /// Checks that each table is as the source once had it, and with `is_whole` that all are of one moment.
-/// None while the database cannot be asked.
+/// Gives for each bank how many transfers its accounts and its ledger have had.
 pub fn audit(url: &str, is_whole: bool) -> Option<Progress> {
     let (mut session, mut progress) = (Session::open(url).ok()?, Progress::default());
-    for (bank, progress) in progress.iter_mut().enumerate() {
+    for bank in 0..BANKS {
         let sql = format!(
             "SELECT * FROM (SELECT sum(balance) b, sum(moves) m FROM accounts{bank}) a,
                (SELECT count(*) c, count(DISTINCT line) d, coalesce(max(line), 0) l FROM ledger{bank}) l"
@@ -61,11 +59,7 @@ pub fn audit(url: &str, is_whole: bool) -> Option<Progress> {
         assert_eq!(lines, distinct, "a line of ledger {bank} was repeated");
         assert_eq!(lines, last, "a line of ledger {bank} is lost or late");
         assert!(!is_whole || moves == 2 * lines, "bank {bank} has {moves} moves for {lines} lines");
-        *progress = [moves / 2, lines];
+        progress.extend([moves / 2, lines]);
     }
     Some(progress)
-}
-
-pub fn has_reached(progress: &Progress, goal: &Progress) -> bool {
-    progress.as_flattened().iter().zip(goal.as_flattened()).all(|(reached, goal)| reached >= goal)
 }

@@ -1,18 +1,20 @@
 //! The fault suite. A seed gives the faults, their victims and the pauses between them.
 //!
-//! Two captures feed two sinks through three brokers: one shares its tables among three processes, and one has a standby.
+//! Two captures feed two sinks, through three brokers or the local store. One sink shares its tables among three
+//! processes, and one has a standby.
 //! Faults come in bursts. What is frozen or lost stays so until both targets have got past the burst without it.
 
 mod bank;
 mod schedule;
+mod workload;
 
-use bank::Progress;
 use schedule::Fault;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use strait_test_support::{Database, Engine, Kafka, Process, Proxy, Stack, World, assert_same, eventually};
+use strait_test_support::{Database, Engine, Process, Proxy, Stack, World, assert_same, eventually};
+use workload::{Progress, Workload, has_reached};
 
 /// The command and the group of each process.
 const CAST: [[&str; 2]; 7] = [
@@ -34,7 +36,9 @@ struct Rig {
     targets: [Database; 2],
     seen: [Progress; 2],
     world: World,
-    cluster: Arc<Stack>,
+    /// None with the local store.
+    cluster: Option<Arc<Stack>>,
+    workload: Workload,
 }
 
 /// Ends the workload, also when a check fails.
@@ -51,34 +55,45 @@ fn server_of(engine: Engine) -> &'static str {
 }
 
 impl Rig {
-    fn new(program: &str, engine: Engine) -> Self {
-        let (cluster, far) = (Stack::private(&BROKERS), Stack::private(&["postgres", "mysql"]));
-        let mut world = World::new(program, &cluster, &Stack::private(&[server_of(engine)]), engine);
-        world.kafka = Kafka(cluster.setting("STRAIT_TEST_CLUSTER").into());
-        bank::create(&world.source);
+    fn new(program: &str, engine: Engine, has_kafka: bool, workload: Workload) -> Self {
+        let (cluster, far) = (has_kafka.then(|| Stack::private(&BROKERS)), Stack::private(&["postgres", "mysql"]));
+        let mut world = World::new(program, cluster.as_ref(), &Stack::private(&[server_of(engine)]), engine);
+        world.name_brokers(cluster.as_ref().map(|cluster| cluster.setting("STRAIT_TEST_CLUSTER")));
+        workload.create(&world.source);
         let other = if engine == Engine::Postgres { Engine::MySql } else { Engine::Postgres };
         let targets = [engine, other].map(|engine| world.target_on(&far, engine));
         let proxies = [&world.source, &targets[0], &targets[1]].map(|database| Proxy::before(database, Duration::ZERO));
         let (source, tables) = (format!("SOURCEDB {}\nEXTTRAIL {}", proxies[0].url, world.name), world.source.schema());
         world.write("dirprm/ext.prm", &format!("EXTRACT ext\n{source}\nTABLE {tables}.*;"));
-        for (at, (group, consistency)) in [("shared", "TABLE"), ("whole", "TRANSACTION")].into_iter().enumerate() {
+        let sharing = if workload == Workload::Bank { "TABLE" } else { "TRANSACTION" };
+        for (at, (group, consistency)) in [("shared", sharing), ("whole", "TRANSACTION")].into_iter().enumerate() {
             let (url, schema) = (&proxies[at + 1].url, targets[at].schema());
             let rules =
                 format!("CREATETABLES\nINITIALLOAD\nCONSISTENCY {consistency}\nMAP {tables}.*, TARGET {schema}.*;");
             world
                 .write(&format!("dirprm/{group}.prm"), &format!("REPLICAT {group}\n{source}\nTARGETDB {url}\n{rules}"));
         }
-        let mut rig =
-            Self { processes: Default::default(), proxies, targets, seen: Default::default(), world, cluster };
+        let mut rig = Self {
+            processes: Default::default(),
+            proxies,
+            targets,
+            seen: Default::default(),
+            world,
+            cluster,
+            workload,
+        };
         rig.revive();
         ["shared", "whole"].into_iter().for_each(|group| rig.world.wait_for(group));
         rig
     }
 
-    fn start(&mut self, at: usize, failpoint: Option<&str>) {
+    fn start(&mut self, at: usize, settings: &[(&str, &str)]) {
         let mut command = self.world.command(&CAST[at]);
-        self.processes[at] =
-            Some(Process::start(command.envs(failpoint.map(|point| ("STRAIT_FAILPOINT", point))), None));
+        self.processes[at] = Some(Process::start(command.envs(settings.iter().copied()), None));
+    }
+
+    fn cluster(&self) -> &Stack {
+        self.cluster.as_ref().unwrap()
     }
 
     /// As a supervisor would. A process may end only at a failpoint, or because a server is down as it starts.
@@ -91,19 +106,15 @@ impl Rig {
                 assert!(is_excused, "{role:?} has ended by itself:\n{}", output.all);
             }
             if self.processes[at].is_none() {
-                self.start(at, None);
+                self.start(at, &[]);
             }
         }
     }
 
     fn audit(&mut self) {
         for (at, target) in self.targets.iter().enumerate() {
-            if let Some(now) = bank::audit(&target.url, at == 1) {
-                assert!(
-                    bank::has_reached(&now, &self.seen[at]),
-                    "a target went back from {:?} to {now:?}",
-                    self.seen[at]
-                );
+            if let Some(now) = self.workload.audit(&target.url, at == 1) {
+                assert!(has_reached(&now, &self.seen[at]), "a target went back from {:?} to {now:?}", self.seen[at]);
                 self.seen[at] = now;
             }
         }
@@ -115,11 +126,16 @@ impl Rig {
             Fault::Rebalance(at) => self.processes[at].take().into_iter().for_each(|process| drop(process.terminate())),
             Fault::Failpoint(at, ref point) => {
                 self.processes[at] = None;
-                self.start(at, Some(point));
+                self.start(at, &[("STRAIT_FAILPOINT", point)]);
+            }
+            Fault::FreezeInStore(at) => {
+                // With the other capture gone as well, this one comes to write.
+                self.processes[..2].fill_with(|| None);
+                self.start(at, &[("STRAIT_FAILPOINT", "store-locked:3"), ("STRAIT_FAILPOINT_FREEZES", "1")]);
             }
             Fault::Freeze(at) => self.processes[at].iter().for_each(|process| process.freeze(true)),
             Fault::Cut(at) => self.proxies[at].cut(),
-            Fault::LoseBroker(at) => self.cluster.stop("crash", BROKERS[at]),
+            Fault::LoseBroker(at) => self.cluster().stop("crash", BROKERS[at]),
             Fault::RestartDatabase(at) => {
                 let database = at.checked_sub(1).map_or(&self.world.source, |at| &self.targets[at]);
                 database.stack.restart("crash", server_of(database.engine));
@@ -130,13 +146,13 @@ impl Rig {
     fn heal(&mut self, fault: &Fault) {
         match *fault {
             Fault::Freeze(at) => self.processes[at].iter().for_each(|process| process.freeze(false)),
-            Fault::LoseBroker(at) => drop(self.cluster.run(&["up", BROKERS[at]])),
+            Fault::LoseBroker(at) => drop(self.cluster().run(&["up", BROKERS[at]])),
             _ => {}
         }
     }
 
     /// Has workers wake to changes that another has applied, before they can learn that they are replaced. Chance seldom
-    /// does that: they must be frozen between transactions, keep their connections, and hear from Kafka first.
+    /// does that: they must be frozen between transactions, keep their connections, and hear from the stream first.
     fn wake_late(&mut self, start_trade: impl FnOnce()) {
         self.targets[0].await_true("SELECT count(DISTINCT owner) = 3 FROM strait_checkpoints WHERE owner <> '-'");
         self.world.wait_for("shared");
@@ -152,60 +168,103 @@ impl Rig {
         self.await_flow();
     }
 
-    /// Returns once both targets have a transfer of each bank that is yet to be made.
+    /// Returns once both targets have a change to each table that is yet to be made.
     fn await_flow(&mut self) {
         let mut goal = None;
         eventually("the targets have got past the faults", || {
             self.revive();
             self.audit();
-            goal = goal.or_else(|| Some(bank::audit(&self.world.source.url, true)?.map(|bank| bank.map(|n| n + 1))));
-            goal.is_some_and(|goal| self.seen.iter().all(|seen| bank::has_reached(seen, &goal)))
+            let beyond_source =
+                || Some(self.workload.audit(&self.world.source.url, true)?.iter().map(|n| n + 1).collect());
+            goal = goal.take().or_else(beyond_source);
+            goal.as_ref().is_some_and(|goal| self.seen.iter().all(|seen| has_reached(seen, goal)))
         });
+    }
+
+    fn await_equal(&mut self) {
+        eventually("the targets have every change", || {
+            self.revive();
+            self.audit();
+            let last = self.workload.audit(&self.world.source.url, true);
+            self.seen.iter().all(|seen| Some(seen) == last.as_ref())
+        });
+        self.targets.iter().for_each(|target| assert_same(&self.world.source, target));
+    }
+
+    /// Panics if a change is lost, repeated or out of order. Gives a table's row that says what was injected.
+    fn survive(&mut self, seed: u64, count: usize) -> String {
+        let (ends, started, mut counts) = (AtomicBool::new(false), Instant::now(), BTreeMap::<_, usize>::new());
+        let (workload, source) = (self.workload, self.world.source.url.clone());
+        std::thread::scope(|scope| {
+            let (_closing, start_work) = (Closing(&ends), || drop(scope.spawn(|| workload.run(&source, seed, &ends))));
+            if workload == Workload::Bank {
+                self.wake_late(start_work)
+            } else {
+                start_work()
+            }
+            for burst in schedule::bursts(seed, count, self.cluster.is_some()) {
+                let (seconds, done) = (started.elapsed().as_secs(), counts.values().sum::<usize>());
+                eprintln!("{seconds:4} s, seed {seed}, after {done}: {burst:?}");
+                for (pause, fault) in &burst {
+                    std::thread::sleep(*pause);
+                    self.inject(fault);
+                    *counts.entry(fault.kind()).or_default() += 1;
+                    self.audit();
+                }
+                self.await_flow();
+                burst.iter().for_each(|(_, fault)| self.heal(fault));
+            }
+            self.await_flow();
+        });
+        self.await_equal();
+        let commits = self.seen[0].iter().rev().step_by(2).sum::<i64>();
+        let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+        let (source, store) = (self.world.source.engine, if self.cluster.is_some() { "Kafka" } else { "Local" });
+        format!(
+            "| {source:?} | {store} | {seed} | {} | {commits} | {} |",
+            counts.join(", "),
+            started.elapsed().as_secs()
+        )
     }
 }
 
-/// Panics if a change is lost, repeated or out of order. Gives a table's row that says what was injected.
-pub fn survive(program: &str, source: Engine, seed: u64, count: usize) -> String {
-    let (mut rig, ends, started) = (Rig::new(program, source), AtomicBool::new(false), Instant::now());
-    let (url, mut counts) = (rig.world.source.url.clone(), BTreeMap::<_, usize>::new());
-    std::thread::scope(|scope| {
-        let _closing = Closing(&ends);
-        rig.wake_late(|| drop(scope.spawn(|| bank::trade(&url, seed, &ends))));
-        for burst in schedule::bursts(seed, count) {
-            eprintln!(
-                "{:4} s, seed {seed}, after {}: {burst:?}",
-                started.elapsed().as_secs(),
-                counts.values().sum::<usize>()
-            );
-            for (pause, fault) in &burst {
-                std::thread::sleep(*pause);
-                rig.inject(fault);
-                *counts.entry(fault.kind()).or_default() += 1;
-                rig.audit();
-            }
-            rig.await_flow();
-            burst.iter().for_each(|(_, fault)| rig.heal(fault));
-        }
-        rig.await_flow();
-    });
-    let (mut last, source_url) = (None, rig.world.source.url.clone());
-    eventually("the targets have every transfer", || {
-        rig.revive();
-        rig.audit();
-        last = bank::audit(&source_url, true);
-        rig.seen.iter().all(|seen| Some(*seen) == last)
-    });
-    rig.targets.iter().for_each(|target| assert_same(&rig.world.source, target));
-    let transfers: i64 = rig.seen[0].iter().map(|[_, lines]| lines).sum();
-    let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    format!("| {source:?} | {seed} | {} | {transfers} | {} |", counts.join(", "), started.elapsed().as_secs())
+/// Runs the bank through `count` faults.
+pub fn survive(program: &str, source: Engine, has_kafka: bool, seed: u64, count: usize) -> String {
+    Rig::new(program, source, has_kafka, Workload::Bank).survive(seed, count)
 }
 
+const HEADING: &str = "| Source | Store | Seed | Faults | Commits | Seconds |\n|---|---|---|---|---|---|";
+
 /// `STRAIT_TEST_SEED` and `STRAIT_TEST_FAULTS` choose another run.
-pub fn run() {
+fn seed_and_count(usual_count: u64) -> (u64, usize) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().expect(name));
-    let (seed, count) = (setting("STRAIT_TEST_SEED", 1), setting("STRAIT_TEST_FAULTS", 500) as usize);
-    println!("| Source | Seed | Faults | Transfers | Seconds |\n|---|---|---|---|---|");
-    println!("{}", survive("strait", Engine::Postgres, seed, count - count / 2));
-    println!("{}", survive("strait", Engine::MySql, seed + 1, count / 2));
+    (setting("STRAIT_TEST_SEED", 1), setting("STRAIT_TEST_FAULTS", usual_count) as usize)
+}
+
+pub fn run() {
+    let (seed, count) = seed_and_count(500);
+    println!("{HEADING}");
+    for has_kafka in [true, false] {
+        println!("{}", survive("strait", Engine::Postgres, has_kafka, seed, count - count / 2));
+        println!("{}", survive("strait", Engine::MySql, has_kafka, seed + 1, count / 2));
+    }
+}
+
+/// pgbench through faults with no broker. Only then is one started, and the stream moved to it.
+pub fn run_standalone() {
+    let ((seed, count), mut rig) =
+        (seed_and_count(200), Rig::new("strait", Engine::Postgres, false, Workload::Pgbench));
+    println!("{HEADING}\n{}", rig.survive(seed, count));
+    let loads =
+        |rig: &Rig| rig.targets.each_ref().map(|target| target.text("SELECT max(loaded_csn) FROM strait_checkpoints"));
+    let (before, broker) = (loads(&rig), Stack::private(&["kafka"]));
+    rig.processes.iter_mut().filter_map(Option::take).for_each(|process| drop(process.terminate()));
+    rig.world.name_brokers(Some(broker.setting("STRAIT_KAFKA")));
+    rig.cluster = Some(broker);
+    rig.world.run(&["move", &rig.world.name]).expect_status(0);
+    rig.world.source.pgbench(&["-n", "-t", "500"]).finish().expect_status(0);
+    rig.await_equal();
+    ["shared", "whole"].into_iter().for_each(|group| drop(rig.world.run(&["verify", group]).expect_status(0)));
+    assert_eq!(loads(&rig), before, "a table was loaded again");
+    println!("\nMoved to Kafka. After 500 more transactions both targets are equal, with no load.");
 }

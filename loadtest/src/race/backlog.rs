@@ -59,7 +59,7 @@ impl Arena {
 
     /// Keys and values before compression, over what the broker stores.
     fn compression(&self, contender: &Contender) -> f64 {
-        let (prefix, kafka) = (contender.topics.as_ref().unwrap(), &self.world.kafka);
+        let (prefix, kafka) = (contender.topics.as_ref().unwrap(), self.world.kafka());
         let topics = kafka.topics(&format!("{prefix}.")).into_iter();
         let bytes: usize =
             topics.flat_map(|topic| kafka.read(&topic)).map(|(key, value)| key.len() + value.len()).sum();

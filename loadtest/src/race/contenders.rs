@@ -91,13 +91,35 @@ impl Driver for Native {
 impl Arena {
     /// `rules` go before the MAP of all tables.
     pub(super) fn strait(&self, title: &'static str, target: Option<Database>, rules: &str) -> Contender {
+        let world = &self.world;
+        self.strait_by(|arguments| world.command(arguments), title, target, rules)
+    }
+
+    /// With its stream in the home folder.
+    pub(super) fn local_strait(&self) -> Contender {
+        let without_broker = |arguments: &[&str]| {
+            let mut command = self.world.command(arguments);
+            command.env_remove("STRAIT_KAFKA");
+            command
+        };
+        Contender { topics: None, ..self.strait_by(without_broker, "Strait, local store", Some(self.target()), "") }
+    }
+
+    fn strait_by(
+        &self,
+        command: impl Fn(&[&str]) -> Command,
+        title: &'static str,
+        target: Option<Database>,
+        rules: &str,
+    ) -> Contender {
+        let start = |arguments: &[&str]| Process::start(&mut command(arguments), None);
         let (world, stream) = (&self.world, format!("s{:04x}", fastrand::u16(..)));
         let (common, schema) =
             (format!("SOURCEDB {}?sslmode=disable\nEXTTRAIL {stream}", world.source.url), world.source.schema());
         let (capture, sink) = (format!("{stream}_out"), format!("{stream}_in"));
         world.write(&format!("dirprm/{capture}.prm"), &format!("EXTRACT {capture}\n{common}\nTABLE {schema}.*;"));
-        let mut commands = vec![world.command(&["capture", &capture])];
-        let mut capturing = world.start(&["capture", &capture]);
+        let mut commands = vec![command(&["capture", &capture])];
+        let mut capturing = start(&["capture", &capture]);
         capturing.await_log("capturing");
         if let Some(target) = &target {
             let map = format!("{rules}\nMAP {schema}.*, TARGET {}.*;", target.schema());
@@ -105,8 +127,10 @@ impl Arena {
                 &format!("dirprm/{sink}.prm"),
                 &format!("REPLICAT {sink}\nTARGETDB {}?sslmode=disable\n{common}\n{map}", target.url),
             );
-            world.sink(&sink).stop();
-            commands.push(world.command(&["sink", &sink]));
+            let applying = start(&["sink", &sink]);
+            start(&["wait", &sink]).finish().expect_status(0);
+            applying.stop();
+            commands.push(command(&["sink", &sink]));
         }
         capturing.stop();
         Contender { title, driver: Box::new(Strait { commands, processes: Vec::new() }), target, topics: Some(stream) }
@@ -148,6 +172,7 @@ impl Arena {
     /// Strait first, and then its peers.
     pub(super) fn field(&self, connect: Option<&Connect>) -> Vec<Contender> {
         let debezium = connect.map(|connect| connect.contender(self, "Debezium", Some(self.target())));
-        [self.strait(STRAIT, Some(self.target()), ""), self.native()].into_iter().chain(debezium).collect()
+        let strait = self.strait(STRAIT, Some(self.target()), "");
+        [strait, self.local_strait(), self.native()].into_iter().chain(debezium).collect()
     }
 }

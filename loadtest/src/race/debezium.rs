@@ -98,7 +98,7 @@ impl Connect {
             &format!(
                 "bootstrap.servers={}\nlisteners=http://{address}\nplugin.path={folder}/plugins\n\
                  offset.storage.file.filename=connect.offsets\n{}{}{WORKER_TUNING}",
-                world.kafka.0,
+                world.kafka().0,
                 converter("key"),
                 converter("value"),
             ),
@@ -124,7 +124,7 @@ impl Connect {
         let (source, [user, password, host, port]) = (&world.source, world.source.login());
         let topics: Vec<_> =
             arena.workload.tables().map(|(table, _)| format!("{name}.{}.{table}", source.schema())).collect();
-        topics.iter().for_each(|topic| world.kafka.create_topic(topic, 1, &[]));
+        topics.iter().for_each(|topic| world.kafka().create_topic(topic, 1, &[]));
         let login = json!({
             "database.hostname": host, "database.port": port, "database.user": user, "database.password": password,
             "topic.prefix": name, "snapshot.mode": "no_data", "schema.name.adjustment.mode": "avro",

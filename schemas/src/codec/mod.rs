@@ -47,6 +47,14 @@ pub fn schema_id(message: &[u8]) -> Result<u32, CodecError> {
     }
 }
 
+/// A key or a value, for a registry that gives its schema another id.
+pub fn with_schema_id(message: &[u8], schema_id: u32) -> Vec<u8> {
+    let mut out = Vec::with_capacity(message.len());
+    write_header(&mut out, schema_id);
+    out.extend_from_slice(message.get(out.len()..).unwrap_or_default());
+    out
+}
+
 pub fn encode_key(out: &mut Vec<u8>, schema_id: u32, position: Position) {
     write_header(out, schema_id);
     binary::write_position(out, position);

@@ -4,8 +4,8 @@ use super::{Origin, Task};
 use crate::binding::Binding;
 use strait_databases::Database;
 use strait_params::{ErrorRules, SinkConfig, Toggle};
-use strait_runtime::{Code, Error};
-use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Row, Value};
+use strait_runtime::{Code, Error, shell_word};
+use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Row, TableName, Value};
 
 /// What the sink's set-based statement comes to for this one change. It goes to logs, so it has a ? for every
 /// value but the key's.
@@ -73,10 +73,15 @@ pub fn name_change(mut error: Error, task: &Task<'_>, database: &dyn Database) -
     ))
 }
 
-/// Adds the ways past it. `csn` is its transaction, if that is in the stream.
-pub fn with_remedies(error: Error, config: &SinkConfig, csn: Option<Csn>) -> Error {
+/// Adds the ways past it. `table` is the source's, and `csn` its transaction, if that is in the stream.
+pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
+    let (group, table) = (&config.handle, shell_word(table.pattern()));
+    let restore = format!(
+        "something else has changed the target: put the row back, or load the table again: strait load {} {table}",
+        config.name
+    );
     let advice = match error.code {
-        Code::MissingRow => "something else has changed the target: put the row back, as `strait verify --repair` does",
+        Code::MissingRow => &restore,
         Code::DuplicateRow => {
             "something else has changed the target, or its keys are stricter: remove the row in the way"
         }
@@ -84,7 +89,6 @@ pub fn with_remedies(error: Error, config: &SinkConfig, csn: Option<Csn>) -> Err
         Code::Mapping => "correct the MAP",
         _ => "mend the target",
     };
-    let group = &config.handle;
     let mut ways =
         vec![error.remedy.clone().unwrap_or_else(|| advice.into()), format!("and start again: strait sink {group}")];
     ways.extend(csn.map(|csn| {

@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use strait_bus::State;
+use strait_databases::TableInfo;
 use strait_params::{Action, Conflict};
 use strait_runtime::{Code, Error, Phase, Result, Service};
 use strait_schemas::{Csn, Transaction};
@@ -68,6 +69,13 @@ pub struct Writer {
 
 fn csn_of(task: &Task<'_>) -> Csn {
     task.position().csn
+}
+
+fn written_tables<'t>(tasks: &'t [Task<'_>]) -> Vec<&'t TableInfo> {
+    let mut seen = foldhash::HashSet::default();
+    let writing = tasks.iter().filter(|task| matches!(task.work, Work::Rows(..) | Work::Cascade));
+    let tables = writing.map(|task| &task.binding.target).filter(|table| seen.insert(Arc::as_ptr(table).addr()));
+    tables.map(|table| &table.info).collect()
 }
 
 impl Writer {
@@ -146,7 +154,7 @@ impl Writer {
             let mut written = batch::Written::default();
             let outcome = self.write_marked(tasks, &mut written).await;
             let checks = self.deferring(tasks).next().map(|(_, checks)| checks).filter(|_| ends_transaction);
-            if let Err(error) = self.settle(outcome, checks).await? {
+            if let Err(error) = self.settle(outcome, checks, &written_tables(tasks)).await? {
                 return Ok(Err(error));
             }
             written.0.into_iter().for_each(|(lane, more)| *self.tally.entry(lane).or_default() += more);
@@ -199,7 +207,7 @@ impl Writer {
         let (csn, tables) = (*csn, deferring.clone());
         let Some(first @ (_, (_, checks))) = tables.first_key_value() else { return Ok(None) };
         self.execute("SAVEPOINT strait").await?;
-        let Err(error) = self.settle(Ok(()), Some(checks)).await? else { return Ok(None) };
+        let Err(error) = self.settle(Ok(()), Some(checks), &[]).await? else { return Ok(None) };
         let is_named = |binding: &Binding| error.message.contains(&format!("\"{}", binding.target.info.def.name.table));
         let (lane, (binding, _)) = tables.iter().find(|(_, (binding, _))| is_named(binding)).unwrap_or(first);
         let action = match binding.outlet.rule.errors.action(&error) {
@@ -213,11 +221,23 @@ impl Writer {
     }
 
     /// Keeps what was written since the savepoint, or rolls it back.
-    async fn settle<T>(&mut self, written: Result<T>, checks: Option<&str>) -> Result<Result<T>> {
-        let release = format!("{}RELEASE SAVEPOINT strait", checks.unwrap_or_default());
-        let outcome = match written {
-            Ok(result) => self.execute(&release).await.map(|()| result),
-            failed => failed,
+    ///
+    /// Values were checked against `tables` as they were described. One that has been narrowed or given a trigger since
+    /// would change them with no error. The writes' locks keep any later ALTER out, so this is the moment to ask.
+    async fn settle(&mut self, written: Result<()>, checks: Option<&str>, tables: &[&TableInfo]) -> Result<Result<()>> {
+        let (database, release) =
+            (self.target.database(), format!("{}RELEASE SAVEPOINT strait", checks.unwrap_or_default()));
+        let outcome = match (written, database.altered_sql(tables).filter(|_| !tables.is_empty())) {
+            (Err(error), _) => Err(error),
+            (Ok(()), None) => database.execute(release).await.map(drop),
+            (Ok(()), Some(question)) => database.query(question + &release).await.and_then(|altered| {
+                let Some(row) = altered.first() else { return Ok(()) };
+                let name = tables.get(row.parse::<usize>(0)?).map(|table| table.def.name.to_string());
+                Err(Error::new(
+                    Code::Unavailable,
+                    format!("{} has been altered on the target", name.unwrap_or_default()),
+                ))
+            }),
         };
         match outcome {
             Err(error) if error.is_retryable() => return Err(error),

@@ -1,5 +1,6 @@
 //! The checkpoint table: one row for each sink, stream, source table and target table, and for each
-//! sink a head row, with no table, which says where the sink stands among the tables that DDL creates.
+//! sink a head row, with no table, which says where the sink stands among the tables that DDL creates. Its
+//! `source_name` says where the stream is kept.
 //!
 //! **Invariant:** a row's position changes only in the transaction that writes the changes up to that position, as
 //! its first write, and only if the row still has the owner, epoch and position that this process last saw. So after any
@@ -11,7 +12,7 @@ mod store;
 pub use store::{Checkpoints, Holding, compare_and_set, find_checkpoint_table, is_overtaken};
 
 use crate::load::LoadState;
-use strait_bus::{Cursor, State};
+use strait_bus::{Cursor, State, Stream};
 use strait_databases::{Database, TextRow};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Operations, Periods, Result};
@@ -195,6 +196,16 @@ impl Checkpoint {
 
     pub fn key(&self) -> (TableId, &str) {
         (self.source_table, &self.target_table)
+    }
+
+    /// A stream's place, as far as a head row has room for it.
+    pub fn place_text(stream: &Stream) -> String {
+        let place = stream.place();
+        place[..place.floor_char_boundary(400)].into()
+    }
+
+    pub fn stream_place(&self) -> Option<&str> {
+        Some(&*self.source_name).filter(|place| self.is_head() && !place.is_empty())
     }
 
     pub fn is_head(&self) -> bool {

@@ -109,6 +109,30 @@ impl Planner<'_> {
             || row.loaded_csn >= Some(self.ddl.position.csn)
     }
 
+    /// Whether the DDL gives a column's name to another. Whatever goes by names alone then misses that the values change.
+    fn reuses_name(&self) -> bool {
+        let has_ids = |def: &&std::sync::Arc<TableDef>| def.columns.iter().any(|column| column.id != 0);
+        let [before, after] = [&self.ddl.before, &self.ddl.after].map(|def| def.as_ref().filter(has_ids));
+        before.zip(after).is_some_and(|(before, after)| after.reuses_name_of(before))
+    }
+
+    /// Returns whether the table has rows to replace.
+    fn load_again(&self, row: &mut Checkpoint) -> Result<bool> {
+        if !self.outlook.config.initial_load && !row.load.is_asked {
+            let message = format!(
+                "{} must be loaded again, since its rows have changed in ways that the log does not show",
+                row.source_name
+            );
+            return Err(Error::new(Code::LoadNeeded, message)
+                .remedy("add SOURCEDB and INITIALLOAD to the sink, and start it again"));
+        }
+        if row.awaits_first_load() {
+            return Ok(false);
+        }
+        (row.state, row.loaded_csn, row.load.part) = (TableState::Loading, Some(0), None);
+        Ok(true)
+    }
+
     pub fn plan(&self) -> Result<Plan> {
         let Self { outlook, ddl, .. } = *self;
         let routes_of = |def: &Option<std::sync::Arc<TableDef>>| {
@@ -157,7 +181,11 @@ impl Planner<'_> {
             let kept = if is_selected {
                 self.change(row, old, new.as_ref(), &mut plan)?
             } else {
-                ddl.after.as_ref().map(|_| row.clone())
+                let mut row = row.clone();
+                if self.reuses_name() && mirrors(old) && !self.is_shared(&old.target) {
+                    self.load_again(&mut row)?;
+                }
+                ddl.after.as_ref().map(|_| row)
             };
             plan.rows.extend(kept.map(|row| Checkpoint { reached: ddl.position, ..row }));
         }
@@ -200,19 +228,9 @@ impl Planner<'_> {
             plan.steps.push(Step::Rename(old.target.clone(), new.target.clone()));
             plan.rows.retain(|other| other.is_mapped || other.target_table != row.target_table);
         }
-        let is_replaced = is_copy && self.is_stale(&row);
-        if is_replaced && !self.outlook.config.initial_load && !row.load.is_asked {
-            let message = format!(
-                "{} must be loaded again, since its rows have changed in ways that the log does not show",
-                before.name
-            );
-            return Err(Error::new(Code::LoadNeeded, message)
-                .remedy("add SOURCEDB and INITIALLOAD to the sink, and start it again"));
-        }
-        let is_replaced = is_replaced && !row.awaits_first_load();
-        if is_replaced {
-            (row.state, row.loaded_csn, row.load.part) = (TableState::Loading, Some(0), None);
-        }
+        let reads_values = old.rules.iter().any(|(rule, _)| rule.reads_values());
+        let is_stale = self.is_stale(&row) || (reads_values && self.reuses_name());
+        let is_replaced = is_copy && is_stale && self.load_again(&mut row)?;
         let after = self.mapped(new, after)?;
         // The rule may already have been edited to suit the new definition.
         let mut before = self.mapped(old, before).unwrap_or_else(|_| TableDef { key: vec![], ..(**before).clone() });

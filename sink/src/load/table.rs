@@ -163,7 +163,9 @@ impl<'a> TableLoad<'a> {
 
     pub async fn write(&self, writer: &mut Writer, tasks: &[Task<'_>]) -> Result<()> {
         let halt = writer.write(tasks, true).await?;
-        halt.map_or(Ok(()), |halt| Err(with_remedies(halt.error, self.loader.context.config, None)))
+        halt.map_or(Ok(()), |halt| {
+            Err(with_remedies(halt.error, self.loader.context.config, &self.lane.record.def.name, None))
+        })
     }
 
     /// Leaves the transaction open.

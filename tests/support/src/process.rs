@@ -116,6 +116,10 @@ impl Process {
         assert!(self.is_running(), "the process had already ended");
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn freeze(&self, frozen: bool) {
         freeze(self.child.id(), frozen);
     }

@@ -29,6 +29,11 @@ impl Stack {
         SHARED.clone()
     }
 
+    /// For a test that holds on either store: the shared Kafka under `STRAIT_TEST_STORE=kafka`, and otherwise none.
+    pub fn chosen_kafka() -> Option<Arc<Self>> {
+        std::env::var("STRAIT_TEST_STORE").is_ok_and(|store| store == "kafka").then(Self::shared)
+    }
+
     /// Servers for one test to stop, crash or reconfigure.
     pub fn private(servers: &[&str]) -> Arc<Self> {
         Self::private_with(servers, vec![])
@@ -36,7 +41,6 @@ impl Stack {
 
     /// `programs` sets `STRAIT_STACK_POSTGRES` or `STRAIT_STACK_MYSQL`.
     pub fn private_with(servers: &[&str], programs: Vec<(&'static str, PathBuf)>) -> Arc<Self> {
-        Self::shared();
         Self::start(Some(root().join(format!(".stack/test-{:08x}", fastrand::u32(..)))), programs, servers)
     }
 

@@ -9,23 +9,38 @@ use tempfile::TempDir;
 pub struct World {
     pub name: String,
     pub source: Database,
-    pub kafka: Kafka,
+    /// With none, its streams are in the home folder.
+    kafka: Option<Kafka>,
     program: PathBuf,
     home: TempDir,
-    _kafka_stack: Arc<Stack>,
+    _kafka_stack: Option<Arc<Stack>>,
 }
 
 impl World {
-    pub fn new(program: &str, kafka: &Arc<Stack>, source: &Arc<Stack>, engine: Engine) -> Self {
+    pub fn new(program: &str, kafka: Option<&Arc<Stack>>, source: &Arc<Stack>, engine: Engine) -> Self {
         let name = format!("t{:08x}", fastrand::u32(..));
         Self {
             source: Database::create(source, engine, &name),
             name,
-            kafka: Kafka(kafka.setting("STRAIT_KAFKA").into()),
+            kafka: kafka.map(|stack| Kafka(stack.setting("STRAIT_KAFKA").into())),
             program: std::env::var_os("STRAIT_TEST_PROGRAM").map_or_else(|| program.into(), PathBuf::from),
             home: TempDir::new().unwrap(),
-            _kafka_stack: kafka.clone(),
+            _kafka_stack: kafka.cloned(),
         }
+    }
+
+    #[track_caller]
+    pub fn kafka(&self) -> &Kafka {
+        self.kafka.as_ref().expect("this world's streams are not in Kafka")
+    }
+
+    pub fn has_kafka(&self) -> bool {
+        self.kafka.is_some()
+    }
+
+    /// Its later commands name these brokers, or with none, no broker.
+    pub fn name_brokers(&mut self, brokers: Option<&str>) {
+        self.kafka = brokers.map(|brokers| Kafka(brokers.into()));
     }
 
     pub fn home(&self) -> &Path {
@@ -42,7 +57,8 @@ impl World {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(self.home()).env_clear().env("STRAIT_KAFKA", &self.kafka.0);
+        command.args(arguments).current_dir(self.home()).env_clear();
+        command.envs(self.kafka.iter().map(|kafka| ("STRAIT_KAFKA", &kafka.0)));
         // TLS and the system's authorities would be most of a short command's work. A URL's sslmode still counts.
         command.envs([("SSL_CERT_FILE", "/dev/null"), ("SSL_CERT_DIR", "/dev/null"), ("PGSSLMODE", "disable")]);
         command.env("STRAIT_LISTEN", "127.0.0.1:0");
@@ -158,8 +174,8 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.end_managed();
-        if !std::thread::panicking() {
-            self.kafka.delete_topics(&self.name);
+        if let Some(kafka) = self.kafka.as_ref().filter(|_| !std::thread::panicking()) {
+            kafka.delete_topics(&self.name);
         }
     }
 }

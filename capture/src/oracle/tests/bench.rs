@@ -284,7 +284,7 @@ pub struct Bench {
     runtime: tokio::runtime::Runtime,
     log: Option<MinedLog>,
     pub rules: &'static str,
-    /// What Kafka would hold.
+    /// What the stream would hold.
     state: State,
     pub record: CommitRecord,
     pub published: Vec<String>,

@@ -1,7 +1,8 @@
 //! Merges a span's tables by position, holding one change of each at a time.
 
 use super::topics::Topics;
-use super::{Item, ReadRequest, Span, gap};
+use super::{Item, ReadRequest, Span};
+use crate::store::{Fetched, gap};
 use crate::unreadable;
 use foldhash::HashMap;
 use std::cmp::Reverse;
@@ -79,7 +80,7 @@ impl<'a> Merge<'a> {
             ))
         };
         while lane.last_taken < events.last {
-            let (offset, message) = topics.next_row(events)?;
+            let Fetched { offset, value: message, .. } = topics.next_row(events)?;
             if offset < events.first_offset {
                 continue;
             }

@@ -3,9 +3,9 @@
 //! **Invariant:** what is delivered is exactly what the commit records announce after the starting position, once
 //! each and in order of position, in spans that end where a source transaction ends.
 //!
-//! It trusts positions and counts, not Kafka's transactions: a repeat is dropped, and a gap is an error. It keeps
-//! nothing that a crash could lose, since its caller holds the position. The offsets that it commits to the consumer
-//! group are for Kafka's tools to show, and are never read back.
+//! It trusts positions and counts, not the store's transactions: a repeat is dropped, and a gap is an error. It keeps
+//! nothing that a crash could lose, since its caller holds the position. The offsets that it shows
+//! under its group are for other tools to see, and are never read back.
 
 mod merge;
 mod span;
@@ -15,6 +15,7 @@ mod topics;
 pub use span::Span;
 pub use stretch::Stretch;
 
+use crate::store::gap;
 use crate::{Cursor, Stream};
 use foldhash::HashMap;
 use merge::Merge;
@@ -22,7 +23,7 @@ use span::{Chain, Link};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Error, Result};
 use strait_schemas::{Change, Ddl, Position, TableId, Transaction, Truncation};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -35,11 +36,6 @@ const SPAN_CHANGES: i64 = 50_000;
 const PIECE_WEIGHT: usize = 8 << 20;
 /// A sink that takes nothing for this long needs nothing fetched.
 const STUCK_SINK: Duration = Duration::from_secs(2);
-
-pub(crate) fn gap(message: String) -> Error {
-    Error::new(Code::StreamGap, message)
-        .remedy("records were deleted or expired before this reader came to them; `strait drop` it, and load again")
-}
 
 pub struct ReadRequest {
     pub start: Cursor,

@@ -1,14 +1,18 @@
-//! The registry in a Kafka topic. Each record claims an id for a schema, and the first claim of an id wins, so every
+//! The registry in a topic. Each record claims an id for a schema, and the first claim of an id wins, so every
 //! reader of the log comes to the same answer with no coordination. A writer reads the log back to learn who won.
+//!
+//! The topic holds the schemas of every stream. So each stream lists the offsets of its own claims that have won, and a
+//! process reads the rest only to register a new schema.
 
 use super::Registration;
-use crate::log::{from_json, to_json};
-use crate::{Kafka, unreadable};
+use crate::json::{from_json, to_json};
+use crate::store::Isolation;
+use crate::{Bus, unreadable};
 use futures_util::future::try_join_all;
-use rdkafka::{Message, Offset};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, PoisonError};
 use strait_runtime::process::blocking;
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::codec::CodecError;
@@ -27,15 +31,18 @@ pub struct SchemaLog {
     /// The schema ids of each subject's versions, oldest first.
     pub subjects: BTreeMap<String, Vec<u32>>,
     ids: HashMap<Arc<str>, u32>,
+    /// By subject and id, the offset of a claim that has won.
+    offsets: HashMap<(String, u32), i64>,
     next_offset: Option<i64>,
 }
 
 impl SchemaLog {
     /// Takes in the log's next record.
-    pub fn add(&mut self, record: &[u8]) -> Result<(), CodecError> {
+    pub fn add(&mut self, offset: i64, record: &[u8]) -> Result<(), CodecError> {
         let Claim { id, subject, schema } = from_json(record)?;
         if *self.schemas.entry(id).or_insert_with(|| schema.clone()) == schema {
             self.ids.entry(schema).or_insert(id);
+            self.offsets.entry((subject.clone(), id)).or_insert(offset);
             let versions = self.subjects.entry(subject).or_default();
             if !versions.contains(&id) {
                 versions.push(id);
@@ -47,29 +54,90 @@ impl SchemaLog {
     fn find(&self, (subject, schema): &Registration) -> Option<u32> {
         self.subjects.get(subject)?.iter().copied().find(|id| *self.schemas[id] == **schema)
     }
+
+    fn offset_of(&self, registration: &Registration) -> Option<i64> {
+        self.offsets.get(&(registration.0.clone(), self.find(registration)?)).copied()
+    }
 }
 
+/// A scan reads past this many claims of other streams, which is quicker than to start another.
+const LONGEST_SKIP: i64 = 100;
+
 pub struct Builtin {
-    kafka: Kafka,
-    log: Mutex<Arc<SchemaLog>>,
+    bus: Bus,
+    whole: Mutex<Arc<SchemaLog>>,
+    /// The offsets that the stream lists.
+    listed: std::sync::Mutex<BTreeSet<i64>>,
+    /// The claims at those, and the offsets that have been read for it.
+    own: Mutex<(Arc<SchemaLog>, BTreeSet<i64>)>,
+}
+
+/// Blocks. Adds the claims at `wanted` to `log`. Those that the topic does not have are passed over.
+fn read_claims(bus: &Bus, mut wanted: BTreeSet<i64>, log: &mut SchemaLog) -> Result<()> {
+    let (store, topic) = (bus.store(), bus.names().schemas());
+    let held = if store.has_topic(&topic)? { store.offsets(&topic)? } else { 0..0 };
+    wanted.retain(|offset| held.contains(offset));
+    while let Some(start) = wanted.pop_first() {
+        store.scan(&topic, Some(start), Isolation::Committed, &mut |record| {
+            if record.offset == start || wanted.remove(&record.offset) {
+                let added = log.add(record.offset, record.value.unwrap_or_default());
+                added.map_err(|error| unreadable(format_args!("offset {} of {topic}", record.offset), &error))?;
+            }
+            Ok(wanted.first().is_some_and(|next| next - record.offset <= LONGEST_SKIP))
+        })?;
+    }
+    Ok(())
 }
 
 impl Builtin {
-    pub fn new(kafka: Kafka) -> Self {
-        Self { kafka, log: Mutex::default() }
+    pub fn new(bus: Bus) -> Self {
+        Self { bus, whole: Mutex::default(), listed: std::sync::Mutex::default(), own: Mutex::default() }
+    }
+
+    fn listed(&self) -> std::sync::MutexGuard<'_, BTreeSet<i64>> {
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn list_claims(&self, claims: &[Range<i64>]) {
+        /// More than any stream has, so that a damaged list takes no more memory than this.
+        const MOST_CLAIMS: usize = 1 << 20;
+        *self.listed() = claims.iter().cloned().flatten().take(MOST_CLAIMS).collect();
+    }
+
+    pub async fn unlisted_claims(&self, registered: &[Registration]) -> Option<Vec<Range<i64>>> {
+        let (own, whole) = (self.own.lock().await.0.clone(), self.whole.lock().await.clone());
+        let mut offsets = self.listed().clone();
+        let had = offsets.len();
+        offsets.extend(registered.iter().filter_map(|one| own.offset_of(one).or_else(|| whole.offset_of(one))));
+        let offsets = Vec::from_iter(offsets);
+        let runs = offsets.chunk_by(|one, next| one + 1 == *next).map(|run| run[0]..run[0] + run.len() as i64);
+        (offsets.len() > had).then(|| runs.collect())
+    }
+
+    /// The claims that the stream lists.
+    async fn own(&self) -> Result<Arc<SchemaLog>> {
+        let mut own = self.own.lock().await;
+        let unread = &*self.listed() - &own.1;
+        if !unread.is_empty() {
+            let (bus, mut log, wanted) = (self.bus.clone(), own.0.clone(), unread.clone());
+            own.0 = blocking(move || read_claims(&bus, wanted, Arc::make_mut(&mut log)).map(|()| log)).await?;
+            own.1.extend(unread);
+        }
+        Ok(own.0.clone())
     }
 
     pub async fn refresh(&self) -> Result<Arc<SchemaLog>> {
-        let mut shared = self.log.lock().await;
-        let (kafka, mut log) = (self.kafka.clone(), shared.clone());
+        let mut shared = self.whole.lock().await;
+        let (bus, mut log) = (self.bus.clone(), shared.clone());
         *shared = blocking(move || {
-            let topic = kafka.names().schemas();
-            if kafka.has_topic(&topic)? && kafka.watermarks(&topic)?.1 > log.next_offset.unwrap_or(0) {
+            let (store, topic) = (bus.store(), bus.names().schemas());
+            if store.has_topic(&topic)? && store.offsets(&topic)?.end > log.next_offset.unwrap_or(0) {
                 let log = Arc::make_mut(&mut log);
-                kafka.scan(&topic, log.next_offset.map_or(Offset::Beginning, Offset::Offset), |message| {
-                    log.next_offset = Some(message.offset() + 1);
-                    log.add(message.payload().unwrap_or_default())
-                        .map_err(|error| unreadable(format_args!("offset {} of {topic}", message.offset()), &error))
+                store.scan(&topic, log.next_offset, Isolation::Committed, &mut |record| {
+                    log.next_offset = Some(record.offset + 1);
+                    let added = log.add(record.offset, record.value.unwrap_or_default());
+                    added.map_err(|error| unreadable(format_args!("offset {} of {topic}", record.offset), &error))?;
+                    Ok(true)
                 })?;
             }
             Ok(log)
@@ -79,12 +147,19 @@ impl Builtin {
     }
 
     pub async fn schema(&self, id: u32) -> Result<Option<Arc<str>>> {
-        let known = self.log.lock().await.schemas.get(&id).cloned();
+        if let Some(schema) = self.own().await?.schemas.get(&id) {
+            return Ok(Some(schema.clone()));
+        }
+        let known = self.whole.lock().await.schemas.get(&id).cloned();
         Ok(if known.is_some() { known } else { self.refresh().await?.schemas.get(&id).cloned() })
     }
 
     pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
-        let topic = self.kafka.names().schemas();
+        let topic = self.bus.names().schemas();
+        let own = self.own().await?;
+        if let Some(ids) = wanted.iter().map(|registration| own.find(registration)).collect() {
+            return Ok(ids);
+        }
         for _ in 0..20 {
             let log = self.refresh().await?;
             if let Some(ids) = wanted.iter().map(|registration| log.find(registration)).collect() {
@@ -100,7 +175,8 @@ impl Builtin {
                 claims
                     .push((subject, to_json(&Claim { id, subject: subject.clone(), schema: schema.as_str().into() })?));
             }
-            try_join_all(claims.iter().map(|(subject, claim)| self.kafka.append(&topic, subject, Some(claim)))).await?;
+            try_join_all(claims.iter().map(|(subject, claim)| self.bus.store().append(&topic, subject, Some(claim))))
+                .await?;
         }
         Err(Error::new(Code::Unavailable, format!("other captures keep taking the next schema id in {topic}")))
     }
@@ -114,7 +190,7 @@ mod tests {
     fn the_first_claim_of_an_id_wins() {
         let mut log = SchemaLog::default();
         for (id, subject, schema) in [(1, "a", "x"), (1, "b", "y"), (1, "c", "x"), (2, "b", "y"), (1, "a", "x")] {
-            log.add(&to_json(&Claim { id, subject: subject.into(), schema: schema.into() }).unwrap()).unwrap();
+            log.add(0, &to_json(&Claim { id, subject: subject.into(), schema: schema.into() }).unwrap()).unwrap();
         }
         assert_eq!(log.subjects, [("a".into(), vec![1]), ("b".into(), vec![2]), ("c".into(), vec![1])].into());
         assert_eq!(&*log.schemas[&1], "x");

@@ -1,7 +1,6 @@
 //! A registry that speaks Confluent's API.
 
 use super::Registration;
-use crate::client::PATIENCE;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Certificate, Client, ClientBuilder, Method, RequestBuilder, StatusCode};
 use schema_registry_converter::async_impl::schema_registry::{
@@ -12,8 +11,11 @@ use schema_registry_converter::schema_registry_common::{SchemaType, SuppliedSche
 use serde_json::Value as Json;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 use strait_runtime::{Code, Error, Login, Result, Secret};
 use tokio::sync::Mutex;
+
+const PATIENCE: Duration = Duration::from_secs(6);
 
 pub struct External {
     login: Login,

@@ -1,14 +1,15 @@
-//! Where Avro schemas live: in a Confluent-compatible registry, or in a Kafka topic.
+//! Where Avro schemas live: in a Confluent-compatible registry, or in a topic.
 
 mod builtin;
 mod external;
 
 pub use builtin::SchemaLog;
 
-use crate::Kafka;
+use crate::Bus;
 use builtin::Builtin;
 use external::External;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use strait_runtime::{Code, Error, Result};
 use tokio::sync::Mutex;
@@ -29,10 +30,10 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(kafka: &Kafka) -> Result<Self> {
-        let backend = match &kafka.config().registry {
+    pub fn new(bus: &Bus) -> Result<Self> {
+        let backend = match &bus.config().registry {
             Some(login) => Backend::External(Box::new(External::new(login)?)),
-            None => Backend::Builtin(Builtin::new(kafka.clone())),
+            None => Backend::Builtin(Builtin::new(bus.clone())),
         };
         Ok(Self { backend: Arc::new(backend), texts: Arc::default() })
     }
@@ -53,7 +54,7 @@ impl Registry {
     }
 
     /// The id of each schema. Each is known to be readable by that id.
-    pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
+    pub(crate) async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
         match &*self.backend {
             Backend::Builtin(builtin) => builtin.register(wanted).await,
             Backend::External(external) => external.register(wanted).await,
@@ -77,6 +78,21 @@ impl Registry {
             .remedy("check that REGISTRY is the one that the capture uses; if it lost schemas, restore them")
         })?;
         Ok(texts.entry(id).or_insert(text).clone())
+    }
+
+    /// Takes in where a stream's state says that the built-in registry has its schemas.
+    pub(crate) fn list_claims(&self, claims: &[Range<i64>]) {
+        if let Backend::Builtin(builtin) = &*self.backend {
+            builtin.list_claims(claims);
+        }
+    }
+
+    /// That list with the places of these registrations, if it lacks any of them.
+    pub(crate) async fn unlisted_claims(&self, registered: &[Registration]) -> Option<Vec<Range<i64>>> {
+        match &*self.backend {
+            Backend::Builtin(builtin) => builtin.unlisted_claims(registered).await,
+            Backend::External(_) => None,
+        }
     }
 
     /// The built-in registry as it is now. None for an external one.

@@ -5,6 +5,21 @@ use std::collections::{BTreeSet, HashMap};
 use strait_runtime::Result;
 use strait_schemas::{Column, Engine, ForeignKey, Kind, ReferentialAction, TableDef, TableId, TableName, UniqueKey};
 
+/// What a column and a trigger add to [`Storage::columns`].
+const COLUMN_STAMP: &str = "CRC32(CONCAT_WS(' ', column_name, column_type, collation_name, is_nullable, extra))";
+const TRIGGER_STAMP: &str = "CRC32(CONCAT_WS(' ', trigger_name, action_statement))";
+
+pub fn altered_sql(mysql: &MySql, place: usize, table: &TableInfo) -> String {
+    let (name, stamp) = (mysql.folded(&table.def.name), table.storage.columns);
+    let (schema, name) = (mysql.quote_text(&name.schema), mysql.quote_text(&name.table));
+    format!(
+        "SELECT {place} FROM DUAL WHERE {stamp} <>
+           (SELECT SUM({COLUMN_STAMP}) FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name})
+           + (SELECT IFNULL(SUM({TRIGGER_STAMP}), 0) FROM information_schema.triggers
+              WHERE event_object_schema = {schema} AND event_object_table = {name});"
+    )
+}
+
 fn column_of(row: &TextRow) -> Column {
     let ty = DataType::parse(row.text(4)).map(|ty| ty.column_type());
     let unknown = Column::new(row.text(2), Kind::Other, row.text(4));
@@ -44,17 +59,21 @@ pub async fn describe(mysql: &mut MySql, names: &[TableName]) -> Result<Vec<Tabl
         engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')
         FROM information_schema.tables WHERE table_schema = {} AND table_type <> 'VIEW'";
     let tables = by_table(mysql, names, sql).await?;
-    let sql = "SELECT table_schema, table_name, column_name, data_type, column_type, character_maximum_length,
+    let sql = format!(
+        "SELECT table_schema, table_name, column_name, data_type, column_type, character_maximum_length,
         numeric_precision, numeric_scale, datetime_precision, is_nullable, collation_name, generation_expression, extra,
-        column_default IS NULL
-        FROM information_schema.columns WHERE table_schema = {} ORDER BY ordinal_position";
-    let columns = by_table(mysql, names, sql).await?;
+        column_default IS NULL, {COLUMN_STAMP}
+        FROM information_schema.columns WHERE table_schema = {{}} ORDER BY ordinal_position"
+    );
+    let columns = by_table(mysql, names, &sql).await?;
     let sql = "SELECT table_schema, table_name, index_name, column_name, non_unique FROM information_schema.statistics
         WHERE table_schema = {} AND index_type IN ('BTREE', 'HASH') ORDER BY BINARY table_name, index_name, seq_in_index";
     let keys = by_table(mysql, names, sql).await?;
-    let sql = "SELECT event_object_schema, event_object_table, trigger_name, action_statement
-        FROM information_schema.triggers WHERE event_object_schema = {}";
-    let triggers = by_table(mysql, names, sql).await?;
+    let sql = format!(
+        "SELECT event_object_schema, event_object_table, trigger_name, action_statement, {TRIGGER_STAMP}
+        FROM information_schema.triggers WHERE event_object_schema = {{}}"
+    );
+    let triggers = by_table(mysql, names, &sql).await?;
     let sql = "SELECT table_schema, table_name, constraint_name, column_name, referenced_table_schema,
         referenced_table_name, referenced_column_name FROM information_schema.key_column_usage
         WHERE table_schema = {} AND referenced_table_name IS NOT NULL
@@ -116,12 +135,13 @@ pub async fn describe(mysql: &mut MySql, names: &[TableName]) -> Result<Vec<Tabl
         }
         def.key = def.unique_keys.iter().find(|key| key.primary).map(|key| key.columns.clone()).unwrap_or_default();
         let trigger = |row: &TextRow| Trigger { name: row.text(2).into(), unstoppable: true, body: row.text(3).into() };
+        let stamp = |of, at| rows(of).iter().filter_map(|row| row.parse::<i64>(at).ok()).sum::<i64>();
         Some(TableInfo {
             plain_types: rows(&columns).iter().map(|row| row.text(3).to_owned()).collect(),
             def,
             insert_only: vec![],
             indexes,
-            storage: Storage::default(),
+            storage: Storage { columns: stamp(&columns, 14) + stamp(&triggers, 4), ..Storage::default() },
             required,
             partitioned: false,
             transactional,

@@ -305,6 +305,10 @@ impl Database for MySql {
         catalog::describe(self, names).await
     }
 
+    fn altered_sql(&self, tables: &[&TableInfo]) -> Option<String> {
+        Some(tables.iter().enumerate().map(|(place, table)| catalog::altered_sql(self, place, table)).collect())
+    }
+
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>> {
         let (schema, collations) = (self.create_schema_sql(name).await?, self.collations().await?);
         Ok(schema

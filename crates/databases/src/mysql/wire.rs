@@ -102,7 +102,7 @@ impl Binlog {
     /// A second reader with the same `server_id` takes the place of the first.
     pub async fn open(login: &Login, is_mariadb: bool, server_id: u32, from: &Place) -> Result<Self> {
         let mut binlog = within_connect_timeout(login, Self::connect(login)).await?;
-        // The server gives up on a reader that Kafka holds up for longer than net_write_timeout.
+        // The server gives up on a reader that is held up for longer than net_write_timeout.
         let mut settings = "SET SESSION net_write_timeout = 86400, @master_binlog_checksum = 'NONE',
             @source_binlog_checksum = 'NONE', @master_heartbeat_period = 500000000, @source_heartbeat_period = 500000000,
             @mariadb_slave_capability = 4"

@@ -1,4 +1,4 @@
-use super::Postgres;
+use super::{Postgres, quote_table, quote_text};
 use crate::{Database, IndexInfo, IndexKind, Storage, TableInfo, TextRow, Trigger};
 use serde::Deserialize;
 use strait_runtime::Result;
@@ -68,6 +68,25 @@ pub fn describe_as_json_sql(condition: &str) -> String {
     let names: Vec<_> = (0..11).map(|number| format!("f{number}")).collect();
     let (texts, names) = (names.join("::text, "), names.join(", "));
     format!("SELECT json_agg(ARRAY[{texts}::text]) FROM ({DESCRIBE}{condition}) described({names})")
+}
+
+pub(super) fn altered_sql(tables: &[&TableInfo]) -> String {
+    let described = |(place, table): (usize, &&TableInfo)| {
+        let trigger = |trigger: &Trigger| quote_text(&format!("{} {}", trigger.unstoppable, trigger.name));
+        let triggers = table.triggers.iter().map(trigger).collect::<Vec<_>>().join(", ");
+        let (name, stamp) = (quote_text(&quote_table(&table.def.name)), table.storage.columns);
+        let (has_keys, partitioned) = (table.has_foreign_keys, table.partitioned);
+        format!("({place}, {name}::regclass::oid, {stamp}, ARRAY[{triggers}]::text[], {has_keys}, {partitioned})")
+    };
+    format!(
+        "SELECT place FROM (VALUES {}) v(place, tab, stamp, triggers, has_keys, partitioned)
+         WHERE stamp <> (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = tab AND attnum > 0 AND NOT attisdropped)
+           OR EXISTS (SELECT FROM pg_trigger
+             WHERE tgrelid = ANY (tab || ARRAY(SELECT relid::oid FROM pg_partition_tree(tab) WHERE partitioned))
+               AND tgenabled <> 'D' AND CASE WHEN tgisinternal THEN tgconstrrelid <> 0 AND NOT has_keys
+                 ELSE (tgenabled <> 'O')::text || ' ' || tgname <> ALL (triggers) END);",
+        tables.iter().enumerate().map(described).collect::<Vec<_>>().join(", ")
+    )
 }
 
 #[derive(Deserialize)]

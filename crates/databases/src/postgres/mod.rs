@@ -212,6 +212,10 @@ impl Database for Postgres {
         self.describe_where(&format!("(n.nspname::text, c.relname::text) IN (VALUES ('', ''){pairs})")).await
     }
 
+    fn altered_sql(&self, tables: &[&TableInfo]) -> Option<String> {
+        Some(catalog::altered_sql(tables))
+    }
+
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>> {
         let mut script = ddl::Script::new(self);
         script.create_table(source, name).await.map(|()| script.statements)

@@ -187,7 +187,7 @@ impl Mapper {
         } else if has(Toggle::Deletes) && self.filters.tests_deletes_by(is_unlogged) {
             "a filter cannot decide on a delete"
         } else if self.is_for_stream && self.guesses() {
-            "the keys of rows outside the filter reach Kafka, as deletes"
+            "the keys of rows outside the filter reach the stream, as deletes"
         } else if inserts_deletes && self.outputs.iter().flat_map(Output::columns).any(is_unlogged) {
             "the row inserted for a delete holds only its key"
         } else if has(Toggle::Updates) && self.outputs.iter().any(may_go_stale) {

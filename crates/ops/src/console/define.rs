@@ -335,7 +335,7 @@ impl Console {
         added.trails.extend((words.verb != "DELETE").then(|| path.to_owned()));
         home.register(&entry.name, &added)?;
         say(match &*words.verb {
-            "ADD" => format!("{word} added. It is stream {stream} in Kafka."),
+            "ADD" => format!("{word} added. It is stream {stream}."),
             "ALTER" => format!("{word} altered. A stream has no files, so their size has no effect."),
             _ => format!("{word} deleted. Stream {stream} stays until UNREGISTER {entry}."),
         });

@@ -122,7 +122,7 @@ async fn open(home: &Home, request: &DumpRequest) -> Result<(Stream, State)> {
     let stream = Stream::new(&settings, name)?;
     let state = stream.state().await?;
     let Some(record) = state.stream.as_ref().filter(|_| state.progress.is_some()) else {
-        let message = format!("Kafka at {} has no stream {name}", stream.kafka().config().brokers);
+        let message = format!("{} has no stream {name}", stream.place());
         return Err(Error::new(Code::Usage, message).remedy("`strait status` lists each group's stream"));
     };
     stream.check_registry(record)?;

@@ -169,7 +169,7 @@ impl Process {
         Some(Error::new(Code::NotRunning, format!("process {pid} {how}")).remedy(fix).to_string())
     }
 
-    /// Whether a worker's name in Kafka is one of this process's.
+    /// Whether a worker's name in the roster is one of this process's.
     pub fn is_instance(&self, instance: &str) -> bool {
         instance.starts_with(&format!("{}/{}/", host_name(), self.record.pid))
     }

@@ -63,7 +63,9 @@ pub const METRICS: &[Metric] = &[
     metric(BUILD, "The version of Strait", |_| Vec::new()),
     metric("strait_group_up", "Whether a process is at work on the group", |report| one(report.state.is_up())),
     metric("strait_group_state", "1 for the state that the group is in", states),
-    metric("strait_group_reachable", "Whether Kafka and the target answer", |report| one(report.unreached.is_none())),
+    metric("strait_group_reachable", "Whether the stream and the target answer", |report| {
+        one(report.unreached.is_none())
+    }),
     metric("strait_lag_seconds", "How far the group is behind its source", |report| {
         report.lag_seconds().map(one).unwrap_or_default()
     }),

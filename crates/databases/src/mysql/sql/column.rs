@@ -106,6 +106,9 @@ fn constant(tokens: &[Token], ty: &DataType, session: &Session<'_>) -> Option<St
     if text.contains('\u{fffd}') || (session.is_catalog && text.contains('?')) {
         return None;
     }
+    if text.is_empty() && session.dialect.is_mariadb && session.dialect.has(Dialect::EMPTY_STRING_IS_NULL) {
+        return None;
+    }
     let is_integer = text.parse::<i128>().is_ok_and(|number| number.to_string() == text);
     let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len() as u32);
     let parsed = |text: String| match Value::parse(ty.kind(), text.clone().into())? {

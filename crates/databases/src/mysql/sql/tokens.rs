@@ -27,6 +27,8 @@ impl Dialect {
     pub const ORACLE: u64 = 1 << 9;
     pub const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
     pub const STRICT: u64 = 3 << 21;
+    /// Only in MariaDB.
+    pub const EMPTY_STRING_IS_NULL: u64 = 1 << 32;
 
     pub fn has(self, mode: u64) -> bool {
         self.sql_mode & mode != 0

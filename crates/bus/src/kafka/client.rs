@@ -1,7 +1,8 @@
 //! Kafka clients with safe settings, and their errors in an operator's terms.
 
+use super::appender::{Appender, AppenderContext};
 use crate::Names;
-use crate::appender::{Appender, AppenderContext};
+use crate::store::Isolation;
 use rdkafka::ClientConfig;
 use rdkafka::client::ClientContext;
 use rdkafka::config::FromClientConfigAndContext;
@@ -9,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::Metadata;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use strait_params::BusConfig;
 use strait_runtime::{Code, Error, Result, Secret};
@@ -96,7 +97,11 @@ struct Shared {
     names: Names,
     context: Context,
     appender: Appender,
+    /// Consumers that have ended a scan. A new one would first have to connect, and to find the topic's leader.
+    idle: Mutex<Vec<(Isolation, Scanner)>>,
 }
+
+pub type Scanner = Detached<BaseConsumer<Context>>;
 
 fn create<T, C>(config: &BusConfig, settings: &[(&str, &str)], context: C) -> Result<T>
 where
@@ -105,7 +110,7 @@ where
 {
     let mut client = ClientConfig::new();
     client
-        .set("bootstrap.servers", &config.brokers)
+        .set("bootstrap.servers", config.brokers.as_deref().unwrap_or_default())
         .set("client.id", "strait")
         .set("allow.auto.create.topics", "false")
         .set("enable.metrics.push", "false")
@@ -144,7 +149,7 @@ impl Kafka {
         client.create_native_config().map(drop).map_err(options_error)
     }
 
-    pub fn new(config: BusConfig) -> Result<Self> {
+    pub fn new(config: &BusConfig) -> Result<Self> {
         Self::check_options(&config.kafka_options)?;
         let context = Context::default();
         let settings = [
@@ -155,27 +160,33 @@ impl Kafka {
             ("linger.ms", "0"),
             ("message.timeout.ms", "15000"),
         ];
-        let appender = Appender::start(create(&config, &settings, AppenderContext(context.clone()))?)?;
-        Ok(Self(Arc::new(Shared { names: Names::new(config.namespace.as_deref()), config, context, appender })))
+        let appender = Appender::start(create(config, &settings, AppenderContext(context.clone()))?)?;
+        Ok(Self(Arc::new(Shared {
+            names: Names::new(config.namespace.as_deref()),
+            config: config.clone(),
+            context,
+            appender,
+            idle: Mutex::default(),
+        })))
     }
 
-    pub fn names(&self) -> &Names {
-        &self.0.names
+    pub(super) fn idle_scanners(&self) -> MutexGuard<'_, Vec<(Isolation, Scanner)>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn config(&self) -> &BusConfig {
         &self.0.config
     }
 
-    pub(crate) fn context(&self) -> Context {
+    pub(super) fn context(&self) -> Context {
         self.0.context.clone()
     }
 
-    pub(crate) fn appender(&self) -> &Appender {
+    pub(super) fn appender(&self) -> &Appender {
         &self.0.appender
     }
 
-    pub(crate) fn client<T, C>(&self, settings: &[(&str, &str)], context: C) -> Result<T>
+    pub(super) fn client<T, C>(&self, settings: &[(&str, &str)], context: C) -> Result<T>
     where
         C: ClientContext,
         T: FromClientConfigAndContext<C>,
@@ -184,9 +195,9 @@ impl Kafka {
     }
 
     /// A consumer that reads only what it is assigned, sees only committed records, and never skips.
-    pub(crate) fn consumer(&self, group: Option<&str>, settings: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
+    pub(super) fn consumer(&self, group: Option<&str>, settings: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
         // librdkafka wants a group even to assign. This one never commits, so the broker never lists it.
-        let anonymous = self.names().sink_group("_reader");
+        let anonymous = self.0.names.sink_group("_reader");
         let fixed = [
             ("group.id", group.unwrap_or(&anonymous)),
             ("group.protocol", "classic"),
@@ -202,7 +213,7 @@ impl Kafka {
     }
 
     /// Blocks. Gives up at once on a refused login, and after [`PATIENCE`] on silence.
-    pub(crate) fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
+    pub(super) fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
         let started = Instant::now();
         loop {
             let wait = (started.elapsed() * 2).max(Duration::from_millis(500)).min(PATIENCE / 2);
@@ -219,7 +230,7 @@ impl Kafka {
     }
 
     /// Blocks. The first offset that the topic holds, and the next to be written.
-    pub(crate) fn watermarks(&self, topic: &str) -> Result<(i64, i64)> {
+    pub(super) fn watermarks(&self, topic: &str) -> Result<(i64, i64)> {
         let started = Instant::now();
         loop {
             match self.appender().client().fetch_watermarks(topic, 0, PATIENCE) {
@@ -233,8 +244,8 @@ impl Kafka {
         }
     }
 
-    pub(crate) fn error(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
-        let place = format!("Kafka at {}: {doing}", self.config().brokers);
+    pub(super) fn error(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
+        let place = format!("{}: {doing}", self.config().place());
         let code = match error {
             KafkaError::AdminOp(code) => Some(*code),
             other => other.rdkafka_error_code(),

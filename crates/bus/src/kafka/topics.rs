@@ -1,7 +1,8 @@
 //! Creating, checking and deleting topics.
 
-use crate::Kafka;
-use crate::client::{Context, Detached, PATIENCE};
+use super::Kafka;
+use super::client::{Context, Detached, PATIENCE};
+use crate::store::{MAX_EVENT_BYTES, Purpose};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::MetadataTopic;
@@ -11,9 +12,6 @@ use std::time::{Duration, Instant};
 use strait_runtime::process::blocking;
 use strait_runtime::{Code, Error, Findings, Result};
 
-/// Under a broker's default request limit of 100 MiB, and well over the largest row.
-pub const MAX_EVENT_BYTES: usize = 96 << 20;
-
 const REPLICATION_FACTOR: &str = "replication.factor";
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
@@ -22,18 +20,10 @@ const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
 
 /// The cluster, as far as this login may see it.
-struct Layout {
+pub struct Layout {
     brokers: Vec<i32>,
     /// For each topic, the number of replicas of each partition.
-    topics: BTreeMap<String, Vec<usize>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Rows,
-    Commits,
-    State,
-    Schemas,
+    pub topics: BTreeMap<String, Vec<usize>>,
 }
 
 fn admin_options() -> AdminOptions {
@@ -70,7 +60,7 @@ impl Kafka {
         settings
     }
 
-    async fn layout(&self) -> Result<Layout> {
+    pub async fn layout(&self) -> Result<Layout> {
         let kafka = self.clone();
         blocking(move || {
             let metadata = kafka.metadata(None)?;
@@ -81,11 +71,6 @@ impl Kafka {
             })
         })
         .await
-    }
-
-    /// Every topic that this login may see, with its number of partitions.
-    pub async fn topics(&self) -> Result<BTreeMap<String, usize>> {
-        Ok(self.layout().await?.topics.into_iter().map(|(topic, partitions)| (topic, partitions.len())).collect())
     }
 
     /// The replicas, and the replicas in sync, that make a topic as durable as the cluster allows. It never gives
@@ -112,42 +97,8 @@ impl Kafka {
         Ok(settings)
     }
 
-    /// Refuses those of `topics` that already hold records. A stream would write among them, trim them and at last
-    /// delete them.
-    pub async fn refuse_foreign(&self, topics: &[String]) -> Result<()> {
-        if topics.is_empty() {
-            return Ok(());
-        }
-        let (kafka, existing) = (self.clone(), self.topics().await?);
-        let found: Vec<_> = topics.iter().filter(|topic| existing.contains_key(*topic)).cloned().collect();
-        blocking(move || {
-            let mut foreign = Vec::new();
-            for topic in found {
-                let (low, high) = kafka.watermarks(&topic)?;
-                // A capture that crashed before its first commit has left only records that were aborted.
-                let mut has_records = false;
-                if high > low {
-                    kafka.scan_while(&topic, Offset::Beginning, |_| {
-                        has_records = true;
-                        Ok(false)
-                    })?;
-                }
-                foreign.extend(has_records.then_some(topic));
-            }
-            if foreign.is_empty() {
-                return Ok(());
-            }
-            let message = format!("this stream would use topics that someone else does: {}", foreign.join(", "));
-            Err(Error::new(Code::NameTaken, message).remedy(
-                "choose another name for the stream, or a NAMESPACE. For a stream that has begun, leave those tables \
-                 out. If nothing needs those topics, delete them",
-            ))
-        })
-        .await
-    }
-
     /// Blocks.
-    pub(crate) fn has_topic(&self, topic: &str) -> Result<bool> {
+    pub fn knows_topic(&self, topic: &str) -> Result<bool> {
         match self.metadata(Some(topic))?.topics().first().and_then(|found| found.error()).map(KafkaCode::from) {
             None => Ok(true),
             Some(KafkaCode::UnknownTopicOrPartition) => Ok(false),
@@ -232,7 +183,7 @@ impl Kafka {
 
     /// Creates those that are missing. Topics made beforehand need no right to create.
     pub async fn create_topics(&self, wanted: &[(String, Purpose)]) -> Result<()> {
-        let existing = self.topics().await?;
+        let existing = self.layout().await?.topics;
         let missing = wanted.iter().filter(|(topic, _)| !existing.contains_key(topic));
         let mut missing: Vec<_> = missing.map(|(topic, purpose)| (topic, self.topic_settings(*purpose))).collect();
         if missing.is_empty() {
@@ -261,7 +212,7 @@ impl Kafka {
         // The brokers learn of a topic a moment after the controller has made it.
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
-            let existing = self.topics().await?;
+            let existing = self.layout().await?.topics;
             if missing.iter().all(|(topic, _)| existing.contains_key(*topic)) {
                 break;
             }
@@ -285,7 +236,7 @@ impl Kafka {
     }
 
     /// Deletes each topic's records before its offset.
-    pub(crate) async fn delete_records(&self, before: &BTreeMap<String, i64>) -> Result<()> {
+    pub async fn delete_records(&self, before: &BTreeMap<String, i64>) -> Result<()> {
         if before.is_empty() {
             return Ok(());
         }
@@ -298,7 +249,7 @@ impl Kafka {
         results.elements().iter().try_for_each(|result| result.error().map_err(failed))
     }
 
-    pub(crate) async fn delete_group(&self, group: &str) -> Result<()> {
+    pub async fn delete_consumer_group(&self, group: &str) -> Result<()> {
         let admin = self.admin()?;
         let failed = |error: &KafkaError| self.error(format_args!("cannot delete consumer group {group}"), error);
         match admin.delete_groups(&[group], &admin_options()).await.map_err(|error| failed(&error))?.pop() {
