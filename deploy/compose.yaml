@@ -1,6 +1,6 @@
 # Two profiles:
-#   shop    Strait replicating a shop from PostgreSQL to MariaDB, with Kafka, Prometheus and Grafana. See docs/deploy.md.
-#   oracle  Oracle Database Free, set up for capture, for the tests that need a real server. See docs/oracle.md.
+#   shop    Strait replicating a shop from PostgreSQL to MariaDB, with Kafka, Prometheus and Grafana. See docs/reference/deploy.md.
+#   oracle  Oracle Database Free, set up for capture, for the tests that need a real server. See docs/reference/oracle.md.
 #
 # No variable is marked as required with ":?", since Compose would then demand it of both profiles.
 # A service that lacks its password does not start.

@@ -140,8 +140,16 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
     }
 }
 
-#[tokio::main]
-async fn main() {
+fn main() -> std::io::Result<()> {
+    // In a build that is not optimised, a sink's futures overflow the usual 2 MiB.
+    tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(16 << 20)
+        .build()?
+        .block_on(run_and_exit())
+}
+
+async fn run_and_exit() -> std::io::Result<()> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
     let is_ggsci = words.first().is_some_and(|program| Path::new(program).ends_with("ggsci"));
     if is_ggsci {
@@ -166,5 +174,5 @@ async fn main() {
     let _ = std::io::stdout().flush();
     // Returning would wait for Kafka calls that may be waiting for a broker that is gone. And the usual exit frees
     // OpenSSL's state under the threads that still use it, which ends in a segmentation fault.
-    signal_hook::low_level::exit(status);
+    signal_hook::low_level::exit(status)
 }

@@ -1,5 +1,6 @@
 //! Capture: reads a database's log and publishes it as a stream.
 
+mod engines;
 mod full_rows;
 mod load;
 mod mysql;
@@ -16,6 +17,7 @@ mod shaper;
 mod size;
 mod source;
 
+pub use engines::prepare_source;
 pub use oracle::{recorded_end, sql_redo};
 pub use service::Capture;
-pub use source::{Alteration, Inspection, prepare_source};
+pub use source::{Alteration, Inspection};

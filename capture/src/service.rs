@@ -9,7 +9,7 @@ use crate::outlets::Outlets;
 use crate::publisher::Publisher;
 use crate::retention::trim_for_ever;
 use crate::shaper::Shaper;
-use crate::source::{self, Alteration, Entry, Inspection, Provenance, Source, TableChange};
+use crate::source::{Alteration, Entry, Inspection, Provenance, Source, TableChange};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use strait_bus::{Announcer, CAPTURES, LogLost, Purpose, Seat, State, Stream, StreamRecord, TableRecord, Writer};
@@ -82,7 +82,7 @@ impl Capture {
     }
 
     async fn connect(&self, state: &State) -> Result<Box<dyn Source>> {
-        source::connect(&self.config_for(state), &self.stream).await
+        crate::engines::connect(&self.config_for(state), &self.stream).await
     }
 
     /// Finds every problem on the source and in the store. It changes nothing. `expected` stands in for the tables of a

@@ -1,14 +1,10 @@
 //! The shape of every log reader.
 
-use crate::mysql::MySqlSource;
-use crate::oracle;
-use crate::postgres::PostgresSource;
-use crate::pump::Pump;
 use async_trait::async_trait;
 use std::sync::Arc;
-use strait_bus::{Durable, Hole, Omission, Shaping, State, Stream, TableRecord, Uncovered};
+use strait_bus::{Durable, Hole, Omission, Shaping, State, TableRecord, Uncovered};
 use strait_databases::Database;
-use strait_params::{CaptureConfig, Input, Toggle};
+use strait_params::{CaptureConfig, Toggle};
 use strait_runtime::{Code, Error, Findings, Result, Service};
 use strait_schemas::{CommitRecord, Engine, Event, Position, TableDef, TableId, TableName};
 use tokio::sync::watch;
@@ -131,34 +127,6 @@ pub trait Log: Send {
     /// The next entries in commit order, bounded in size. An idle source gives a heartbeat every second or so.
     /// A table is announced before its rows. Changes that were published before may come again, at the same positions.
     async fn read(&mut self) -> Result<Vec<Entry>>;
-}
-
-pub async fn connect(config: &CaptureConfig, stream: &Stream) -> Result<Box<dyn Source>> {
-    connect_as(config, &stream.full_name()).await
-}
-
-/// `stream` is its name with its namespace.
-pub async fn connect_as(config: &CaptureConfig, stream: &str) -> Result<Box<dyn Source>> {
-    match &config.input {
-        Input::Stream(input) => Ok(Box::new(Pump::new(config, input)?)),
-        Input::Database(login) if login.engine() == Some(Engine::Postgres) => {
-            Ok(Box::new(PostgresSource::connect(config, login, stream).await?))
-        }
-        Input::Database(login) if login.engine() == Some(Engine::MySql) => {
-            Ok(Box::new(MySqlSource::connect(config, login).await?))
-        }
-        Input::Database(login) if login.engine() == Some(Engine::Oracle) => oracle::connect(config, login).await,
-        Input::Database(login) => Err(strait_databases::unsupported(login, "source")),
-    }
-}
-
-/// Makes the alterations, and then looks at the source as a new capture would. It needs no stream.
-pub async fn prepare_source(config: &CaptureConfig, alterations: &[Alteration]) -> Result<Inspection> {
-    let mut source = connect_as(config, &config.stream).await?;
-    for alteration in alterations {
-        source.alter(alteration).await?;
-    }
-    source.inspect(&State::default()).await
 }
 
 pub fn log_lost(message: String) -> Error {

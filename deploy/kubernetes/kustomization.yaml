@@ -1,4 +1,4 @@
-# One capture with a standby, and one sink that scales. docs/deploy.md says what to change.
+# One capture with a standby, and one sink that scales. docs/reference/deploy.md says what to change.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: strait

@@ -1,12 +1,13 @@
 //! ISO text for dates and times in the years 1 to 9999, proleptic Gregorian. Other years travel as special values.
 
+use jiff::SignedDuration;
+use jiff::civil::Date;
+
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 0001-01-01 to 9999-12-31, in days since 1970.
 pub const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
 
-const DAYS_PER_400_YEARS: i64 = 146_097;
-/// Counting from 0000-03-01 puts the leap day at the end of a year.
-const MARCH_OF_YEAR_0: i64 = -719_468;
+const EPOCH: Date = Date::constant(1970, 1, 1);
 
 fn number(digits: &[u8]) -> Option<i64> {
     digits.iter().try_fold(0, |sum, digit| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0')))
@@ -18,12 +19,8 @@ pub fn parse_date(text: &[u8]) -> Option<i32> {
         return None;
     }
     let (year, month, day) = (number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?);
-    if year == 0 || !(1..=12).contains(&month) || !(1..=31).contains(&day) {
-        return None;
-    }
-    let (years, months) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    let days = years * 365 + years / 4 - years / 100 + years / 400 + (153 * months + 2) / 5 + day - 1 + MARCH_OF_YEAR_0;
-    (day <= 28 || civil(days).2 == day).then_some(days as i32)
+    let date = Date::new(year as i16, month as i8, day as i8).ok().filter(|_| year > 0)?;
+    Some((date.duration_since(EPOCH).as_hours() / 24) as i32)
 }
 
 /// `HH:MM:SS[.ffffff]`, before 24:00, as microseconds.
@@ -46,27 +43,17 @@ pub fn parse_timestamp(text: &[u8]) -> Option<i64> {
     Some(i64::from(parse_date(date)?) * MICROS_PER_DAY + parse_time(time.strip_prefix(b" ")?)?)
 }
 
-fn civil(days: i64) -> (i64, i64, i64) {
-    let since_march = days - MARCH_OF_YEAR_0;
-    let (era, day) = (since_march.div_euclid(DAYS_PER_400_YEARS), since_march.rem_euclid(DAYS_PER_400_YEARS));
-    let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
-    let day = day - (365 * year + year / 4 - year / 100);
-    let months = (5 * day + 2) / 153;
-    let month = (months + 2) % 12 + 1;
-    (era * 400 + year + i64::from(month <= 2), month, day - (153 * months + 2) / 5 + 1)
-}
-
 fn write_digits(out: &mut Vec<u8>, number: i64, width: u32) {
     out.extend((0..width).rev().map(|place| b'0' + (number / 10_i64.pow(place)).rem_euclid(10) as u8));
 }
 
 pub fn write_date(out: &mut Vec<u8>, days: i64) {
-    let (year, month, day) = civil(days);
-    write_digits(out, year, 4);
+    let date = EPOCH.saturating_add(SignedDuration::from_secs(days.saturating_mul(86_400)));
+    write_digits(out, date.year().into(), 4);
     out.push(b'-');
-    write_digits(out, month, 2);
+    write_digits(out, date.month().into(), 2);
     out.push(b'-');
-    write_digits(out, day, 2);
+    write_digits(out, date.day().into(), 2);
 }
 
 pub fn write_time(out: &mut Vec<u8>, micros: i64) {

@@ -1,3 +1,4 @@
+use crate::event::Truncation;
 use crate::{Ddl, Position, Progress, TableId};
 use serde::{Deserialize, Serialize};
 
@@ -42,13 +43,4 @@ pub struct TableEvents {
     pub last: Position,
     pub first_offset: i64,
     pub last_offset: i64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Truncation {
-    pub table: TableId,
-    pub position: Position,
-    /// The capture's DDL parameter takes it, so a sink needs no GETTRUNCATES.
-    #[serde(default)]
-    pub is_ddl: bool,
 }

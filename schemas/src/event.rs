@@ -1,4 +1,4 @@
-use crate::{Cell, Csn, Position, TableDef, Truncation};
+use crate::{Cell, Csn, Position, TableDef, TableId};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -168,4 +168,13 @@ pub enum Event {
     Commit(Progress),
     /// Progress between transactions.
     Heartbeat(Progress),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Truncation {
+    pub table: TableId,
+    pub position: Position,
+    /// The capture's DDL parameter takes it, so a sink needs no GETTRUNCATES.
+    #[serde(default)]
+    pub is_ddl: bool,
 }

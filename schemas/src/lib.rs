@@ -10,16 +10,17 @@ mod event;
 mod json;
 mod position;
 mod table;
+mod types;
 mod value;
 
-pub use commit::{CommitRecord, TableEvents, Truncation};
+pub use commit::{CommitRecord, TableEvents};
 pub use ddl::{Ddl, DdlKind};
-pub use event::{Change, Event, IfMissing, Op, Progress, RestartPoint, Row, Transaction};
+pub use event::{Change, Event, IfMissing, Op, Progress, RestartPoint, Row, Transaction, Truncation};
 pub use position::{Csn, Position};
 pub use table::{
-    Column, ColumnDefault, ColumnType, Engine, EnumType, ForeignKey, Index, Kind, ReferentialAction, TableDef, TableId,
-    TableName, UniqueKey,
+    Column, ColumnDefault, Engine, ForeignKey, Index, ReferentialAction, TableDef, TableId, TableName, UniqueKey,
 };
+pub use types::{ColumnType, EnumType, Kind};
 pub use value::{Cell, Value};
 
 /// The stream format that this release writes, and the newest that it reads.

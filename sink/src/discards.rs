@@ -23,7 +23,7 @@ use strait_schemas::{Change, IfMissing, Op, Position, TableDef, Transaction};
 
 const FORMAT: i64 = 1;
 
-/// `docs/conflicts.md` describes the fields. They are only ever added.
+/// `docs/reference/conflicts.md` describes the fields. They are only ever added.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     format: i64,

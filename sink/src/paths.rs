@@ -31,7 +31,7 @@ const DEFINITION: &str = "(
 pub fn hop_of(state: &State) -> String {
     let tables = state.tables.values().map(|record| &record.source_def().name);
     let hop = |stream: &strait_bus::StreamRecord| {
-        site::hop(&stream.source_identity, stream.slot.as_deref(), &state.restart_point(), tables)
+        strait_databases::source_hop(&stream.source_identity, stream.slot.as_deref(), &state.restart_point(), tables)
     };
     state.stream.as_ref().map(hop).unwrap_or_default()
 }

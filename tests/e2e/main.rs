@@ -14,6 +14,7 @@ mod dump;
 mod faults;
 mod formats;
 mod goldengate;
+mod guides;
 mod kafka;
 mod load_methods;
 mod loads;

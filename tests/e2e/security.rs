@@ -1,4 +1,4 @@
-//! TLS, logins, and the least rights that `docs/security.md` lists.
+//! TLS, logins, and the least rights that `docs/reference/security.md` lists.
 
 use crate::{ENGINES, NOTES, assert_caught_up, source_on, world, world_on};
 use strait_test_support::{Engine, Stack, assert_same};

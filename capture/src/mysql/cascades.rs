@@ -4,7 +4,6 @@
 //! not, the tables that the action may reach get a hole.
 
 use super::catalog::Catalog;
-use super::spelling::compares_loosely;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use strait_databases::mysql::sql::same;
@@ -12,7 +11,7 @@ use strait_databases::mysql::{Found, MySql};
 use strait_mapping::{Mapper, Surroundings, table_rules};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Result, leave_out};
-use strait_schemas::{ForeignKey, ReferentialAction, TableDef, TableId, TableName};
+use strait_schemas::{Column, ForeignKey, ReferentialAction, TableDef, TableId, TableName};
 
 /// One foreign key that leads to a table.
 #[derive(Clone, Debug)]
@@ -147,4 +146,8 @@ pub fn warnings(cascades: &Cascades) -> impl Iterator<Item = String> {
              key columns, {child} has a generated column, or their ENUMs differ. Otherwise, capture both whole"
 )
     })
+}
+
+pub fn compares_loosely(column: &Column) -> bool {
+    column.ty.enumeration.is_none() && column.collation.as_ref().is_some_and(|name| !name.ends_with("_bin"))
 }

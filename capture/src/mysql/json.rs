@@ -2,7 +2,7 @@
 //! one from a load. No I/O.
 
 use super::events::packed_bytes;
-use super::values::{datetime_text, decimal, time_text};
+use super::packed::{datetime_text, decimal, time_text};
 use base64::Engine;
 use bytes::{Buf, Bytes};
 use std::fmt;

@@ -6,6 +6,7 @@ mod catalog;
 mod continuity;
 mod events;
 mod json;
+mod packed;
 mod prerequisites;
 mod rows;
 mod spelling;

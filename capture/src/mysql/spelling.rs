@@ -10,14 +10,10 @@ use super::catalog::{Catalog, Context};
 use strait_databases::Database;
 use strait_databases::mysql::quote_name;
 use strait_runtime::{Code, Result};
-use strait_schemas::{Cell, Column, Csn, Value};
+use strait_schemas::{Cell, Csn, Value};
 
 /// Stands for the CSN since which a column is plain, once it has held something else.
 pub const NEVER: Csn = Csn::MAX;
-
-pub fn compares_loosely(column: &Column) -> bool {
-    column.ty.enumeration.is_none() && column.collation.as_ref().is_some_and(|name| !name.ends_with("_bin"))
-}
 
 pub fn is_plain(cell: &Cell) -> bool {
     !matches!(cell, Cell::Value(Value::Text(text)) if text.iter().any(|byte| !(b' '..=b'~').contains(byte)))

@@ -2,12 +2,12 @@
 //! comes to the same numbers with other changes.
 
 use super::logs::Survey;
-use super::miner::Restart;
+use super::restart::Restart;
 use super::tables::Table;
 use crate::source::log_lost;
 use std::collections::BTreeMap;
 use strait_databases::oracle::container_of;
-use strait_runtime::Result;
+use strait_runtime::{Code, Error, Result};
 use strait_schemas::Csn;
 
 /// A copy that is put back with its control files needs no RESETLOGS, but it switches logs at other SCNs.
@@ -47,4 +47,17 @@ pub fn check_containers<'a>(
         }
     }
     Ok(())
+}
+
+/// Takes `V$DATABASE.FORCE_LOGGING`. The modes of `STANDBY NOLOGGING` send such rows to a standby, and not to the log.
+pub fn check_force_logging(mode: &str) -> Result<()> {
+    if mode == "YES" {
+        return Ok(());
+    }
+    let message = "the database does not force logging, so rows that are loaded with NOLOGGING never reach the log";
+    Err(Error::new(Code::SourceSetup, message).remedy(
+        "ALTER DATABASE FORCE LOGGING;\n\
+         -- on Amazon RDS: EXEC rdsadmin.rdsadmin_util.force_logging(p_enable => true)\n\
+         -- then have sinks load anew any table that has had such a load",
+    ))
 }

@@ -2,52 +2,20 @@
 
 use super::history::check_logs;
 use super::logs::{Gap, Plan, Survey};
+use super::restart::Restart;
 use super::row::{Seen, Xid, code};
 use super::window::{Span, Window, Windows};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 use strait_databases::oracle::numbers;
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Csn, RestartPoint};
+use strait_schemas::Csn;
 
 /// How often a log that is not there is looked for. It may be on its way to the archive.
 const TRIES: usize = 20;
 const MISSING_LOG: [u32; 4] = [308, 1284, 1291, 1292];
 const LOG_SWITCHED: [u32; 6] = [310, 334, 353, 354, 1289, 1368];
-
-/// Capture's restart point. It is stored as JSON, so fields are only ever added.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Restart {
-    /// The SCN of the last RESETLOGS.
-    pub incarnation: Csn,
-    /// The stream holds the commits after this.
-    pub began: Csn,
-    /// No transaction that is still to be published has a row below this.
-    pub resume: Csn,
-    /// For each thread, where its last published commit is.
-    pub commits: BTreeMap<u32, super::row::Address>,
-    /// The last SCN at which a row was passed over whose object has no name any more.
-    pub nameless_at: Csn,
-    /// For each thread, the sequence number and first SCN of the log that publishing has reached.
-    #[serde(default)]
-    pub logs: BTreeMap<u32, (u64, Csn)>,
-    /// The last published commit. Whenever its part of the log is read again, it must be there.
-    #[serde(default)]
-    pub witness: Option<(Csn, Xid)>,
-}
-
-impl Restart {
-    pub fn parse(point: &RestartPoint) -> Result<Self> {
-        serde_json::from_str(&point.0)
-            .map_err(|error| Error::new(Code::Unreadable, format!("the stream's restart point: {error}")))
-    }
-
-    pub fn point(&self) -> Result<RestartPoint> {
-        serde_json::to_string(self).map(RestartPoint).map_err(Error::internal)
-    }
-}
 
 /// Which rows of a reading are needed.
 #[derive(Clone, Copy)]

@@ -1,10 +1,11 @@
 //! What an Oracle source must have, each with the SQL that gives it that.
 
-use super::history::{check_containers, check_logs};
-use super::miner::{Restart, Server, gap_error};
+use super::history::{check_containers, check_force_logging, check_logs};
+use super::miner::{Server, gap_error};
+use super::restart::Restart;
 use super::row::Seen;
-use super::server::{Interest, LogMiner, whole_rows_sql};
-use super::tables::{Table, lacks_logging, obstacles};
+use super::server::{Interest, LogMiner};
+use super::tables::{Table, lacks_logging, obstacles, whole_rows_sql};
 use crate::source::{Alteration, Inspection};
 use strait_databases::Database;
 use strait_databases::oracle::{Described, Oracle, ROOT};
@@ -13,19 +14,6 @@ use strait_schemas::Progress;
 
 const VIEWS: [&str; 7] =
     ["dba_tables", "v$database", "v$thread", "v$log", "v$logfile", "v$archived_log", "gv$transaction"];
-
-/// Takes `V$DATABASE.FORCE_LOGGING`. The modes of `STANDBY NOLOGGING` send such rows to a standby, and not to the log.
-pub fn check_force_logging(mode: &str) -> Result<()> {
-    if mode == "YES" {
-        return Ok(());
-    }
-    let message = "the database does not force logging, so rows that are loaded with NOLOGGING never reach the log";
-    Err(Error::new(Code::SourceSetup, message).remedy(
-        "ALTER DATABASE FORCE LOGGING;\n\
-         -- on Amazon RDS: EXEC rdsadmin.rdsadmin_util.force_logging(p_enable => true)\n\
-         -- then have sinks load anew any table that has had such a load",
-    ))
-}
 
 /// Returns false if the login cannot go on to read the logs.
 pub async fn check_server(oracle: &mut Oracle, findings: &mut Findings) -> Result<bool> {

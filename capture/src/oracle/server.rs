@@ -1,17 +1,17 @@
 //! What is asked of a real server: its logs and their rows on one connection, and its catalog on another.
 
+use super::history::check_force_logging;
 use super::logs::{LogFile, Plan, Survey, Thread};
 use super::miner::{Scope, Server};
-use super::prerequisites::check_force_logging;
 use super::row::{Address, RedoRow, RedoText, Seen, Xid, code};
-use super::tables::{Dictionary, Reread};
+use super::tables::{Dictionary, Reread, whole_rows_sql};
 use super::window::Window;
 use async_trait::async_trait;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 use strait_databases::oracle::bind::Binder;
 use strait_databases::oracle::{
-    Described, Fetched, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_table, quote_text, text_row,
+    Described, Fetched, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_text, text_row,
 };
 use strait_databases::{Database, TextRow};
 use strait_runtime::{Code, Error, Login, Result};
@@ -220,10 +220,6 @@ impl Server for LogMiner {
             _ => error,
         })
     }
-}
-
-pub fn whole_rows_sql(name: &TableName) -> String {
-    format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS", quote_table(name))
 }
 
 #[async_trait]

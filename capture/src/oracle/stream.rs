@@ -7,7 +7,7 @@
 
 use super::emission::Emission;
 use super::history::check_containers;
-use super::miner::Restart;
+use super::restart::Restart;
 use super::row::{RedoRow, Seen, Xid, code};
 use super::tables::{Tables, leave_out};
 use super::transactions::{Buffered, Commit, Transactions};

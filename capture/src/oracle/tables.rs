@@ -5,7 +5,6 @@
 //! moment, and sinks load it as of then.
 
 use super::row::{Address, RedoRow, code};
-use super::server::whole_rows_sql;
 use crate::numbering::Numbering;
 use crate::source::{Entry, Redefinition, TableChange, unreadable_note};
 use async_trait::async_trait;
@@ -393,4 +392,8 @@ impl Tables {
         };
         Ok((logging, charset.unwrap_or_default()))
     }
+}
+
+pub fn whole_rows_sql(name: &TableName) -> String {
+    format!("ALTER TABLE {} ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS", quote_table(name))
 }

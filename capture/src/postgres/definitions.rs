@@ -7,7 +7,7 @@
 //! table gets a hole.
 
 use super::decode::Layout;
-use super::membership::{Member, Membership, with_root_key};
+use super::membership::{Look, Member, Membership, with_root_key};
 use super::pgoutput::Relation;
 use super::trigger::Announcement;
 use crate::numbering::Numbering;
@@ -219,14 +219,6 @@ impl Member {
         self.redefine(def, storage.as_ref(), rewrite, context).await?;
         Ok(Layout::new(self.def.clone(), relation))
     }
-}
-
-/// What the catalog showed of the tables that had changed.
-pub struct Look {
-    /// The log had not come this far then.
-    pub end: Lsn,
-    pub tables: Vec<TableInfo>,
-    pub gone: Vec<TableId>,
 }
 
 impl Membership {

@@ -5,7 +5,6 @@
 //! that makes sinks load it again. Since this compares with what is durable, a crash at any step only delays it.
 
 use super::coverage::{is_selected, uncovered};
-use super::definitions::Look;
 use super::survey::{self, Table, has_held_rows};
 use super::types;
 use crate::source::{TableChange, log_lost, unreadable_note};
@@ -378,4 +377,12 @@ async fn unlogged_change(
     let added: Vec<_> = now.leaves.iter().copied().filter(|leaf| !earlier.note.leaves.contains(leaf)).collect();
     let attached = survey::once_apart(postgres, &added).await?;
     Ok(has_held_rows(postgres, &attached).await?.then_some("a partition was attached with rows in it"))
+}
+
+/// What the catalog showed of the tables that had changed.
+pub struct Look {
+    /// The log had not come this far then.
+    pub end: Lsn,
+    pub tables: Vec<TableInfo>,
+    pub gone: Vec<TableId>,
 }

@@ -232,7 +232,9 @@ pub async fn warning(postgres: &mut Postgres, name: &str, config: &CaptureConfig
             )));
         }
         _ if config.ddl.is_none() => return Ok(None),
-        Triggers::Missing if !is_superuser => "start the capture once as a superuser; docs/ddl.md says how".into(),
+        Triggers::Missing if !is_superuser => {
+            "start the capture once as a superuser; docs/reference/ddl.md says how".into()
+        }
         Triggers::Foreign => {
             format!("rename the schema {name}, which is not Strait's, and start the capture as a superuser")
         }

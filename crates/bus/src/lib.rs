@@ -7,6 +7,7 @@ mod bus;
 mod json;
 mod kafka;
 mod local;
+mod member;
 mod names;
 mod offsets;
 mod place;
@@ -25,12 +26,13 @@ mod writer;
 pub use announcer::Announcer;
 pub use bus::Bus;
 pub use kafka::Administration;
+pub use member::Member;
 pub use names::Names;
 pub use offsets::MovedOffset;
 pub use reader::{Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
 pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
-pub use roster::{CAPTURES, Member, Roll, Seat};
+pub use roster::{CAPTURES, Roll, Seat};
 pub use state::{
     Cursor, Hole, LoadRecord, LogLost, Omission, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord,
     Uncovered,

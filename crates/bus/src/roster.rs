@@ -6,11 +6,10 @@
 //! apart by the store's fencing, or by the checkpoints.
 
 use crate::json::{from_json, to_json};
+use crate::member::{BEAT, Member, SILENT_BEATS_ALLOWED};
 use crate::state::member_prefix;
 use crate::store::{Heard, Isolation, Record};
 use crate::{State, Stream};
-use serde::{Deserialize, Serialize};
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,53 +21,11 @@ use tokio::time::timeout;
 /// The group of a stream's captures. No sink can have this name.
 pub const CAPTURES: &str = ".capture";
 
-const BEAT: Duration = Duration::from_secs(2);
-const SILENT_BEATS_ALLOWED: i64 = 4;
 /// The record of one that has been silent for this many beats is removed.
 const FORGOTTEN_AFTER: i64 = 30;
 /// A member that cannot reach its database for this long leaves the work to the others.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(20);
-
-/// One capture, or one worker of a sink.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    pub group: String,
-    pub status: Status,
-    pub joined_ms: i64,
-    /// Above every other at the moment when it last took the lead.
-    pub term: i64,
-    pub is_ready: bool,
-    /// Only those with the leader's may share its work.
-    pub recipe: u64,
-    /// It shares no other process's work, and only takes over.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub stands_by: bool,
-    process: Option<Whereabouts>,
-}
-
-impl Member {
-    pub fn name(&self) -> &str {
-        &self.status.instance
-    }
-
-    fn beats_missed(&self) -> i64 {
-        now_ms().saturating_sub(self.status.updated_ms).max(0) / BEAT.as_millis() as i64
-    }
-
-    fn has_ended(&self) -> bool {
-        self.process.as_ref().is_some_and(Whereabouts::has_ended)
-    }
-
-    pub(crate) fn seems_alive(&self) -> bool {
-        self.beats_missed() <= SILENT_BEATS_ALLOWED && !self.has_ended()
-    }
-
-    /// The greatest leads. Whoever led last stays, so one that comes back does not take the lead from its successor.
-    pub fn rank(&self) -> impl Ord {
-        (self.is_ready, self.term, Reverse((self.joined_ms, self.name())))
-    }
-}
 
 /// The members as one process has heard of them.
 #[derive(Clone, Default)]

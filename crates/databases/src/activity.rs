@@ -1,6 +1,6 @@
 //! What a source is in the middle of.
 
-use crate::connect_to_source;
+use crate::engines::connect_to_source;
 use strait_runtime::{Login, Result};
 use strait_schemas::Engine;
 

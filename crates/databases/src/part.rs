@@ -2,7 +2,6 @@
 //!
 //! Only the source ever compares two keys, so its collations need no counterpart here.
 
-use crate::mysql::sql::charset_of;
 use strait_schemas::{Cell, Column, Engine, Kind, Row, TableDef};
 
 /// A key has one cell for each column of [`TableDef::key`].
@@ -26,8 +25,9 @@ pub fn has_ordered_key(table: &TableDef) -> bool {
     let is_ordered = |column: &Column| match column.ty.kind {
         Kind::Char { .. } | Kind::Text { .. } | Kind::Bytes if table.engine == Engine::MySql => {
             // In the other character sets, two codes may stand for one character.
-            let survives = |set: &str| set.starts_with("utf8") || ["ascii", "latin1", "binary"].contains(&set);
-            is_whole_primary && column.collation.as_deref().map(charset_of).is_none_or(survives)
+            let survives =
+                |collation: &str| ["utf8", "ascii_", "latin1_", "binary"].iter().any(|set| collation.starts_with(set));
+            is_whole_primary && column.collation.as_deref().is_none_or(survives)
         }
         Kind::Float32 | Kind::Float64 | Kind::Time { .. } | Kind::Json | Kind::Enum | Kind::Other => false,
         _ => true,

@@ -1,7 +1,7 @@
-use crate::{Part, mysql, oracle, postgres, unsupported};
+use crate::Part;
 use async_trait::async_trait;
-use strait_runtime::{Findings, Login, Result};
-use strait_schemas::{Csn, Engine, RestartPoint, Row, TableDef};
+use strait_runtime::Result;
+use strait_schemas::{Csn, Row, TableDef};
 use tokio::sync::mpsc;
 
 pub(crate) const CHUNK_WEIGHT: usize = 4 << 20;
@@ -46,26 +46,6 @@ pub trait Snapshot: Send {
 
     /// Another connection, to read other tables meanwhile. No table may be open.
     async fn twin(&mut self) -> Result<Box<dyn Snapshot>>;
-}
-
-/// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
-pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
-    match source.engine() {
-        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source).await?)),
-        Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
-        Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
-        None => Err(unsupported(source, "source")),
-    }
-}
-
-/// Finds the tables that this login could not load whole.
-pub async fn check_readable(source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()> {
-    match source.engine() {
-        Some(Engine::Postgres) => postgres::SlotSnapshot::check_rights(source, tables, findings).await,
-        Some(Engine::MySql) => mysql::TableSnapshots::check_rights(source, tables, findings).await,
-        Some(Engine::Oracle) => oracle::Flashbacks::check_rights(source, tables, findings).await,
-        None => Err(unsupported(source, "source")),
-    }
 }
 
 /// Reorders tables as little as it takes for each to follow those that it refers to. A circle is entered anywhere.

@@ -156,7 +156,8 @@ mod tests {
 
     #[test]
     fn the_manual_gives_each_parameter_and_function_its_status() {
-        let (_, table) = include_str!("../../../docs/goldengate.md").split_once("|---|---|---|---|\n").unwrap();
+        let (_, table) =
+            include_str!("../../../docs/reference/goldengate.md").split_once("|---|---|---|---|\n").unwrap();
         let mut documented = BTreeSet::new();
         for cells in table.lines().map(|row| row.split('|').map(str::trim).collect::<Vec<_>>()) {
             documented.extend(cells[2].split(", ").map(|word| (cells[1], word.trim_matches('`').to_owned(), cells[3])));

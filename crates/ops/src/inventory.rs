@@ -67,7 +67,7 @@ pub fn entries(home: &Home, with_deleted: bool) -> Vec<Entry> {
     let mut paths: BTreeMap<_, _> = home.registered().into_iter().map(|name| (name.to_uppercase(), None)).collect();
     let stem = |path: &PathBuf| path.file_stem().unwrap_or_default().to_string_lossy().to_uppercase();
     paths.extend(home.files().into_iter().map(|path| (stem(&path), Some(path))));
-    paths.retain(|name, _| name != crate::manager::MANAGER && check_name("group", name).is_ok());
+    paths.retain(|name, _| name != MANAGER && check_name("group", name).is_ok());
     let mut entries: Vec<_> = paths.into_iter().filter_map(|(name, path)| entry(home, name, path)).collect();
     entries.retain(|entry| with_deleted || !entry.registration.as_ref().is_some_and(|added| added.is_deleted));
     entries.sort_by_key(|entry| entry.kind);
@@ -83,3 +83,6 @@ pub fn find(home: &Home, name: &str) -> Result<Entry> {
     let found = entries(home, false).into_iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
     found.ok_or_else(|| no_such_group(name))
 }
+
+/// The name of its files.
+pub const MANAGER: &str = "MGR";

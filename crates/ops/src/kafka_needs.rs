@@ -13,11 +13,11 @@ pub async fn print_kafka_needs(home: &Home, names: &[String], offline: bool) -> 
     }
     for group in names.iter().map(|name| home.groups(name)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         let stream = Stream::new(group.bus(), group.stream())?;
-        let administration = Administration::of(&stream)?;
+        let administration = Administration::new(stream.bus().config(), stream.name())?;
         let mut lines = vec![format!("# {}", group.name())];
         if let Group::Capture(config) = &group {
             if let Input::Stream(input) = &config.input {
-                lines.extend(Administration::of(&Stream::new(config.input_bus(), input)?)?.grant_rights(None));
+                lines.extend(Administration::new(&config.input_bus().resolve()?, input)?.grant_rights(None));
             }
             let mut topics = stream.own_topics();
             if offline {

@@ -13,12 +13,15 @@ mod load;
 mod manager;
 mod monitor;
 mod observer;
+mod process;
 mod registry;
 mod relocate;
 mod replicate;
 mod report;
 mod run;
 mod site;
+mod sources;
+mod state;
 mod stats;
 mod status;
 mod telemetry;
@@ -46,6 +49,7 @@ pub use telemetry::flush_telemetry;
 pub use verify::{Format, VerifyRequest, sink_between, verify};
 pub use wait::wait;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use strait_params::{Group, Home};
 
 /// The groups in `dirprm/` that read or write `stream`. A file that does not load is not among them.
@@ -56,4 +60,8 @@ fn groups_of_stream(home: &Home, stream: &str) -> Vec<Group> {
         .flatten()
         .filter(|group| group.stream() == stream)
         .collect()
+}
+
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

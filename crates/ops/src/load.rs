@@ -1,15 +1,15 @@
 //! `strait load`.
 
-use crate::report::State;
-use crate::run::{service, the_sink, with_source};
+use crate::run::{service, the_sink};
+use crate::sources::{source, with_source};
+use crate::state::State;
 use crate::terminal::say;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use strait_bus::LoadRecord;
-use strait_params::{Group, Home, LoadOptions, SinkConfig, table_patterns};
+use strait_params::{Group, Home, LoadOptions, table_patterns};
 use strait_runtime::process::shutdown_on_signal;
-use strait_runtime::shell_word;
-use strait_runtime::{Code, Error, Login, Result, Shutdown};
+use strait_runtime::{Code, Error, Result, Shutdown, shell_word};
 use strait_sink::{Checkpoint, LoadRequest, Sink, TableState};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -24,11 +24,6 @@ pub struct LoadCommand {
     pub options: LoadOptions,
     /// The folder for files, which are then written in place of the target.
     pub csv: Option<PathBuf>,
-}
-
-pub fn source(config: &SinkConfig) -> Result<&Login> {
-    let missing = || Error::new(Code::Parameters, format!("{} does not say where its source is", config.name));
-    config.source.as_ref().ok_or_else(|| missing().remedy("give it SOURCEDB"))
 }
 
 pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {

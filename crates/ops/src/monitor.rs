@@ -1,14 +1,15 @@
 //! Looks at groups again and again, for the web page and the metrics, and keeps the last hour.
 
 use crate::inventory::entries;
-use crate::manager::Process;
+use crate::locked;
 use crate::observer::Observer;
+use crate::process::Process;
 use crate::report::Report;
 use crate::site::Site;
 use serde_json::{Value as Json, json};
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use strait_params::Group;
 use strait_runtime::process::now_ms;
@@ -20,10 +21,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 const HISTORY_MS: i64 = 3_600_000;
 /// Between looks while nobody asks.
 pub const BACKGROUND: Duration = Duration::from_secs(10);
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub enum Subjects {
     /// Whichever groups it has at each look.

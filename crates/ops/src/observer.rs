@@ -1,6 +1,8 @@
 //! Asks the stream and a target how a group is doing. It asks no process, so it works from any host and when they are down.
 
-use crate::report::{Reached, Report, State, TableReport};
+use crate::process::Process;
+use crate::report::{Reached, Report, TableReport};
+use crate::state::State;
 use std::time::Duration;
 use strait_bus::{CAPTURES, StateLog, Stream};
 use strait_params::{BusSettings, Group, SinkConfig};
@@ -167,7 +169,7 @@ impl Observer {
 pub async fn look_once(home: &std::path::Path, groups: &[Group]) -> Vec<Report> {
     let look = async |group: &Group| {
         let report = Observer::default().look(group).await;
-        report.with_process(crate::manager::Process::find(home, group.name()))
+        report.with_process(Process::find(home, group.name()))
     };
     futures_util::future::join_all(groups.iter().map(look)).await
 }

@@ -1,11 +1,13 @@
 //! `strait replicate`: a capture and its sinks in one process, with no files to write first.
 
 use crate::http::{Server, Switchboard, USUAL_PORT, metrics_routes, page_routes};
-use crate::manager::mark_in_use;
 use crate::monitor::{Monitor, Subjects};
+use crate::process::mark_in_use;
+use crate::report::Report;
 use crate::run::{Services, until_one_fails};
 use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::confirm;
+use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use strait_capture::Capture;
@@ -22,28 +24,12 @@ struct Switch {
 }
 
 /// Lets the web page stop a group, and start it again, while the process goes on. By name in lower case.
-pub struct Switches(BTreeMap<String, Switch>);
+struct Switches(BTreeMap<String, Switch>);
 
 impl Switches {
     fn new(groups: &[Group]) -> Self {
         let on = || Switch { wanted: watch::Sender::new(true), actual: watch::Sender::new(true) };
         Self(groups.iter().map(|group| (group.name().to_lowercase(), on())).collect())
-    }
-
-    pub fn is_on(&self, name: &str) -> bool {
-        self.0.get(&name.to_lowercase()).is_some_and(|switch| *switch.wanted.borrow())
-    }
-
-    pub async fn set(&self, name: &str, on: bool) -> Result<String> {
-        let switch = self.0.get(&name.to_lowercase()).ok_or_else(|| crate::inventory::no_such_group(name))?;
-        match (switch.wanted.send_replace(on), on) {
-            (true, true) => return Err(Error::new(Code::AlreadyRunning, format!("{name} is already running"))),
-            (false, false) => return Err(Error::new(Code::NotRunning, format!("{name} is already stopped"))),
-            _ => {}
-        }
-        let (mut actual, mut wanted) = (switch.actual.subscribe(), switch.wanted.subscribe());
-        tokio::select! { _ = actual.wait_for(|is_on| *is_on == on) => {}, _ = wanted.wait_for(|is_on| *is_on != on) => {} }
-        Ok(format!("{name} is {}", if on { "starting" } else { "stopped" }))
     }
 
     /// Runs a group whenever it is switched on.
@@ -70,6 +56,29 @@ impl Switches {
             }
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Switchboard for Switches {
+    fn server(&self) -> &'static str {
+        "replicate"
+    }
+
+    fn is_on(&self, report: &Report) -> bool {
+        self.0.get(&report.group.to_lowercase()).is_some_and(|switch| *switch.wanted.borrow())
+    }
+
+    async fn switch(&self, name: &str, on: bool) -> Result<String> {
+        let switch = self.0.get(&name.to_lowercase()).ok_or_else(|| crate::inventory::no_such_group(name))?;
+        match (switch.wanted.send_replace(on), on) {
+            (true, true) => return Err(Error::new(Code::AlreadyRunning, format!("{name} is already running"))),
+            (false, false) => return Err(Error::new(Code::NotRunning, format!("{name} is already stopped"))),
+            _ => {}
+        }
+        let (mut actual, mut wanted) = (switch.actual.subscribe(), switch.wanted.subscribe());
+        tokio::select! { _ = actual.wait_for(|is_on| *is_on == on) => {}, _ = wanted.wait_for(|is_on| *is_on != on) => {} }
+        Ok(format!("{name} is {}", if on { "starting" } else { "stopped" }))
     }
 }
 
@@ -124,7 +133,7 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     );
     export_traces("replicate")?;
     export_metrics("replicate", &monitor)?;
-    let (address, page) = (server.address, page_routes(monitor.clone(), Switchboard::Replicate(switches.clone())));
+    let (address, page) = (server.address, page_routes(monitor.clone(), switches.clone()));
     let link = server.link();
     let _serving = server.serve(services.health_routes(), page.merge(metrics_routes(monitor.clone())));
     let has_run =

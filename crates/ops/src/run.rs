@@ -1,8 +1,10 @@
 //! `strait capture` and `strait sink`.
 
 use crate::http::{Server, health_routes, metrics_routes};
-use crate::manager::mark_in_use;
-use crate::monitor::{Monitor, Subjects, locked};
+use crate::locked;
+use crate::monitor::{Monitor, Subjects};
+use crate::process::mark_in_use;
+use crate::sources::with_source;
 use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::say;
 use std::collections::BTreeMap;
@@ -164,12 +166,6 @@ async fn remembering_input(home: &Home, service: &Service, running: impl Future<
         std::future::pending().await
     };
     tokio::select! { biased; never = remembering => never, outcome = running => outcome }
-}
-
-/// A sink with no SOURCEDB loads with the login of its capture, if that is in the same home folder.
-pub fn with_source(home: &Home, config: SinkConfig) -> SinkConfig {
-    let source = crate::wait::source_of(home, &Group::Sink(config.clone())).filter(|login| login.recording().is_none());
-    SinkConfig { source: config.source.or(source), ..config }
 }
 
 pub fn the_sink(home: &Home, name: &str) -> Result<SinkConfig> {

@@ -1,7 +1,8 @@
 //! `strait status`.
 
 use crate::observer::look_once;
-use crate::report::{Report, State, TableReport};
+use crate::report::{Report, TableReport};
+use crate::state::State;
 use crate::terminal::{say, table};
 use serde_json::json;
 use strait_bus::Member;

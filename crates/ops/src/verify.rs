@@ -1,5 +1,6 @@
 //! `strait verify`.
 
+use crate::sources::{source, source_of, with_source};
 use crate::terminal::say;
 use serde_json::{Value as Json, json};
 use std::path::{Path, PathBuf};
@@ -34,7 +35,7 @@ pub fn sink_between(home: &Home, source: &str, target: &str) -> Result<String> {
     let groups = home.files().into_iter().flat_map(|path| home.load(&path).unwrap_or_default());
     let joins_them = |group: &Group| {
         matches!(group, Group::Sink(config) if config.target.address() == target.address())
-            && crate::wait::source_of(home, group).is_some_and(|own| own.address() == source.address())
+            && source_of(home, group).is_some_and(|own| own.address() == source.address())
     };
     let (names, folder): (Vec<_>, _) =
         (groups.filter(joins_them).map(|group| group.name().to_owned()).collect(), home.parameter_folder());
@@ -91,7 +92,7 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         let Group::Sink(config) = &group else { continue };
         // So that a run which fails, or is ended, does not leave an earlier one's verdict standing.
         keep_result(home, &config.name, &[], false);
-        let source = crate::load::source(&crate::run::with_source(home, config.clone()))?.clone();
+        let source = source(&with_source(home, config.clone()))?.clone();
         let patterns = table_patterns(&request.tables, &source)?;
         let is_wanted = |table: &_| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table));
         let take = |report: TableReport| {

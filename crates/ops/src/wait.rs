@@ -1,11 +1,11 @@
 //! `strait wait`: returns when the targets hold all that the source has committed by now.
 
-use crate::groups_of_stream;
-use crate::report::State;
+use crate::sources::source_of;
+use crate::state::State;
 use crate::terminal::say;
 use std::time::{Duration, Instant};
 use strait_bus::Stream;
-use strait_params::{BusSettings, CaptureConfig, Group, Home, Input, SinkConfig};
+use strait_params::{Group, Home};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::{Csn, Engine};
@@ -30,27 +30,6 @@ impl Goal {
             Self::Time(ms) => complete_ms >= ms,
         }
     }
-}
-
-/// The database that a group's changes come from, through however many pumps the home folder has.
-pub fn source_of(home: &Home, group: &Group) -> Option<Login> {
-    let mut groups = vec![group.clone()];
-    let mut seen = Vec::new();
-    while let Some(group) = groups.pop() {
-        let input = match &group {
-            Group::Capture(CaptureConfig { input: Input::Database(login), .. })
-            | Group::Sink(SinkConfig { source: Some(login), .. }) => return Some(login.clone()),
-            Group::Capture(CaptureConfig { input: Input::Stream(input), .. })
-            | Group::Sink(SinkConfig { stream: input, .. }) => input.clone(),
-        };
-        let bus = if let Group::Capture(pump) = &group { pump.input_bus() } else { group.bus() };
-        let place = |bus: &BusSettings| (bus.kafka.clone(), bus.namespace.clone());
-        if !seen.contains(&(input.clone(), place(bus))) {
-            groups.extend(groups_of_stream(home, &input).into_iter().filter(|other| place(other.bus()) == place(bus)));
-            seen.push((input, place(bus)));
-        }
-    }
-    None
 }
 
 /// Polls until `look` gives something, riding out outages, and says once what stands in the way.

@@ -1,8 +1,7 @@
 //! The credential store: `dircrd/credentials.json`, which only its owner may read. It is not encrypted, since a key
 //! that the process can read beside it would protect nothing.
 
-use crate::home::write_private;
-use crate::logins::database_login;
+use crate::files::{open_private, write_private};
 use crate::text::{file_error, invalid};
 use serde::{Deserialize, Serialize};
 use std::fs;
@@ -87,11 +86,23 @@ impl CredentialStore {
         let lock = home.join("dircrd/lock");
         let unwritable = |error| file_error("write", &lock, &error).remedy("set STRAIT_HOME to a folder you can write");
         // Two changes at once would otherwise lose one.
-        let _held = crate::home::open_private(&lock).and_then(|file| file.lock().map(|()| file)).map_err(unwritable)?;
+        let _held = open_private(&lock).and_then(|file| file.lock().map(|()| file)).map_err(unwritable)?;
         let Self { path, mut credentials } = Self::open(home)?;
         let was_there = credentials.extract_if(.., |credential| credential.is(alias, domain)).count() > 0;
         credentials.extend(replacement);
         let text = serde_json::to_string_pretty(&Contents { format: FORMAT, credentials }).map_err(Error::internal)?;
         write_private(&path, &text).map(|()| was_there)
     }
+}
+
+pub(crate) fn database_login(url: &str) -> Result<Login> {
+    let login = Login::parse(url)?;
+    if login.engine().is_none() {
+        return Err(invalid(format!("{login} is not a database's URL"))
+            .remedy("start it with oracle://, postgres:// or mysql://"));
+    }
+    if login.path.is_empty() {
+        return Err(invalid(format!("{login} names no database")).remedy(format!("write it as {login}/DATABASE")));
+    }
+    Ok(login)
 }

@@ -1,5 +1,6 @@
 //! The syntax of WHERE, FILTER, COLMAP and TOKENS expressions. What they mean is the mapping crate's business.
 
+use crate::NamePart;
 use crate::text::{DEEPEST, Place, Scanner, invalid};
 use strait_runtime::Result;
 
@@ -200,4 +201,10 @@ impl Parser<'_, '_> {
         }
         Ok(Term::Call(name, arguments))
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct ColumnName {
+    pub name: NamePart,
+    pub place: Place,
 }

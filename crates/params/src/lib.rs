@@ -5,9 +5,11 @@ mod conflicts;
 mod credentials;
 mod ddl;
 mod expression;
+mod files;
 mod home;
 mod logins;
 mod manager;
+mod names;
 mod parse;
 mod pattern;
 mod policy;
@@ -22,18 +24,20 @@ pub mod vocabulary;
 pub(crate) use config::Purge;
 pub use config::{
     BusConfig, BusSettings, CaptureConfig, Group, GroupFile, Input, Keeping, LoadOptions, LoadTask, Mining, SinkConfig,
-    Variables,
 };
 pub use conflicts::{Compared, Conflict, ConflictRules, Method, Resolution};
 pub use credentials::{Credential, CredentialStore, DEFAULT_DOMAIN};
 pub use ddl::DdlRules;
-pub use expression::{Expression, Operator, Quoting, Term};
-pub use home::{Home, write_private};
+pub use expression::{ColumnName, Expression, Operator, Quoting, Term};
+pub use files::write_private;
+pub use home::Home;
 pub use manager::{ManagerConfig, Restart, Selection};
-pub use parse::{check_name, parse_rule};
+pub use names::check_name;
+pub use parse::parse_rule;
 pub use pattern::{NamePart, TablePattern};
 pub use policy::{Action, DiscardConfig, ErrorRules, Rollover};
 pub use registration::{Kind, Registration, stream_of_trail};
 pub use replicate::{ReplicateRequest, Replication, table_patterns, url_login};
-pub use rule::{ColumnList, ColumnMap, ColumnName, Filter, Rule, Toggle, Toggles};
+pub use rule::{ColumnList, ColumnMap, Filter, Rule, Toggle, Toggles};
+pub use text::Variables;
 pub use text::{Place, nearest, read_text};

@@ -1,5 +1,6 @@
 //! Every way that a file names a database, down to one [`Login`].
 
+use crate::credentials::database_login;
 use crate::text::{Scanner, invalid, read_text};
 use crate::{CredentialStore, DEFAULT_DOMAIN, Place, Variables};
 use std::collections::HashMap;
@@ -8,18 +9,6 @@ use strait_runtime::{Login, Result, Secret};
 use strait_schemas::Engine;
 
 const CIPHERS: [&str; 4] = ["AES128", "AES192", "AES256", "BLOWFISH"];
-
-pub(crate) fn database_login(url: &str) -> Result<Login> {
-    let login = Login::parse(url)?;
-    if login.engine().is_none() {
-        return Err(invalid(format!("{login} is not a database's URL"))
-            .remedy("start it with oracle://, postgres:// or mysql://"));
-    }
-    if login.path.is_empty() {
-        return Err(invalid(format!("{login} names no database")).remedy(format!("write it as {login}/DATABASE")));
-    }
-    Ok(login)
-}
 
 /// A login as the file has it. Its text may hold a password, so it is never shown.
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! What the console's ADD and ALTER have said of a group, in `dirchk/NAME.group`. Fields are only ever added.
 
-use crate::home::write_private;
+use crate::files::write_private;
 use crate::text::{file_error, invalid};
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;

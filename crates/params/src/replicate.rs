@@ -1,7 +1,8 @@
 //! `strait replicate`'s arguments as parameter files. It runs what it saves, so the two cannot differ.
 
-use crate::home::{environment, replicate_header, starts_with, write_private};
-use crate::logins::database_login;
+use crate::credentials::database_login;
+use crate::files::write_private;
+use crate::home::{environment, replicate_header, starts_with};
 use crate::text::{Scanner, Text, expand_variables, invalid};
 use crate::{CaptureConfig, Group, Home, NamePart, SinkConfig, TablePattern, Variables, check_name};
 use std::fmt::Write as _;

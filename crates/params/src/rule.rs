@@ -1,6 +1,7 @@
 //! A TABLE or MAP statement, with the toggles that stood above it.
 
-use crate::{ConflictRules, ErrorRules, Expression, NamePart, Place, TablePattern};
+use crate::expression::ColumnName;
+use crate::{ConflictRules, ErrorRules, Expression, Place, TablePattern};
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,12 +89,6 @@ impl Toggles {
         let changed = WORDS.iter().filter(move |(toggle, ..)| self.has(*toggle) != Self::default().has(*toggle));
         changed.map(move |(toggle, on, off)| if self.has(*toggle) { *on } else { *off })
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct ColumnName {
-    pub name: NamePart,
-    pub place: Place,
 }
 
 /// COLS, or COLSEXCEPT.

@@ -85,7 +85,6 @@ fn layout_letter_case_and_encoding_do_not_matter() {
         SINK.replace('\n', "\r").into(),
         utf16(u16::to_le_bytes, &format!("\u{feff}{SINK}")),
         utf16(u16::to_be_bytes, &format!("\u{feff}{SINK}")),
-        utf16(u16::to_le_bytes, SINK),
         gbk(&format!("CHARSET ZHS16GBK\n{SINK}")),
         [gbk("-- 复制进程\n"), SINK.into()].concat(),
     ];
@@ -94,6 +93,8 @@ fn layout_letter_case_and_encoding_do_not_matter() {
     }
     let error = folder.sink(gbk(SINK)).unwrap_err().to_string();
     assert!(error.contains("g.prm:9") && error.contains("CHARSET GBK"), "{error}");
+    let error = folder.sink(utf16(u16::to_le_bytes, SINK)).unwrap_err().to_string();
+    assert!(error.contains("g.prm:1") && error.contains("save the file as UTF-8"), "{error}");
 }
 
 #[test]

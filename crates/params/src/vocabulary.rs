@@ -1,5 +1,5 @@
 //! Every parameter and option that is known, and what becomes of it. None that would change data is ignored.
-//! A test holds `docs/goldengate.md` against these tables.
+//! A test holds `docs/reference/goldengate.md` against these tables.
 
 use crate::text::{invalid, nearest};
 use strait_runtime::Error;
@@ -192,7 +192,7 @@ pub(crate) fn unknown(table: &'static [Entry], word: &str, what: &str) -> Error 
         invalid(if word.is_empty() { format!("{what} is expected here") } else { format!("{word:.60} is not {what}") });
     error.remedy(match nearest(word, words(table).map(|entry| entry.0)) {
         Some(name) => format!("did you mean {name}?"),
-        None => "docs/goldengate.md lists what is known; a comment starts with --".into(),
+        None => "docs/reference/goldengate.md lists what is known; a comment starts with --".into(),
     })
 }
 

@@ -16,7 +16,7 @@ pub enum Class {
 
 macro_rules! codes {
     ($($name:ident = $text:literal, $class:ident;)*) => {
-        /// Names a kind of error for good: scripts may match on its text. `docs/errors.md` explains each.
+        /// Names a kind of error for good: scripts may match on its text. `docs/reference/errors.md` explains each.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Code { $($name),* }
 
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn the_manual_explains_every_code() {
-        let manual = include_str!("../../../docs/errors.md");
+        let manual = include_str!("../../../docs/reference/errors.md");
         for code in Code::ALL {
             assert!(manual.contains(&format!("| `{}` |", code.as_str())), "{code:?}");
         }

@@ -7,6 +7,7 @@ mod findings;
 mod login;
 pub mod process;
 mod report;
+mod secret;
 mod service;
 mod tally;
 mod text;
@@ -15,8 +16,9 @@ pub mod trace;
 
 pub use error::{Class, Code, Error, Result};
 pub use findings::Findings;
-pub use login::{Login, Secret, scrub};
+pub use login::{Login, Secret};
 pub use report::{Pace, Reporter};
+pub use secret::scrub;
 pub use service::{LoadProgress, Phase, Service, Status};
 pub use tally::{Operations, Periods, Tally};
 pub use text::{leave_out, one_line, printable, shell_word};

@@ -1,35 +1,10 @@
 //! URLs with passwords in them. Nothing here prints a password, so nothing that holds a login can.
 
+use crate::secret::ends_user;
 use crate::{Code, Error, Result};
 use percent_encoding::percent_decode_str;
 use std::fmt;
 use strait_schemas::Engine;
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    /// Thirty-two hex digits from the system's source of randomness.
-    pub fn random() -> Result<Self> {
-        let mut bytes = [0; 16];
-        openssl::rand::rand_bytes(&mut bytes).map_err(Error::internal)?;
-        Ok(Self(format!("{:032x}", u128::from_le_bytes(bytes))))
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
-    }
-}
 
 /// `scheme://user:password@host:port/path?option=value`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,11 +20,6 @@ pub struct Login {
 }
 
 const RECORDING: &str = "oracle-recording";
-
-/// Oracle's users write `user/password`.
-fn ends_user(scheme: &str) -> &'static [char] {
-    if scheme.eq_ignore_ascii_case("oracle") { &[':', '/'] } else { &[':'] }
-}
 
 fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
@@ -153,33 +123,36 @@ impl fmt::Display for Login {
     }
 }
 
-/// Masks passwords in text that repeats what a user typed, such as a URL given where a name belongs.
-pub fn scrub(text: &str) -> String {
-    let words = text.split_inclusive(char::is_whitespace).map(|word| {
-        let end = word.trim_end().len();
-        let mut word = word.to_owned();
-        let lower = word.to_ascii_lowercase();
-        if let Some(start) = ["password=", "token=", "secret="].iter().find_map(|n| Some(lower.find(n)? + n.len())) {
-            word.replace_range(start..end, "***");
-        }
-        // In `('HH:MI',@DATENOW())` the @ starts a function.
-        let is_login = |at: &usize| word.contains("://") || !word[..*at].ends_with(['(', ',', '=']);
-        if let Some(at) = word.rfind('@').filter(is_login) {
-            let oracle = word[..at].to_ascii_lowercase().find("oracle://").map(|scheme| scheme + "oracle://".len());
-            let start = oracle.or(word[..at].find(":/").map(|scheme_end| scheme_end + 2)).unwrap_or(0);
-            let ends = ends_user(if oracle.is_some() { "oracle" } else { "" });
-            if let Some(colon) = word[start..at].find(ends).filter(|colon| &word[start + colon..at] != ":password") {
-                word.replace_range(start + colon + 1..at, "***");
-            }
-        }
-        word
-    });
-    words.collect()
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// Thirty-two hex digits from the system's source of randomness.
+    pub fn random() -> Result<Self> {
+        let mut bytes = [0; 16];
+        openssl::rand::rand_bytes(&mut bytes).map_err(Error::internal)?;
+        Ok(Self(format!("{:032x}", u128::from_le_bytes(bytes))))
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scrub;
 
     #[test]
     fn awkward_passwords_parse_and_never_print() {

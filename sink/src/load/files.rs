@@ -29,7 +29,7 @@ use tokio::sync::mpsc;
 
 const MANIFEST: &str = "manifest.json";
 
-/// `docs/loads.md` describes it. Fields are only ever added.
+/// `docs/reference/loads.md` describes it. Fields are only ever added.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     stream_id: String,

@@ -2,12 +2,14 @@
 
 use crate::numbering::Numbering;
 use crate::oracle::logs::{LogFile, Plan, Survey, Thread};
-use crate::oracle::miner::{Miner, Restart, Scope, Server};
+use crate::oracle::miner::{Miner, Scope, Server};
+use crate::oracle::restart::Restart;
 use crate::oracle::row::{RedoRow, Seen, Xid, code};
 use crate::oracle::stream::MinedLog;
 use crate::oracle::tables::{Dictionary, Reread, Table, Tables};
 use crate::oracle::window::Window;
-use crate::source::{Entry, Log, TableChange};
+use crate::source::Log;
+use crate::source::{Entry, TableChange};
 use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -1,21 +1,23 @@
 //! The topics and rights that a stream needs, as commands for Kafka's administrator.
 
 use super::Kafka;
-use crate::{Purpose, Stream};
+use crate::{Names, Purpose};
+use strait_params::BusConfig;
 use strait_runtime::{Code, Error, Result, shell_word};
 
 pub struct Administration<'a> {
-    stream: &'a Stream,
+    config: &'a BusConfig,
+    stream: &'a str,
     kafka: Kafka,
 }
 
 impl<'a> Administration<'a> {
-    pub fn of(stream: &'a Stream) -> Result<Self> {
-        if stream.bus().config().brokers.is_none() {
+    pub fn new(config: &'a BusConfig, stream: &'a str) -> Result<Self> {
+        if config.brokers.is_none() {
             return Err(Error::new(Code::Parameters, "no Kafka broker is named")
                 .remedy("pass --kafka HOST:PORT, set STRAIT_KAFKA, or put KAFKA HOST:PORT in the GLOBALS file"));
         }
-        Ok(Self { stream, kafka: Kafka::new(stream.bus().config())? })
+        Ok(Self { config, stream, kafka: Kafka::new(config)? })
     }
 
     pub async fn create_topics(&self, topics: &[(String, Purpose)], is_offline: bool) -> Vec<String> {
@@ -37,9 +39,14 @@ impl<'a> Administration<'a> {
 
     /// `kept_for` is given for the capture that writes the stream, with its KEEPFOR groups.
     pub fn grant_rights(&self, kept_for: Option<&[String]>) -> Vec<String> {
-        let (stream, is_capture, kept_for) = (self.stream, kept_for.is_some(), kept_for.unwrap_or_default());
-        let (names, options) = (stream.bus().names(), &stream.bus().config().kafka_options);
-        let user = options.iter().rfind(|(name, _)| name == "sasl.username").map_or("USER", |(_, user)| user.expose());
+        let Self { config, stream, .. } = *self;
+        let is_capture = kept_for.is_some();
+        let names = Names::new(config.namespace.as_deref());
+        let user = config
+            .kafka_options
+            .iter()
+            .rfind(|(name, _)| name == "sasl.username")
+            .map_or("USER", |(_, user)| user.expose());
         let grant = |operations: &[&str], resource: &str, name: &str, pattern: &str| {
             let operations: String = operations.iter().map(|operation| format!(" --operation {operation}")).collect();
             let principal = shell_word(&format!("User:{user}"));
@@ -50,17 +57,17 @@ impl<'a> Administration<'a> {
         let on_topics: &[&str] = if is_capture { &["Read", "Write", "DescribeConfigs"] } else { &["Read"] };
         let trims: &[&str] = if is_capture { &["Delete"] } else { &[] };
         let mut grants = vec![
-            grant(&[on_topics, trims].concat(), "topic", &names.stream_prefix(stream.name()), "prefixed"),
+            grant(&[on_topics, trims].concat(), "topic", &names.stream_prefix(stream), "prefixed"),
             grant(&["Read"], "group", &names.client_prefix(), "prefixed"),
             match is_capture {
-                true => grant(&["Write"], "transactional-id", &names.transactional_id(stream.name()), "literal"),
-                false => grant(&["Write"], "topic", &stream.state_topic(), "literal"),
+                true => grant(&["Write"], "transactional-id", &names.transactional_id(stream), "literal"),
+                false => grant(&["Write"], "topic", &names.state(stream), "literal"),
             },
         ];
-        grants.extend(kept_for.iter().map(|group| grant(&["Describe"], "group", &shell_word(group), "literal")));
         grants.extend(
-            stream.registry().address().is_none().then(|| grant(on_topics, "topic", &names.schemas(), "literal")),
+            kept_for.into_iter().flatten().map(|group| grant(&["Describe"], "group", &shell_word(group), "literal")),
         );
+        grants.extend(config.registry.is_none().then(|| grant(on_topics, "topic", &names.schemas(), "literal")));
         grants
     }
 }

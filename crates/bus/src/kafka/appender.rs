@@ -1,6 +1,6 @@
 //! The producer for single records. The library's own asynchronous one wakes ten times a second, even when idle.
 
-use super::client::Context;
+use super::context::Context;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};

@@ -1,13 +1,14 @@
 //! Kafka clients with safe settings, and their errors in an operator's terms.
 
 use super::appender::{Appender, AppenderContext};
+use super::context::Context;
 use crate::Names;
 use crate::store::Isolation;
 use rdkafka::ClientConfig;
 use rdkafka::client::ClientContext;
 use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as KafkaCode};
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::Metadata;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -33,36 +34,6 @@ const RESERVED_OPTIONS: &[&str] = &[
     "isolation.level",
     "transactional.id",
 ];
-
-/// Keeps the latest complaint of any client, since the calls themselves only say that they timed out.
-#[derive(Clone, Default)]
-pub struct Context(Arc<Mutex<Option<(String, Instant)>>>);
-
-impl Context {
-    fn complaint(&self) -> Option<String> {
-        let latest = self.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        latest.filter(|(_, at)| at.elapsed() < Duration::from_secs(60)).map(|(reason, _)| reason)
-    }
-}
-
-impl ClientContext for Context {
-    fn error(&self, error: KafkaError, reason: &str) {
-        tracing::debug!("Kafka: {error}: {reason}");
-        if !matches!(error.rdkafka_error_code(), Some(KafkaCode::AllBrokersDown | KafkaCode::PartitionEOF)) {
-            // The timing at the end would make every report of one outage look new.
-            let reason = reason.split(" (after ").next().unwrap_or(reason).to_owned();
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((reason, Instant::now()));
-        }
-    }
-}
-
-impl ConsumerContext for Context {
-    fn commit_callback(&self, result: KafkaResult<()>, _: &rdkafka::TopicPartitionList) {
-        if let Err(error) = result {
-            tracing::debug!("the consumer group's offsets were not updated: {error}");
-        }
-    }
-}
 
 /// Closing a client can wait on a broker that is gone, so it happens on a thread that nobody waits for.
 pub struct Detached<T: Send + 'static>(Option<T>);

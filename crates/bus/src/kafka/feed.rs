@@ -5,16 +5,18 @@
 //! not wait for it.
 
 use super::Kafka;
-use super::client::{Context, PATIENCE, passes};
+use super::client::{PATIENCE, passes};
+use super::context::Context;
 use super::groups::OWN_METADATA;
 use crate::store::{Feed, FeedRequest, Fetched, gap};
 use bytes::Bytes;
 use foldhash::HashMap;
+use rdkafka::Message;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::message::Headers;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};

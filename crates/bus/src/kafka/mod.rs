@@ -3,6 +3,7 @@
 mod administration;
 mod appender;
 mod client;
+mod context;
 mod feed;
 mod groups;
 mod held;

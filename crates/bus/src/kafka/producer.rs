@@ -1,7 +1,8 @@
 //! The transactional producer. A new one with the same transactional id aborts what an earlier one left open.
 
 use super::Kafka;
-use super::client::{Context, Detached, PATIENCE};
+use super::client::{Detached, PATIENCE};
+use super::context::Context;
 use super::held::{Held, REQUEST_BYTES};
 use crate::store::{self, MAX_EVENT_BYTES, Receipts};
 use foldhash::HashMap;

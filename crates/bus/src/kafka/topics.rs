@@ -1,7 +1,8 @@
 //! Creating, checking and deleting topics.
 
 use super::Kafka;
-use super::client::{Context, Detached, PATIENCE};
+use super::client::{Detached, PATIENCE};
+use super::context::Context;
 use crate::store::{MAX_EVENT_BYTES, Purpose};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};

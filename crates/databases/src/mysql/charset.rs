@@ -1,30 +1,12 @@
 //! Text from any of a server's character sets as UTF-8, just as that server would convert it.
 
 use super::MySql;
+use super::sql::Collations;
 use crate::{Database, VARIANT_CODES};
 use bytes::Bytes;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use strait_runtime::{Code, Error, Result};
-
-/// By id, each collation's name and whether it is its character set's default.
-#[derive(Clone, Debug, Default)]
-pub struct Collations(pub BTreeMap<u32, (String, bool)>);
-
-impl Collations {
-    pub fn name(&self, id: u32) -> Option<&str> {
-        self.0.get(&id).map(|(name, _)| name.as_str())
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.0.values().any(|(known, _)| known == name)
-    }
-
-    pub fn default_of(&self, charset: &str) -> Option<&str> {
-        let is_it = |(name, is_default): &&(String, bool)| *is_default && super::sql::charset_of(name) == charset;
-        self.0.values().find(is_it).map(|(name, _)| name.as_str())
-    }
-}
 
 #[derive(Clone, Debug)]
 pub enum Charset {

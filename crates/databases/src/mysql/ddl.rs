@@ -1,4 +1,4 @@
-//! The columns and keys that hold a source table's rows. `docs/types.md` has the mapping. No I/O.
+//! The columns and keys that hold a source table's rows. `docs/reference/types.md` has the mapping. No I/O.
 
 use super::sql::{DataType, charset_of};
 use super::{Collations, literal, quote_name};

@@ -12,10 +12,11 @@ mod source;
 pub mod sql;
 mod wire;
 
-pub use charset::{Charset, Collations};
+pub use charset::Charset;
 pub use position::{Gtid, Gtids, Location, Place, Restart, Server, Witness};
 pub(crate) use snapshot::TableSnapshots;
 pub use source::{Found, SYSTEM_SCHEMAS};
+pub use sql::Collations;
 pub use wire::Binlog;
 
 use crate::tls::{Mode, Tls};
@@ -115,7 +116,7 @@ fn server_error(login: &Login, number: u16, message: &str) -> Error {
             error(Code::Denied).remedy("check the user and password in the URL, and the hosts that it may use")
         }
         1044 | 1095 | 1142 | 1143 | 1227 => {
-            error(Code::Denied).remedy("grant the right; docs/security.md lists those that Strait needs")
+            error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
         }
         1049 => error(Code::NoSuchDatabase)
             .remedy(format!("check the URL, or run: CREATE DATABASE {};", quote_name(&login.path))),
@@ -291,7 +292,7 @@ impl Database for MySql {
     }
 
     async fn sites(&mut self, schema: &str) -> Result<Vec<String>> {
-        let (whole, name) = (crate::site::mysql_whole(&self.server().await?), self.folded(&TableName::new(schema, "")));
+        let (whole, name) = (self.server().await?.site_name(), self.folded(&TableName::new(schema, "")));
         Ok([&*name.schema, ""].map(|part| crate::site::site(&whole, part)).into())
     }
 

@@ -223,6 +223,13 @@ impl Restart {
     }
 }
 
+impl Server {
+    /// The whole that its schemas are the sites of.
+    pub(crate) fn site_name(&self) -> String {
+        format!("{} {}", self.id, self.home)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,4 +1,4 @@
-//! The statements that make and change a table for a source's rows. `docs/oracle.md` has the mapping. No I/O.
+//! The statements that make and change a table for a source's rows. `docs/reference/oracle.md` has the mapping. No I/O.
 
 use super::bind::{Binder, check};
 use super::types::DataType;

@@ -47,7 +47,9 @@ pub fn server_error(login: &Login, refusal: &Refusal<'_>) -> Error {
         (_, "28") => {
             error(Code::Denied).remedy("check the user in the URL, and that pg_hba.conf admits it from this host")
         }
-        ("42501", _) => error(Code::Denied).remedy("grant the right; docs/security.md lists those that Strait needs"),
+        ("42501", _) => {
+            error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
+        }
         ("3D000", _) => error(Code::NoSuchDatabase)
             .remedy(format!("check the URL, or run: CREATE DATABASE {};", quote_name(&login.path))),
         ("23505" | "23P01", _) => error(Code::DuplicateRow),

@@ -1,24 +1,17 @@
 //! An expression's result as a value of the column that a COLMAP assigns it to. Text is never cut, and neither is a
 //! value that is only renamed. A number or a time that is computed loses its surplus places, as in GoldenGate.
 
-use super::{Datum, dates};
+use super::Datum;
+use super::datum::{flag, wall_clock};
 use crate::check_fit;
 use bigdecimal::{RoundingMode, ToPrimitive};
 use strait_schemas::calendar::MICROS_PER_DAY;
 use strait_schemas::{Cell, Kind, Value};
 
-pub fn flag(text: &str) -> Option<bool> {
-    match text.trim().to_lowercase().as_str() {
-        "1" | "t" | "true" | "y" | "yes" => Some(true),
-        "0" | "f" | "false" | "n" | "no" => Some(false),
-        _ => None,
-    }
-}
-
 /// Fails with the reason. With `is_exact`, so does a number or a time that the column could hold only in part.
 pub fn convert(datum: Datum, kind: Kind, is_exact: bool) -> Result<Cell, &'static str> {
     let number = || datum.number().ok_or("it is no number");
-    let micros = || dates::wall_clock(&datum).ok_or("it is no date or time; write YYYY-MM-DD HH:MI:SS, or use @DATE");
+    let micros = || wall_clock(&datum).ok_or("it is no date or time; write YYYY-MM-DD HH:MI:SS, or use @DATE");
     let cut_to = |micros: i64, step: i64| match micros.rem_euclid(step) {
         1.. if is_exact => Err("part of its time would be lost"),
         surplus => Ok(micros - surplus),

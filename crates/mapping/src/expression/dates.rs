@@ -1,6 +1,7 @@
 //! @DATE and @DATEDIFF.
 
 use super::Datum;
+use super::datum::wall_clock;
 use jiff::tz::TimeZone;
 use strait_schemas::Value;
 use strait_schemas::calendar::{DAYS, MICROS_PER_DAY, parse_date, parse_time};
@@ -11,30 +12,6 @@ const WEEKDAYS: [&str; 7] = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
 const JULIAN_DAY: i64 = 2_440_588;
 pub const JULIAN_MICROS: i64 = JULIAN_DAY * MICROS_PER_DAY - MICROS_PER_DAY / 2;
 const NO_DATE: Datum = Datum::Invalid("it is not a date of that form");
-
-/// Microseconds since 1970 on its own clock. Text is `YYYY-MM-DD[ HH:MI[:SS[.F]]]`, with a blank, a colon or a T
-/// before the time, or a time alone.
-pub fn wall_clock(datum: &Datum) -> Option<i64> {
-    match datum {
-        Datum::Value(Value::Date(days)) => Some(i64::from(*days) * MICROS_PER_DAY),
-        Datum::Value(Value::Time(micros) | Value::Timestamp(micros) | Value::Instant(micros))
-        | Datum::Moment { local: micros, .. } => Some(*micros),
-        Datum::Value(Value::Text(text)) => {
-            let text = text.trim_ascii();
-            let Some(days) = text.get(..10).and_then(parse_date) else { return parse_time(text) };
-            let time = match text[10..].strip_suffix(b"+00").or(text[10..].strip_suffix(b"Z")).unwrap_or(&text[10..]) {
-                [] => 0,
-                [b' ' | b':' | b'T', time @ ..] if time.len() == 5 => parse_time(&[time, b":00"].concat())?,
-                [b' ' | b':' | b'T', time @ ..] if time.iter().skip(15).all(u8::is_ascii_digit) => {
-                    parse_time(&time[..time.len().min(15)])?
-                }
-                _ => return None,
-            };
-            Some(i64::from(days) * MICROS_PER_DAY + time)
-        }
-        _ => None,
-    }
-}
 
 /// The later minus the earlier. Days count midnights, as the dates alone would give.
 pub fn difference(unit: i64, from: &Datum, to: &Datum) -> Datum {

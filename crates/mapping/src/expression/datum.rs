@@ -1,10 +1,10 @@
 //! What an expression gives, and how two of those compare.
 
-use super::dates;
 use bigdecimal::{BigDecimal, ToPrimitive, Zero};
 use jiff::tz::TimeZone;
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use strait_schemas::calendar::{MICROS_PER_DAY, parse_date, parse_time};
 use strait_schemas::{Cell, Value};
 
 /// Beyond this power of ten, text is not taken for a number, since writing it out would take too much memory.
@@ -152,7 +152,7 @@ impl Datum {
 
     /// Of two that are present. Text is read as a number or a time where the other is one; None if it is neither.
     pub fn compare(&self, other: &Self) -> Option<Ordering> {
-        let flag = |text: &Self| super::convert::flag(&text.text());
+        let flag = |text: &Self| flag(&text.text());
         match (self, other) {
             (Self::Value(Value::Int(a)), Self::Value(Value::Int(b))) => Some(a.cmp(b)),
             (Self::Value(Value::Text(a) | Value::Bytes(a)), Self::Value(Value::Text(b) | Value::Bytes(b))) => {
@@ -166,7 +166,39 @@ impl Datum {
             _ if self.is_number() || other.is_number() => Some(self.number()?.cmp(&other.number()?)),
             (Self::Moment { utc: a, .. }, Self::Value(Value::Instant(b)))
             | (Self::Value(Value::Instant(a)), Self::Moment { utc: b, .. }) => Some(a.cmp(b)),
-            _ => Some(dates::wall_clock(self)?.cmp(&dates::wall_clock(other)?)),
+            _ => Some(wall_clock(self)?.cmp(&wall_clock(other)?)),
         }
+    }
+}
+
+pub fn flag(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "t" | "true" | "y" | "yes" => Some(true),
+        "0" | "f" | "false" | "n" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+/// Microseconds since 1970 on its own clock. Text is `YYYY-MM-DD[ HH:MI[:SS[.F]]]`, with a blank, a colon or a T
+/// before the time, or a time alone.
+pub fn wall_clock(datum: &Datum) -> Option<i64> {
+    match datum {
+        Datum::Value(Value::Date(days)) => Some(i64::from(*days) * MICROS_PER_DAY),
+        Datum::Value(Value::Time(micros) | Value::Timestamp(micros) | Value::Instant(micros))
+        | Datum::Moment { local: micros, .. } => Some(*micros),
+        Datum::Value(Value::Text(text)) => {
+            let text = text.trim_ascii();
+            let Some(days) = text.get(..10).and_then(parse_date) else { return parse_time(text) };
+            let time = match text[10..].strip_suffix(b"+00").or(text[10..].strip_suffix(b"Z")).unwrap_or(&text[10..]) {
+                [] => 0,
+                [b' ' | b':' | b'T', time @ ..] if time.len() == 5 => parse_time(&[time, b":00"].concat())?,
+                [b' ' | b':' | b'T', time @ ..] if time.iter().skip(15).all(u8::is_ascii_digit) => {
+                    parse_time(&time[..time.len().min(15)])?
+                }
+                _ => return None,
+            };
+            Some(i64::from(days) * MICROS_PER_DAY + time)
+        }
+        _ => None,
     }
 }

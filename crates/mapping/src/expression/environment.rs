@@ -1,7 +1,7 @@
 //! @GETENV, and what a group's expressions know besides the row.
 
-use super::compile::{Node, TEXT, WHOLE};
 use super::dates::JULIAN_MICROS;
+use super::tree::{Node, TEXT, WHOLE};
 use super::{Datum, Scene};
 use jiff::tz::TimeZone;
 use strait_params::{ErrorRules, Variables};

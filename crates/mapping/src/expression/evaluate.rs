@@ -1,30 +1,13 @@
-use super::compile::{Image, Node};
 use super::datum::NO_NUMBER;
+use super::tree::{Image, Node, Scene};
 use super::{Compiled, Datum};
 use bigdecimal::{BigDecimal, Zero};
-use jiff::tz::TimeZone;
 use std::cmp::Ordering;
 use strait_params::Operator;
-use strait_runtime::Error;
-use strait_schemas::{Change, Row, Transaction, Value};
+use strait_schemas::Value;
 
 /// Where a quotient that does not end is cut. It is the most that MySQL's DECIMAL holds.
 const QUOTIENT_PLACES: i64 = 30;
-
-/// One image of one change, as an expression sees it.
-#[derive(Clone, Copy)]
-pub(crate) struct Scene<'a> {
-    pub change: &'a Change,
-    /// The image that a bare column's name reads.
-    pub row: &'a Row,
-    pub is_before: bool,
-    /// The old row as far as it is known, which for most updates is its key.
-    pub before: Option<&'a Row>,
-    pub transaction: &'a Transaction,
-    /// In an exception mapping, what went wrong.
-    pub failure: Option<&'a Error>,
-    pub zone: &'a TimeZone,
-}
 
 impl Compiled {
     pub fn evaluate(&self, scene: &Scene<'_>) -> Datum {

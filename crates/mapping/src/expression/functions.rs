@@ -1,8 +1,9 @@
 //! The @functions: their arguments, and what each compiles to.
 
-use super::compile::{Compiler, Image, Node, TEXT, WHOLE, call, either, wrong};
+use super::compile::{Compiler, either, wrong};
 use super::datum::NO_NUMBER;
 use super::strings::{self, Padding};
+use super::tree::{Image, Node, TEXT, WHOLE, call};
 use super::{Datum, Scene, dates, environment};
 use std::cmp::Ordering;
 use strait_params::{Expression, Term, nearest};
@@ -85,7 +86,7 @@ fn check_call(expression: &Expression, name: &str, given: usize) -> Result<()> {
             _ if REFUSED_FUNCTIONS.contains(&name) => ("is not supported", None),
             _ => ("is not a function", guess),
         };
-        let remedy = remedy.unwrap_or_else(|| "docs/goldengate.md lists the functions".into());
+        let remedy = remedy.unwrap_or_else(|| "docs/reference/goldengate.md lists the functions".into());
         return Err(wrong(expression, format!("@{name:.60} {problem}"), remedy));
     };
     let has_odd_one = match name {

@@ -10,13 +10,14 @@ mod functions;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod tree;
 
-pub(crate) use compile::{Compiled, Compiler};
+pub(crate) use compile::Compiler;
 pub(crate) use convert::convert;
 pub(crate) use datum::Datum;
 pub use environment::Surroundings;
-pub(crate) use evaluate::Scene;
 pub use functions::{FUNCTIONS, REFUSED_FUNCTIONS};
+pub(crate) use tree::{Compiled, Scene};
 
 use strait_params::{Rule, Variables};
 use strait_runtime::Findings;

@@ -2,10 +2,10 @@
 
 use super::Console;
 use super::words::{Words, usage};
-use crate::inventory::Entry;
+use crate::inventory::{Entry, MANAGER};
 use crate::manager::control::{StartRequest, request};
-use crate::manager::{MANAGER, POLL, Process, is_in_use, launch};
-use crate::report::State;
+use crate::process::{POLL, Process, is_in_use, launch};
+use crate::state::State;
 use crate::terminal::say;
 use std::path::Path;
 use std::time::{Duration, Instant};

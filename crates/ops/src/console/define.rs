@@ -5,8 +5,8 @@
 
 use super::words::{Words, usage};
 use super::{Console, help};
-use crate::inventory::{self, Entry, entries};
-use crate::manager::{MANAGER, Process, is_in_use};
+use crate::inventory::{self, Entry, MANAGER, entries};
+use crate::process::{Process, is_in_use};
 use crate::terminal::say;
 use std::time::Duration;
 use strait_bus::Stream;

@@ -2,9 +2,8 @@
 
 use super::words::{Words, usage};
 use super::{Console, MANAGER_WORDS};
-use crate::inventory::parameter_file;
+use crate::inventory::{MANAGER, parameter_file};
 use crate::journal::{event_file, report_file};
-use crate::manager::MANAGER;
 use crate::site::file_error;
 use crate::terminal::say;
 use std::fs::{self, File};

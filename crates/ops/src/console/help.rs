@@ -76,8 +76,14 @@ const REPLACED: &[(&str, &str)] = &[
         "captures trim their streams by themselves; PURGEOLDEXTRACTS in mgr.prm says how long to keep them",
     ),
     ("HEARTBEATTABLE HEARTBEATENTRY", "every stream has heartbeats, and LAG is end to end; no table is needed"),
-    ("ENCRYPT WALLET MASTERKEY", "keep logins with ALTER CREDENTIALSTORE, and use TLS to Kafka; see docs/security.md"),
-    ("CONNECT DISCONNECT", "run `strait console` in the home folder, or use the manager's API; see docs/monitoring.md"),
+    (
+        "ENCRYPT WALLET MASTERKEY",
+        "keep logins with ALTER CREDENTIALSTORE, and use TLS to Kafka; see docs/reference/security.md",
+    ),
+    (
+        "CONNECT DISCONNECT",
+        "run `strait console` in the home folder, or use the manager's API; see docs/reference/monitoring.md",
+    ),
     (
         "SKIPTRANS FORCETRANS",
         "capture never gives up on a transaction; end it on the source. SEND name, SHOWTRANS lists them",

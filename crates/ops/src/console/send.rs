@@ -3,8 +3,9 @@
 use super::words::{Words, usage};
 use super::{Console, MANAGER_WORDS, help};
 use crate::inventory::Entry;
+use crate::manager::clock_text;
 use crate::manager::control::request;
-use crate::manager::{Process, clock_text};
+use crate::process::Process;
 use crate::report::Report;
 use crate::terminal::{say, table};
 use std::time::Duration;

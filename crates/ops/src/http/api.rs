@@ -1,11 +1,10 @@
-//! The web page, and the JSON API under it. `docs/monitoring.md` describes the routes.
+//! The web page, and the JSON API under it. `docs/reference/monitoring.md` describes the routes.
 
 use super::{Answer, Refusal, answer};
 use crate::inventory::no_such_group;
-use crate::manager::Supervisor;
 use crate::monitor::{Monitor, Sighting};
-use crate::replicate::Switches;
 use crate::report::Report;
+use async_trait::async_trait;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -16,7 +15,6 @@ use std::time::Duration;
 use strait_params::{Group, SinkConfig};
 use strait_runtime::process::{blocking, host_name, now_ms};
 use strait_runtime::{Code, Error};
-use strait_sink::Start;
 
 const MOST_DISCARDS: usize = 100;
 /// Unless LAGCRITICAL says otherwise.
@@ -27,25 +25,32 @@ macro_rules! files {
 }
 
 /// Who starts and stops the groups.
-#[derive(Clone)]
-pub enum Switchboard {
-    Manager(Arc<Supervisor>),
-    Replicate(Arc<Switches>),
+#[async_trait]
+pub trait Switchboard: Send + Sync {
+    /// The command that serves the page.
+    fn server(&self) -> &'static str;
+
+    /// The lag from which the page shows a group as lagging, if the user has set one.
+    fn lag_limit(&self) -> Option<Duration> {
+        None
+    }
+
+    fn is_on(&self, report: &Report) -> bool;
+
+    /// Starts or stops a group, and says what has become of it.
+    async fn switch(&self, name: &str, on: bool) -> strait_runtime::Result<String>;
 }
 
 #[derive(Clone)]
 struct App {
     monitor: Arc<Monitor>,
-    switchboard: Switchboard,
+    switchboard: Arc<dyn Switchboard>,
 }
 
 impl App {
     /// Whether it can be started, and whether stopped.
     fn choices(&self, report: &Report) -> (bool, bool) {
-        let is_on = match &self.switchboard {
-            Switchboard::Replicate(switches) => switches.is_on(&report.group),
-            Switchboard::Manager(_) => report.process.as_ref().is_some_and(|process| process.is_running),
-        };
+        let is_on = self.switchboard.is_on(report);
         (!is_on && report.kind != "unknown", is_on)
     }
 
@@ -70,11 +75,7 @@ impl App {
     async fn switch(self, name: String, on: bool) -> Answer {
         self.check_name(&name)?;
         let switching = async move {
-            let outcome = match &self.switchboard {
-                Switchboard::Replicate(switches) => switches.set(&name, on).await,
-                Switchboard::Manager(supervisor) if on => supervisor.start(&name, Start::default(), false).await,
-                Switchboard::Manager(supervisor) => supervisor.stop(&name).await,
-            };
+            let outcome = self.switchboard.switch(&name, on).await;
             self.monitor.forget().await;
             outcome
         };
@@ -83,14 +84,11 @@ impl App {
 }
 
 async fn groups(State(app): State<App>) -> Answer {
-    let (server, threshold) = match &app.switchboard {
-        Switchboard::Manager(supervisor) => ("manager", supervisor.config().lag_critical),
-        Switchboard::Replicate(_) => ("replicate", None),
-    };
+    let server = app.switchboard.server();
+    let lag_limit = app.switchboard.lag_limit().unwrap_or(LAGGING);
     let group = |Sighting { report, changes_per_second }: &Sighting| {
         let (mut json, (can_start, can_stop)) = (report.json(), app.choices(report));
-        json["is_lagging"] =
-            report.lag_seconds().is_some_and(|lag| lag > threshold.unwrap_or(LAGGING).as_secs_f64()).into();
+        json["is_lagging"] = report.lag_seconds().is_some_and(|lag| lag > lag_limit.as_secs_f64()).into();
         json["changes_per_second"] = (*changes_per_second).into();
         (json["can_start"], json["can_stop"]) = (can_start.into(), can_stop.into());
         json
@@ -110,7 +108,7 @@ async fn verified(State(app): State<App>, Path(name): Path<String>) -> Answer {
     Ok(Json(crate::verify::kept_result(app.monitor.home(), &app.sink(&name)?.name)))
 }
 
-pub fn page_routes(monitor: Arc<Monitor>, switchboard: Switchboard) -> Router {
+pub fn page_routes(monitor: Arc<Monitor>, switchboard: Arc<dyn Switchboard>) -> Router {
     let mut routes = Router::new()
         .route("/api/groups", get(groups))
         .route("/api/history", get(async |State(app): State<App>| Json(app.monitor.history())))

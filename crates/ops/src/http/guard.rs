@@ -2,7 +2,7 @@
 //! its own requests or by pointing its own name at 127.0.0.1.
 
 use super::Refusal;
-use super::token::HomeToken;
+use super::token::{HomeToken, SHORTEST_TOKEN, is_fit};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode};
@@ -13,7 +13,6 @@ use std::sync::Arc;
 use strait_runtime::process::host_name;
 use strait_runtime::{Code, Error, Result, Secret};
 
-const SHORTEST_TOKEN: usize = 16;
 const PAGE_HEADERS: [(&str, &str); 4] = [
     ("content-security-policy", "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'"),
     ("x-content-type-options", "nosniff"),
@@ -58,10 +57,6 @@ impl Hosts {
         }
         Err(Error::new(Code::Denied, "this server does not go by that name").remedy("add it to STRAIT_HOSTS"))
     }
-}
-
-pub fn is_fit(token: &str) -> bool {
-    token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 fn header(headers: &HeaderMap, name: impl axum::http::header::AsHeaderName) -> Option<&str> {

@@ -115,7 +115,7 @@ impl Server {
         let missing = async || {
             Refusal(
                 StatusCode::NOT_FOUND,
-                Error::new(Code::Usage, "there is no such route").remedy("see docs/monitoring.md"),
+                Error::new(Code::Usage, "there is no such route").remedy("see docs/reference/monitoring.md"),
             )
         };
         let guard = axum::middleware::from_fn_with_state(Arc::new(self.guard), guard::check);

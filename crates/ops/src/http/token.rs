@@ -21,7 +21,7 @@ impl HomeToken {
         let is_private =
             |meta: std::fs::Metadata| meta.mode() & 0o077 == 0 && meta.uid() == rustix::process::geteuid().as_raw();
         let kept = std::fs::read_to_string(&file).ok().filter(|_| std::fs::metadata(&file).is_ok_and(is_private));
-        if let Some(token) = kept.as_deref().map(str::trim).filter(|token| super::guard::is_fit(token)) {
+        if let Some(token) = kept.as_deref().map(str::trim).filter(|token| is_fit(token)) {
             return Ok(Self { secret: Secret::new(token), file: Some(file) });
         }
         let secret = Secret::random()?;
@@ -48,4 +48,10 @@ impl Link {
             let _ = writeln!(std::io::stderr(), "Open the page: http://{}/#token={}", self.address, secret.expose());
         }
     }
+}
+
+pub const SHORTEST_TOKEN: usize = 16;
+
+pub fn is_fit(token: &str) -> bool {
+    token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic())
 }

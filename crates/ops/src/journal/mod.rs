@@ -5,7 +5,7 @@ pub mod ogg;
 
 pub use files::{append_to_report, event_file, report_file};
 
-use crate::monitor::locked;
+use crate::locked;
 use serde_json::{Map, Value as Json};
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -24,7 +24,7 @@ pub fn stopped(kind: Kind) -> u64 {
     if kind == Kind::Extract { 991 } else { 994 }
 }
 
-/// The first that `docs/errors.md` gives for a code.
+/// The first that `docs/reference/errors.md` gives for a code.
 pub fn of(code: Code) -> Option<u64> {
     Some(match code {
         Code::AlreadyRunning => 8201,
@@ -44,7 +44,7 @@ mod tests {
     #[test]
     fn the_numbers_of_errors_are_the_manuals() {
         for code in super::Code::ALL {
-            let mut rows = include_str!("../../../../docs/errors.md").lines();
+            let mut rows = include_str!("../../../../docs/reference/errors.md").lines();
             let row = rows.find(|row| row.starts_with(&format!("| `{}` |", code.as_str()))).unwrap();
             let first = row.rsplit('|').nth(1).unwrap().split("OGG-").nth(1).map(|rest| rest[..5].parse().unwrap());
             assert_eq!(super::of(*code), first, "{code:?}");

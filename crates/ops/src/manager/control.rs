@@ -1,6 +1,6 @@
 //! The console's requests to a running process. They carry the key from its record.
 
-use super::Process;
+use crate::process::Process;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

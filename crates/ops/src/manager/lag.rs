@@ -3,7 +3,7 @@
 use super::Supervisor;
 use crate::journal::ogg;
 use crate::monitor::{BACKGROUND, Monitor, Sighting};
-use crate::report::State;
+use crate::state::State;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};

@@ -1,11 +1,12 @@
 //! A group's process under the manager. It does its own logging and locking, so it does not need the manager to live.
 
-use super::{Claim, process};
 use crate::http::{Server, answer, metrics_routes};
 use crate::inventory;
 use crate::journal::{self, log_error, ogg};
 use crate::monitor::{Monitor, Subjects};
 use crate::observer::look_once;
+use crate::process;
+use crate::process::Claim;
 use crate::run::{self, Services};
 use crate::site::Site;
 use crate::stats::{Baseline, Layout, Period, statistics};

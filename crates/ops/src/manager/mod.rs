@@ -3,18 +3,20 @@
 pub mod control;
 mod lag;
 mod managed;
-mod process;
 mod supervisor;
 
 pub use lag::clock_text;
 pub use managed::run_managed;
-pub use process::{Claim, POLL, Process, is_in_use, launch, mark_in_use};
 pub use supervisor::Supervisor;
 
 use crate::http::{Server, Switchboard, USUAL_PORT, answer, health_routes, metrics_routes, page_routes};
+use crate::inventory::MANAGER;
 use crate::journal::{self, log_error, ogg};
 use crate::monitor::{Monitor, Subjects};
+use crate::process::Claim;
+use crate::report::Report;
 use crate::site::Site;
+use async_trait::async_trait;
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
@@ -23,11 +25,29 @@ use std::sync::Arc;
 use std::time::Duration;
 use strait_runtime::process::shutdown_on_signal;
 use strait_runtime::{Phase, Result, Shutdown};
+use strait_sink::Start;
 use tokio::time::sleep;
 
-/// The name of its files.
-pub const MANAGER: &str = "MGR";
 const PATROL_INTERVAL: Duration = Duration::from_millis(500);
+
+#[async_trait]
+impl Switchboard for Supervisor {
+    fn server(&self) -> &'static str {
+        "manager"
+    }
+
+    fn lag_limit(&self) -> Option<Duration> {
+        self.config().lag_critical
+    }
+
+    fn is_on(&self, report: &Report) -> bool {
+        report.process.as_ref().is_some_and(|process| process.is_running)
+    }
+
+    async fn switch(&self, name: &str, on: bool) -> Result<String> {
+        if on { self.start(name, Start::default(), false).await } else { self.stop(name).await }
+    }
+}
 
 fn control_routes(supervisor: Arc<Supervisor>) -> Router {
     let start = async |State(supervisor): State<Arc<Supervisor>>, Json(request): Json<StartRequest>| {
@@ -45,7 +65,7 @@ async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shu
     let (address, key, boot_delay) = (server.address, server.key().expose().to_owned(), config.boot_delay);
     let (supervisor, monitor) = (Arc::new(Supervisor::new(site, config)), Monitor::new(Subjects::Home(site.clone())));
     crate::telemetry::export_metrics("manager", &monitor)?;
-    let page = page_routes(monitor.clone(), Switchboard::Manager(supervisor.clone()));
+    let page = page_routes(monitor.clone(), supervisor.clone());
     let _serving = server.serve(
         health_routes(|| true),
         page.merge(metrics_routes(monitor.clone())).merge(control_routes(supervisor.clone())),

@@ -1,11 +1,12 @@
 //! Starts groups, and starts again those that have abended, as far as AUTORESTART allows.
 
-use super::process::{self, Process, already_running, launch};
 use crate::inventory::{self, Entry, entries};
 use crate::journal::{self, log_error, ogg};
-use crate::monitor::locked;
-use crate::report::State;
+use crate::locked;
+use crate::process;
+use crate::process::{Process, already_running, launch};
 use crate::site::Site;
+use crate::state::State;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;

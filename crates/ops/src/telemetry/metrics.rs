@@ -1,7 +1,8 @@
 //! The metrics, by their names in Prometheus. Dashboards rest on them, so names and labels are only ever added.
 
 use crate::monitor::Sighting;
-use crate::report::{Report, State};
+use crate::report::Report;
+use crate::state::State;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use strait_sink::{Counters, TableState};

@@ -2,6 +2,7 @@
 
 use super::{Draft, Globals, Trail, parse_purges};
 use crate::logins::{Resolver, TypedLogin};
+use crate::names::check_name;
 use crate::text::{Text, invalid, read_text};
 use crate::vocabulary::{self, EXTRACT, MANAGER, REPLICAT};
 use crate::{
@@ -43,8 +44,7 @@ impl Setting<'_> {
     /// `--stream` beats what is remembered only if it is meant for this file.
     fn input(&self, group: &str, is_wanted: bool) -> Option<String> {
         let remembered = std::fs::read_to_string(Self::input_file(self.home, group)).ok();
-        let remembered =
-            remembered.map(|text| text.trim().to_owned()).filter(|name| super::check_name("", name).is_ok());
+        let remembered = remembered.map(|text| text.trim().to_owned()).filter(|name| check_name("", name).is_ok());
         let flag =
             |counts: bool| self.stream.filter(|(_, is_sole)| *is_sole || counts).map(|(name, _)| name.to_owned());
         flag(false).or(remembered).or_else(|| flag(is_wanted))
@@ -74,7 +74,7 @@ impl Draft {
         // The file of a load may have no group.
         let stem = setting.path.file_stem().unwrap_or_default().to_string_lossy();
         if self.name.is_none() && (self.has("SOURCEISTABLE") || self.has("SPECIALRUN")) {
-            self.name = self.findings.keep(super::check_name("group", &stem)).map(|()| stem.into());
+            self.name = self.findings.keep(check_name("group", &stem)).map(|()| stem.into());
         }
         let is_extract = self.has("EXTRACT") || self.has("SOURCEISTABLE");
         let is_replicat = self.has("REPLICAT") || self.has("SPECIALRUN");
@@ -116,7 +116,10 @@ impl Draft {
         let mut kinds = handlers.filter(|(name, _)| name.trim().ends_with(".type") && name.matches('.').count() == 1);
         if let Some((_, kind)) = kinds.find(|(_, kind)| !kind.to_lowercase().contains("kafka")) {
             let what = format!("the Java handler {:.40}", kind.trim());
-            let error = vocabulary::refused(&what, "have that system read the stream's topics; see docs/stream.md");
+            let error = vocabulary::refused(
+                &what,
+                "have that system read the stream's topics; see docs/reference/consumers.md",
+            );
             self.findings.error(place.locate_secret(error, "TARGETDB LIBFILE"));
         }
         let shapes = file
@@ -125,7 +128,7 @@ impl Draft {
             .any(|rule| !rule.filters.is_empty() || rule.column_map.is_some() || rule.columns.is_some());
         file.instead = Some(format!(
             "it delivers through libggjava.so{}. The stream's topics already do that: each table's changes are in Kafka \
-             as STREAM.SCHEMA.TABLE, in Avro. Point the consumers there (docs/stream.md){}",
+             as STREAM.SCHEMA.TABLE, in Avro. Point the consumers there (docs/reference/consumers.md){}",
             if properties.is_empty() { ", presumably to Kafka" } else { " to Kafka" },
             if shapes { ", and move this file's filters and column maps to a TABLE statement" } else { "" },
         ));

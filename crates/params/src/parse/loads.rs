@@ -1,6 +1,7 @@
 //! The parameters of loads.
 
-use super::{Draft, Trail, check_name};
+use super::{Draft, Trail};
+use crate::names::check_name;
 use crate::text::{Scanner, invalid};
 use crate::{LoadOptions, LoadTask};
 use strait_runtime::Result;

@@ -23,15 +23,6 @@ use strait_runtime::{Error, Findings, Login, Pace, Result};
 
 const MOST_ERRORS: usize = 100;
 
-/// Groups, streams and namespaces become parts of topic, slot and file names.
-pub fn check_name(what: &str, name: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if (1..=60).contains(&name.len()) && name.chars().all(allowed) {
-        return Ok(());
-    }
-    Err(invalid(format!("{name:.80?} cannot be the name of a {what}")).remedy("use 1 to 60 letters, digits, _ or -"))
-}
-
 /// What GLOBALS hands to every group, and a group's own file may change.
 #[derive(Clone, Default)]
 pub(crate) struct Globals {

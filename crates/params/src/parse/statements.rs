@@ -1,8 +1,9 @@
 //! The parameters that end with their line.
 
-use super::{Draft, Trail, check_name};
+use super::{Draft, Trail};
 use crate::config::registry_login;
 use crate::logins::TypedLogin;
+use crate::names::check_name;
 use crate::text::{Scanner, charset_named, invalid};
 use crate::vocabulary::{self, DATABASE_OPTIONS, LOG_OPTIONS, MANAGER, PARAMETERS, Status};
 use crate::{DdlRules, NamePart, Quoting, Rollover, TablePattern};

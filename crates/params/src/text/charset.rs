@@ -1,5 +1,5 @@
 use super::{LARGEST, file_error, invalid};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -56,12 +56,7 @@ pub fn read_text(path: &Path, inherited: Option<&'static Encoding>) -> Result<(S
         declared(&bytes).map(|name| named(&name)).transpose().map_err(|error| error.context(path.display()))?;
     // A CHARSET that can be read byte by byte is not in UTF-16, whatever it says.
     let charset = charset.map(Encoding::output_encoding).or(inherited);
-    let encoding = match bytes[..] {
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ => charset.unwrap_or(UTF_8),
-    };
-    let (text, encoding, is_damaged) = encoding.decode(&bytes);
+    let (text, encoding, is_damaged) = charset.unwrap_or(UTF_8).decode(&bytes);
     let text = text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n");
     // Comments in some other character set are common, and harmless.
     let is_unreadable = |line: &str| {

@@ -5,12 +5,14 @@ mod expand;
 mod macros;
 mod place;
 mod scanner;
+mod variables;
 
 pub use charset::{named as charset_named, read_text};
 pub use expand::Text;
 pub use macros::without_comments;
 pub use place::Place;
 pub use scanner::{Scanner, expand_variables};
+pub use variables::Variables;
 
 use std::path::Path;
 use strait_runtime::{Code, Error};

@@ -2,7 +2,8 @@
 
 use super::clauses::{Clause, Named};
 use super::column::{charset_of, default_of, implicit_value};
-use super::shape::{Element, KeyKind, Shape, same};
+use super::keys::{KeyKind, same};
+use super::shape::{Element, Shape};
 use super::tokens::Dialect;
 use super::{DataType, Session};
 use strait_schemas::Column;

@@ -1,6 +1,6 @@
 //! A column's definition.
 
-use super::shape::{Key, KeyKind, Reference};
+use super::keys::{Key, KeyKind, Reference};
 use super::tokens::{Cursor, Dialect, Token};
 use super::{DataType, Session};
 use strait_schemas::{Column, ColumnDefault, Kind, Value};

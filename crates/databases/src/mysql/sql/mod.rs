@@ -5,7 +5,9 @@
 
 mod alter;
 mod clauses;
+mod collations;
 mod column;
+mod keys;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -15,15 +17,17 @@ mod types;
 
 pub use alter::Effect;
 pub use clauses::Clause;
+pub use collations::Collations;
 pub use column::{charset_of, implicit_value};
-pub use shape::{Reference, Shape, same};
+pub use keys::{Reference, same};
+pub use shape::Shape;
 pub use tokens::Dialect;
 pub use triggers::{TriggerGrant, is_guarded};
 pub use types::DataType;
 
-use super::Collations;
 use clauses::Named;
-use shape::{Element, Key, KeyKind};
+use keys::{Key, KeyKind};
+use shape::Element;
 use strait_schemas::TableName;
 use tokens::{Cursor, Token, tokenize};
 

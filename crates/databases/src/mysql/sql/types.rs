@@ -1,4 +1,4 @@
-//! Column types as they are typed or printed, in one spelling. `docs/types.md` has the mapping.
+//! Column types as they are typed or printed, in one spelling. `docs/reference/types.md` has the mapping.
 
 use super::tokens::{Cursor, Dialect, Token, tokenize};
 use strait_schemas::{ColumnType, EnumType, Kind};

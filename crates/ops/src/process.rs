@@ -4,8 +4,9 @@
 //! however it ends. So nothing runs twice, and no manager need be there to know what runs. Only the holder writes
 //! `NAME.json`. A crash leaves a record that does not say that it has ended, beside a lock that is free.
 
-use crate::report::State;
+use crate::locked;
 use crate::site::file_error;
+use crate::state::State;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::Read;
@@ -94,7 +95,7 @@ impl Claim {
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let mut record = crate::monitor::locked(&self.record);
+        let mut record = locked(&self.record);
         change(&mut record);
         record.updated_ms = now_ms();
         write_private(&self.path, &serde_json::to_string(&*record).map_err(Error::internal)?)
@@ -159,7 +160,7 @@ impl Process {
         if self.state() != State::Down {
             return self.record.detail.clone();
         }
-        let (pid, signalled) = (self.record.pid, crate::monitor::locked(&SIGNALLED));
+        let (pid, signalled) = (self.record.pid, locked(&SIGNALLED));
         let how = match signalled.iter().rfind(|(own, _)| *own == pid) {
             _ if self.is_dismissed => "was killed by an operator".into(),
             Some((_, signal)) => format!("was killed by signal {signal}"),
@@ -211,7 +212,7 @@ pub async fn launch(mut command: Command, home: &Path, name: &str) -> Result<()>
         let mut said = String::new();
         let _ = stderr.map(|stderr| stderr.take(1 << 16).read_to_string(&mut said));
         if let Some(signal) = child.wait().ok().and_then(|status| status.signal()) {
-            let mut signalled = crate::monitor::locked(&SIGNALLED);
+            let mut signalled = locked(&SIGNALLED);
             signalled.push((pid, signal));
             let excess = signalled.len().saturating_sub(100);
             signalled.drain(..excess);

@@ -1,0 +1,39 @@
+//! From a capture's input to its reader. No other module names them all.
+
+use crate::mysql::MySqlSource;
+use crate::oracle;
+use crate::postgres::PostgresSource;
+use crate::pump::Pump;
+use crate::source::{Alteration, Inspection, Source};
+use strait_bus::{State, Stream};
+use strait_params::{CaptureConfig, Input};
+use strait_runtime::Result;
+use strait_schemas::Engine;
+
+pub async fn connect(config: &CaptureConfig, stream: &Stream) -> Result<Box<dyn Source>> {
+    connect_as(config, &stream.full_name()).await
+}
+
+/// `stream` is its name with its namespace.
+pub async fn connect_as(config: &CaptureConfig, stream: &str) -> Result<Box<dyn Source>> {
+    match &config.input {
+        Input::Stream(input) => Ok(Box::new(Pump::new(config, input)?)),
+        Input::Database(login) if login.engine() == Some(Engine::Postgres) => {
+            Ok(Box::new(PostgresSource::connect(config, login, stream).await?))
+        }
+        Input::Database(login) if login.engine() == Some(Engine::MySql) => {
+            Ok(Box::new(MySqlSource::connect(config, login).await?))
+        }
+        Input::Database(login) if login.engine() == Some(Engine::Oracle) => oracle::connect(config, login).await,
+        Input::Database(login) => Err(strait_databases::unsupported(login, "source")),
+    }
+}
+
+/// Makes the alterations, and then looks at the source as a new capture would. It needs no stream.
+pub async fn prepare_source(config: &CaptureConfig, alterations: &[Alteration]) -> Result<Inspection> {
+    let mut source = connect_as(config, &config.stream).await?;
+    for alteration in alterations {
+        source.alter(alteration).await?;
+    }
+    source.inspect(&State::default()).await
+}

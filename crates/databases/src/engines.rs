@@ -1,0 +1,129 @@
+//! From a login to its engine. No other module outside the engines' folders names them.
+
+use crate::database::Database;
+use crate::mysql::{self, Restart};
+use crate::site::site;
+use crate::snapshot::Snapshot;
+use crate::{oracle, postgres, tls, unreachable, unsupported};
+use std::collections::BTreeSet;
+use std::time::Duration;
+use strait_runtime::{Findings, Login, Result};
+use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
+
+/// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
+pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
+    match source.engine() {
+        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source).await?)),
+        Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
+        Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
+        None => Err(unsupported(source, "source")),
+    }
+}
+
+/// Finds the tables that this login could not load whole.
+pub async fn check_readable(source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()> {
+    match source.engine() {
+        Some(Engine::Postgres) => postgres::SlotSnapshot::check_rights(source, tables, findings).await,
+        Some(Engine::MySql) => mysql::TableSnapshots::check_rights(source, tables, findings).await,
+        Some(Engine::Oracle) => oracle::Flashbacks::check_rights(source, tables, findings).await,
+        None => Err(unsupported(source, "source")),
+    }
+}
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+/// Checks what can be checked of a URL with no connection.
+pub fn check_url(login: &Login) -> Result<()> {
+    if login.engine() == Some(Engine::Oracle) { oracle::check_url(login) } else { tls::Tls::of(login).map(drop) }
+}
+
+pub async fn connect_to_source(source: &Login) -> Result<Box<dyn Database>> {
+    match source.engine() {
+        Some(Engine::Postgres) => Ok(Box::new(postgres::Postgres::connect_to_source(source).await?)),
+        Some(Engine::MySql) => Ok(Box::new(mysql::MySql::connect(source).await?)),
+        Some(Engine::Oracle) => Ok(Box::new(oracle::Oracle::connect(source).await?)),
+        None => Err(unsupported(source, "source")),
+    }
+}
+
+/// A CSN that no commit so far exceeds, and that the source's log is sure to reach. Also gives the source's identity,
+/// where it can tell. `restart` is the stream's latest.
+pub async fn mark_log(source: &Login, restart: &RestartPoint) -> Result<(Csn, Option<String>)> {
+    match source.engine() {
+        Some(Engine::Postgres) => {
+            let mut postgres = postgres::Postgres::connect_to_source(source).await?;
+            Ok((postgres.mark_log().await?, postgres.identity_as_source().await.ok().flatten()))
+        }
+        Some(Engine::MySql) => {
+            let (mut mysql, restart) = mysql::MySql::connect_to_captured(source, restart).await?;
+            Ok((restart.csn_at(&mysql.log_end().await?)?, Some(mysql.source_identity())))
+        }
+        Some(Engine::Oracle) => {
+            let mut oracle = oracle::Oracle::connect(source).await?;
+            Ok((oracle.mark_log().await?, Some(oracle.source_identity().await?)))
+        }
+        None => Err(unsupported(source, "source")),
+    }
+}
+
+/// Whether a copy as of `csn` came from a server that the stream left, at a failover, before it got that far.
+pub fn is_abandoned(restart: &RestartPoint, csn: Csn) -> bool {
+    mysql::Restart::parse(restart).is_ok_and(|restart| restart.has_abandoned(csn))
+}
+
+/// Runs `work` unless the server goes silent. A host that vanishes closes no connection, and the drivers would wait
+/// for its answer for ever. A statement may rightly take hours, so it is a second connection that is timed.
+pub async fn while_alive<T>(login: &Login, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let watching = async {
+        let mut probe: Box<dyn Database> = loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            // The work has reached it, so a refusal here is a limit on connections and not an outage.
+            let connected = match login.engine() {
+                Some(Engine::Postgres) => postgres::Postgres::connect(login).await.map(|probe| Box::new(probe) as _),
+                _ => connect_to_source(login).await,
+            };
+            if let Ok(probe) = connected {
+                break probe;
+            }
+        };
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            match tokio::time::timeout(LONGEST_SILENCE, probe.ping()).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => return error,
+                Err(_) => return unreachable(login, format_args!("silent for {} seconds", LONGEST_SILENCE.as_secs())),
+            }
+        }
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        error = watching => Err(error),
+    }
+}
+
+/// A source with more schemas than this is named by its server alone.
+const MOST_PARTS: usize = 16;
+
+/// A stream's source as one step of a path: a name for the database, a dot, and its sites with `+` between them.
+pub fn source_hop<'a>(
+    identity: &str,
+    slot: Option<&str>,
+    restart: &RestartPoint,
+    tables: impl Iterator<Item = &'a TableName>,
+) -> String {
+    let server = Restart::parse(&restart.of_database())
+        .ok()
+        .filter(|_| identity.starts_with("mysql/"))
+        .map(|restart| restart.server);
+    let whole = server.as_ref().map_or_else(|| identity.to_owned(), mysql::Server::site_name);
+    let part = |table: &'a TableName| match (slot, &server) {
+        (Some(slot), _) => slot,
+        (_, Some(_)) => &*table.schema,
+        _ => table.container.as_deref().unwrap_or_default(),
+    };
+    let parts = Some(tables.map(part).collect::<BTreeSet<_>>()).filter(|parts| parts.len() <= MOST_PARTS);
+    let sites: Vec<_> = parts.unwrap_or_else(|| [""].into()).into_iter().map(|part| site(&whole, part)).collect();
+    format!("{}.{}", site(&whole, identity), sites.join("+"))
+}

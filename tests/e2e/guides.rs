@@ -1,0 +1,68 @@
+//! Each guide's `sh` blocks, run in order in one shell, with real servers in place of the example's.
+
+use crate::{PROGRAM, world_on};
+use std::path::Path;
+use std::process::Command;
+use strait_test_support::{Database, Engine, Process, Stack, World, assert_same, root};
+
+const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, note text); INSERT INTO orders VALUES (1, 'one');";
+
+fn follow(guide: &str, world: &World, target: &Database) {
+    let text = std::fs::read_to_string(root().join("docs/guides").join(guide)).unwrap();
+    let blocks: String = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let script = [
+        ("shop", world.name.as_str()),
+        (&format!("postgres://strait:secret@db1/{}", world.name), &world.source.url),
+        ("mysql://strait:secret@db2/reports", &target.url),
+        ("reports.", &format!("{}.", target.name)),
+        ("PORT 7809", "PORT 0"),
+        ("/u01/ggs", "ggs"),
+        // The world ends the groups of a test that fails, and looks for them in its own home.
+        ("mkdir strait && cd strait", ""),
+        ("mkdir -p strait/dirprm && cd strait", "mkdir dirprm"),
+    ]
+    .into_iter()
+    .fold(blocks, |script, (example, real)| script.replace(example, real));
+    let folder = Path::new(PROGRAM).parent().unwrap().display();
+    let mut shell = Command::new("bash");
+    shell.args(["-exc", &format!("trap 'jobs -p | xargs -r kill' EXIT\n{script}")]).current_dir(world.home());
+    shell
+        .env_clear()
+        .env("STRAIT_LISTEN", "127.0.0.1:0")
+        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    Process::start(&mut shell, None).finish().expect_status(0);
+    assert_same(&world.source, target);
+    assert_eq!(world.source.number("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"), 0);
+}
+
+#[test]
+fn keep_a_replica() {
+    let world = world_on(None, &Stack::shared(), ORDERS);
+    follow("keep-a-replica.md", &world, &world.target(Engine::MySql));
+}
+
+#[test]
+fn run_in_production() {
+    let world = world_on(None, &Stack::shared(), ORDERS);
+    follow("run-in-production.md", &world, &world.target(Engine::MySql));
+}
+
+/// The slot is named after the trail `lt`, so the source has a server of its own.
+#[test]
+fn from_goldengate() {
+    let world = world_on(None, &Stack::private(&["postgres"]), ORDERS);
+    let target = world.target(Engine::MySql);
+    target.script(ORDERS);
+    let replicat = format!("REPLICAT rep1\nUSERIDALIAS tgt\nMAP public.*, TARGET {}.*;", target.name);
+    std::fs::create_dir_all(world.home().join("ggs/dirprm")).unwrap();
+    for (path, text) in [
+        ("GLOBALS", ""),
+        ("dirprm/mgr.prm", "PORT 0"),
+        ("dirprm/ext1.prm", "EXTRACT ext1\nUSERIDALIAS src\nEXTTRAIL ./dirdat/lt\nTABLE public.*;"),
+        ("dirprm/pump1.prm", "EXTRACT pump1\nRMTHOST far.invalid\nRMTTRAIL ./dirdat/rt\nPASSTHRU\nTABLE public.*;"),
+        ("dirprm/rep1.prm", &replicat),
+    ] {
+        std::fs::write(world.home().join("ggs").join(path), text).unwrap();
+    }
+    follow("from-goldengate.md", &world, &target);
+}
