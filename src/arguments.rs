@@ -216,6 +216,9 @@ pub enum Command {
     Move {
         /// The stream, or one of its groups
         name: String,
+        /// Give up a move that has not ended, and remove what it has copied
+        #[arg(long)]
+        cancel: bool,
     },
     /// Print a stream's changes in commit order
     Dump {

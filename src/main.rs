@@ -86,7 +86,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             let start = Start { accepted_gap: accept_gap, ..start(atcsn, aftercsn, skiptransaction) };
             strait_ops::run_sink(home, &group, start, from_files.as_deref(), listen.address()).await
         }
-        Command::Move { name } => strait_ops::move_stream(home, &name).await,
+        Command::Move { name, cancel } => strait_ops::move_stream(home, &name, cancel).await,
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
             let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };
             strait_ops::load(home, &LoadCommand { group, tables, overwrite, options, csv }).await

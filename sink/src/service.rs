@@ -165,7 +165,10 @@ impl Sink {
                     "the checkpoints of {sink} on {target} belong to a stream {stream} that is not in {}",
                     self.stream.place()
                 ),
-                format!("check KAFKA and NAMESPACE. If that stream is gone, run `strait drop {sink}` and load again"),
+                format!(
+                    "check KAFKA and NAMESPACE. If that stream is gone, run `strait drop {sink}` and load again\n{}",
+                    Stream::IF_HOME_IS_LOST
+                ),
             );
         }
         if let Some(owner) = state.sink(sink).filter(|_| rows.is_empty()) {

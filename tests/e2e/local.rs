@@ -4,7 +4,7 @@ use crate::{ENGINES, NOTES, assert_caught_up, crash_at, following, kafka_world, 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
-use strait_test_support::{Database, Engine, Process, Stack, World, assert_has, assert_same, eventually};
+use strait_test_support::{Database, Engine, Kafka, Process, Stack, World, assert_has, assert_same, eventually};
 
 /// About 3 MB that do not compress.
 const NOISE: &str =
@@ -64,6 +64,8 @@ fn a_forgotten_broker_begins_no_second_stream() {
     replicate_from_elsewhere(&world, &target).expect(1, &[&way]);
     world.name_brokers(None);
     world.replicate(&[&target]).finish().expect(1, &[&way]);
+    std::fs::remove_dir_all(world.home().join("dirchk")).unwrap();
+    world.replicate(&[&world.target(Engine::MySql)]).finish().expect(1, &[&way]);
     assert!(!file(&world).exists());
     world.name_brokers(Some(&brokers));
     world.source.run("INSERT INTO notes VALUES (3, 'three')");
@@ -76,6 +78,17 @@ fn a_lost_or_damaged_file_stops_the_stream_and_the_remedy_works() {
     let world = local_world();
     let (target, strait) = following(&world, Engine::Postgres);
     strait.stop();
+    let copy = |from, to| Command::new("cp").args(["-aT", from, to]).current_dir(world.home()).status().unwrap();
+    assert!(copy("dirdat", "backup").success());
+    let strait = world.replicate(&[&target]);
+    for id in 3..6 {
+        world.source.run(&format!("INSERT INTO notes VALUES ({id}, '')"));
+        world.wait();
+    }
+    strait.stop();
+    std::fs::remove_dir_all(world.home().join("dirdat")).unwrap();
+    assert!(copy("backup", "dirdat").success());
+    world.run(&["sink", &world.name]).expect(1, &["is an older copy", "strait drop"]);
     std::fs::remove_dir_all(world.home().join("dirdat")).unwrap();
     world.replicate(&[&target]).finish().expect(1, &["is lost", "strait drop"]);
     std::fs::create_dir_all(world.home().join("dirdat")).unwrap();
@@ -102,7 +115,7 @@ fn a_file_that_cannot_grow_holds_capture_up_and_loses_nothing() {
     let mut capture = Process::start(limited.current_dir(world.home()).env("STRAIT_LISTEN", "127.0.0.1:0"), None);
     capture.await_log("capturing");
     world.source.run(NOISE);
-    capture.await_log("make room on its disk");
+    capture.await_log("make room there");
     assert_eq!(target.number("SELECT count(*) FROM notes"), 2);
     let lift = ["--fsize=unlimited", "--pid", &capture.id().to_string()];
     Process::start(Command::new("prlimit").args(lift), None).finish().expect_status(0);
@@ -176,11 +189,16 @@ fn a_move_to_kafka_is_finished_after_a_kill_at_each_step_and_loads_nothing() {
     world.run(&moving).expect(1, &["stop its capture"]);
     drop([ahead.stop(), capture.stop()]);
 
+    crash_at("move-step:3", &mut world.command(&moving));
+    world.run(&[&moving[..], &["--cancel"]].concat()).expect_status(0);
+    assert!(Kafka(brokers.clone()).topics(&world.name).is_empty());
+    world.run(&["check", "ext"]).expect_status(0);
     for step in 1..=4 {
         crash_at(&format!("move-step:{step}"), &mut world.command(&moving));
         world.run(&["capture", "ext"]).expect(1, &["strait move"]);
     }
     crash_at("move-step:5", &mut world.command(&moving));
+    world.run(&[&moving[..], &["--cancel"]].concat()).expect(2, &["has arrived"]);
     crash_at("move-step:2", &mut world.command(&moving));
     (0..2).for_each(|_| drop(world.run(&moving).expect_status(0)));
     world.run(&["capture", "ext"]).expect(1, &[&format!("STRAIT_KAFKA={brokers}")]);
@@ -206,4 +224,13 @@ fn a_moved_stream_of_replicate_is_found_by_every_command() {
     let _strait = Process::start(world.replicate_command(&[&target]).args(["--kafka", &brokers]), None);
     assert_caught_up(&world, &world.name, &target);
     world.name_brokers(Some(&brokers));
+
+    // Another home has a local stream of that name, and must not take the one in Kafka for its own.
+    let other = world_on(None, &Stack::private(&["postgres"]), NOTES);
+    other.run(&["move", &world.name, "--kafka", &brokers]).expect(2, &["has no stream"]);
+    let copy = other.target(Engine::Postgres);
+    let mut namesake = Process::start(other.replicate_command(&[&copy]).args(["--name", &world.name]), None);
+    namesake.await_log("applying stream");
+    namesake.stop();
+    other.run(&["drop", &world.name, "--yes", "--kafka", &brokers]).expect(1, &["streams.db, not in Kafka"]);
 }

@@ -156,15 +156,19 @@ fn a_named_authority_is_the_only_one_that_is_trusted() {
 
 #[test]
 fn an_excluded_column_that_takes_a_dropped_ones_name_stays_out() {
-    let mut world = world("");
-    world.source.give_to_plain_owner();
-    world.source.script("CREATE TABLE people (id int PRIMARY KEY, note text, ssn text)");
-    world.capture_with("TABLE S.people, COLSEXCEPT (ssn);").stop();
-    world.source.script(
-        "ALTER TABLE people DROP note; ALTER TABLE people RENAME ssn TO note; INSERT INTO people VALUES (1, 'secret')",
-    );
-    world.run(&["capture", "ext"]).expect(1, &["ssn", "fix:"]);
-    assert_lacks(&world.run(&["dump", &world.name]).all, &["secret"]);
+    // After the second ending, the catalog no longer shows which column the log's `note` was.
+    for ending in ["", "ALTER TABLE people RENAME note TO ssn; ALTER TABLE people ADD note text"] {
+        let mut world = world("");
+        world.source.give_to_plain_owner();
+        world.source.script("CREATE TABLE people (id int PRIMARY KEY, note text, ssn text)");
+        world.capture_with("TABLE S.people, COLSEXCEPT (ssn);").stop();
+        world.source.script(&format!(
+            "ALTER TABLE people DROP note; ALTER TABLE people RENAME ssn TO note;
+             INSERT INTO people VALUES (1, 'secret'); {ending}"
+        ));
+        world.run(&["capture", "ext"]).expect(1, &["ssn", "fix:"]);
+        assert_lacks(&world.run(&["dump", &world.name]).all, &["secret"]);
+    }
 }
 
 #[test]

@@ -27,7 +27,10 @@ REWRITES = [
     (r'"([A-Z][A-Z0-9_]*)"', r"\1"),
     (r"\b(thread|sequence|change|group|obj|serial)#|(?<=_change)#|(?<=_obj)#", r"\1_no"),
     (r"\b(g?v)\$(\w+)", r"stand_in.\1_\2"),
-    (r"\b(all_(?:tables|tab_cols|users|constraints|log_groups|external_tables)|dba_\w+|session_privs)\b", r"stand_in.\1"),
+    (
+        r"\b(all_(?:tables|tab_cols|users|constraints|log_groups|external_tables)|dba_\w+|session_privs)\b",
+        r"stand_in.\1",
+    ),
     (r"SYS_EXTRACT_UTC\(SYSTIMESTAMP\)", "SYSTIMESTAMP"),
     (r" AS OF SCN \d+", ""),
     (r"TO_CHAR\(timestamp,", "TO_CHAR(written,"),

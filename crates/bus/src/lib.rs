@@ -39,7 +39,7 @@ pub use state::{
 };
 pub use store::{MAX_EVENT_BYTES, Purpose};
 pub use stream::{StateLog, Stream};
-pub use transfer::move_stream;
+pub use transfer::{cancel_move, move_stream};
 pub use writer::{Durable, Writer};
 
 use strait_runtime::{Code, Error};

@@ -7,6 +7,10 @@ use strait_params::{BusConfig, write_private};
 use strait_runtime::{Code, Error, Result, shell_word};
 
 impl Stream {
+    /// A remedy that needs no parameter file.
+    pub const IF_HOME_IS_LOST: &str = "If its home folder is lost, empty the target tables and start again under another \
+        name. On a PostgreSQL source, drop the old stream's replication slot, which keeps the log";
+
     /// In words, as in "the stream is in …".
     pub fn place(&self) -> String {
         self.bus().config().place()
@@ -20,7 +24,7 @@ impl Stream {
         self.bus().config().home.join("dirchk").join(format!("{}.place", self.full_name()))
     }
 
-    fn noted_place(&self) -> Option<String> {
+    pub(crate) fn noted_place(&self) -> Option<String> {
         std::fs::read_to_string(self.note()).ok()
     }
 
@@ -45,22 +49,27 @@ impl Stream {
         let name = shell_word(self.name());
         match BusConfig::brokers_at(place) {
             Some(brokers) => format!("pass --kafka {0}, or set STRAIT_KAFKA={0}", shell_word(brokers)),
-            None if self.is_local() => "run Strait from that home folder, or set STRAIT_HOME to it".into(),
+            None if self.is_local() => {
+                format!("run Strait from that home folder, or set STRAIT_HOME to it\n{}", Self::IF_HOME_IS_LOST)
+            }
             None => format!("name no broker; or in that home folder, run: strait move {name} --kafka HOST:PORT"),
         }
     }
 
-    /// Fails while the stream is being moved, or if it is known to be in the other kind of store.
+    pub(crate) fn check_not_moving(&self, state: &State) -> Result<()> {
+        let Some(moving) = &state.moving else { return Ok(()) };
+        let error =
+            Error::new(Code::NameTaken, format!("stream {} is being moved to Kafka at {}", self.name(), moving.to));
+        let command = format!("strait move {} --kafka {}", self.name(), shell_word(&moving.to));
+        Err(error.remedy(format!("to finish that, run: {command}\nor to give it up: {command} --cancel")))
+    }
+
+    /// Fails while the stream is being moved, or if it is known to be in the other kind of store. A stream of that name
+    /// in this one is then someone else's.
     pub(crate) fn check_place(&self, state: &State) -> Result<()> {
-        let name = self.name();
-        if let Some(moving) = &state.moving {
-            let error = Error::new(Code::NameTaken, format!("stream {name} is being moved to Kafka at {}", moving.to));
-            return Err(
-                error.remedy(format!("to finish that, run: strait move {name} --kafka {}", shell_word(&moving.to)))
-            );
-        }
+        self.check_not_moving(state)?;
         let is_other = |place: &String| BusConfig::brokers_at(place).is_none() != self.is_local();
-        match state.stream.is_none().then(|| self.noted_place()).flatten().filter(is_other) {
+        match self.noted_place().filter(is_other) {
             Some(place) => Err(self.elsewhere(&place).remedy(format!(
                 "{}\nIf that stream is gone, delete {}",
                 self.way_to(&place),

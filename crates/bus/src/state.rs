@@ -180,6 +180,8 @@ pub struct Move {
     pub stream_id: String,
     /// The brokers that it goes to.
     pub to: String,
+    /// Those that it fills there.
+    pub topics: Vec<String>,
 }
 
 /// A capture found that the source's log does not continue the stream.

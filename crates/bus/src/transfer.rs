@@ -144,12 +144,13 @@ async fn begin(from: &Stream, to: &Stream, (here, there): (&State, &State), movi
     }
     let rows = table_topics(here).into_iter().map(|topic| (topic, Purpose::Rows));
     let wanted: Vec<_> = rows.chain(to.own_topics()).collect();
-    let filled: Vec<_> = table_topics(here).into_iter().chain([to.commits_topic()]).collect();
+    let filled = moving.topics.clone();
     let is_resumed = there.moving.as_ref().is_some_and(|begun| begun.stream_id == moving.stream_id);
     if !is_resumed {
-        if there.stream.is_some() || there.moving.is_some() {
+        to.check_not_moving(there)?;
+        if there.stream.is_some() {
             let error = Error::new(Code::NameTaken, format!("{} has another stream {name}", to.place()));
-            return Err(error.remedy("drop that one, or choose another cluster"));
+            return Err(error.remedy("drop that one from its own home folder, or choose another cluster"));
         }
         to.bus().refuse_foreign(&filled).await?;
     }
@@ -194,12 +195,47 @@ async fn copy(from: &Stream, to: &Stream, record: &StreamRecord) -> Result<()> {
     to.put(MOVE_KEY, None).await
 }
 
-/// Takes a stream from the home folder's file to where `settings` say.
-pub async fn move_stream(settings: &BusSettings, name: &str) -> Result<Stream> {
+fn destination(settings: &BusSettings, name: &str) -> Result<Stream> {
     let to = Stream::new(settings, name)?;
     if to.is_local() {
         return Err(Error::new(Code::Usage, "no Kafka broker is named").remedy("pass --kafka HOST:PORT"));
     }
+    Ok(to)
+}
+
+/// Removes what an unfinished move has copied, and lets the local stream be used again.
+pub async fn cancel_move(settings: &BusSettings, name: &str) -> Result<()> {
+    let to = destination(settings, name)?;
+    let from = Stream::new(&BusSettings { kafka: None, registry: None, ..settings.clone() }, name)?;
+    let here = from.state_here(&mut StateLog::default()).await?;
+    let there = to.state_here(&mut StateLog::default()).await?;
+    let refuse = |why: String, fix: &str| Err(Error::new(Code::Usage, why).remedy(fix));
+    match (&here.moving, &there.moving) {
+        (None, None) => return refuse(format!("stream {name} is not being moved"), "leave --cancel out to move it"),
+        // It may have arrived at those other brokers.
+        (Some(begun), _) if Some(&begun.to) != to.bus().config().brokers.as_ref() => {
+            return from.check_not_moving(&here);
+        }
+        (Some(begun), None) if there.stream.as_ref().is_some_and(|record| record.id == begun.stream_id) => {
+            return refuse(
+                format!("stream {name} has arrived in {}", to.place()),
+                "leave --cancel out to finish the move",
+            );
+        }
+        (_, Some(begun)) => {
+            let mut topics = to.store().topics().await?;
+            topics.retain(|topic| begun.topics.contains(topic));
+            to.store().delete(&topics).await?;
+            to.store().delete(&[to.state_topic()]).await?;
+        }
+        (Some(_), None) => {}
+    }
+    if here.moving.is_some() { from.put(MOVE_KEY, None).await } else { Ok(()) }
+}
+
+/// Takes a stream from the home folder's file to where `settings` say.
+pub async fn move_stream(settings: &BusSettings, name: &str) -> Result<Stream> {
+    let to = destination(settings, name)?;
     let local = |registry| Stream::new(&BusSettings { kafka: None, registry, ..settings.clone() }, name);
     let here = local(None)?.state_here(&mut StateLog::default()).await?;
     // A stream that has had the built-in registry may go to an external one.
@@ -212,18 +248,21 @@ async fn transfer(from: &Stream, to: &Stream, here: State) -> Result<()> {
     let there = to.state_here(&mut StateLog::default()).await?;
     let arrived = there.stream.as_ref().filter(|_| there.moving.is_none());
     match &here.stream {
-        None if arrived.is_some() => {}
+        None if arrived.is_some() && to.noted_place().is_some() => {}
         None => {
             let error = Error::new(Code::Usage, format!("{} has no stream {}", from.place(), from.name()));
             return Err(error.remedy("run this in the home folder where the stream was made"));
         }
         Some(record) if arrived.is_some_and(|arrived| arrived.id == record.id) => {}
         Some(record) => {
-            let moving =
-                Move { stream_id: record.id.clone(), to: to.bus().config().brokers.clone().unwrap_or_default() };
+            let moving = Move {
+                stream_id: record.id.clone(),
+                to: to.bus().config().brokers.clone().unwrap_or_default(),
+                topics: [table_topics(&here), vec![to.commits_topic()]].concat(),
+            };
             // It may have arrived there, and be in use.
             if here.moving.as_ref().is_some_and(|begun| begun.to != moving.to && there.moving.is_none()) {
-                return from.check_place(&here);
+                return from.check_not_moving(&here);
             }
             from.check_registry(record)?;
             begin(from, to, (&here, &there), &moving).await?;

@@ -32,7 +32,7 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
         let mut config = with_source(home, the_sink(home, name)?);
         source(&config)?;
         config.load.rate = command.options.rate.or(config.load.rate);
-        let (service, shown) = (service(home, &config.name), shell_word(&folder.to_string_lossy()));
+        let (service, shown) = (service(home, &config.name), shell_word(folder.to_string_lossy()));
         let loader = Sink::new(config)?.write_files(folder, &service).await?;
         say(format_args!(
             "Load the files, in {shown}, with: {loader}\nThen run: strait sink {name} --from-files {shown}"

@@ -10,6 +10,7 @@ use crate::terminal::confirm;
 use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use strait_bus::Stream;
 use strait_capture::Capture;
 use strait_params::{Group, Home, ReplicateRequest};
 use strait_runtime::process::{Task, shutdown_on_signal};
@@ -82,6 +83,13 @@ impl Switchboard for Switches {
     }
 }
 
+/// The files of an earlier run name its broker, also if that release kept no note of the stream's place.
+fn check_saved_broker(home: &Home, stream: &Stream) -> Result<()> {
+    let saved = home.replicate_files(stream.name()).into_iter().flat_map(|path| home.load(&path).unwrap_or_default());
+    let mut in_kafka = saved.filter_map(|group| group.bus().resolve().ok()).filter(|bus| bus.brokers.is_some());
+    in_kafka.next().filter(|_| stream.is_local()).map_or(Ok(()), |bus| Err(stream.elsewhere(&bus.place())))
+}
+
 /// Checks both sides before anything is made on either, and alters source tables if the user agrees.
 async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> {
     let state = capture.stream().state().await?;
@@ -122,6 +130,7 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
 pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&str>) -> Result<()> {
     let (plan, shutdown) = (request.plan(home)?, shutdown_on_signal()?);
     let capture = Capture::new(plan.capture.clone())?;
+    check_saved_broker(home, capture.stream())?;
     let sinks =
         plan.sinks.iter().cloned().map(|config| Ok(Sink::new(config)?.standing_by())).collect::<Result<Vec<_>>>()?;
     let groups: Vec<_> =

@@ -49,7 +49,7 @@ impl<'a> Administration<'a> {
             .map_or("USER", |(_, user)| user.expose());
         let grant = |operations: &[&str], resource: &str, name: &str, pattern: &str| {
             let operations: String = operations.iter().map(|operation| format!(" --operation {operation}")).collect();
-            let principal = shell_word(&format!("User:{user}"));
+            let principal = shell_word(format!("User:{user}"));
             format!(
                 "kafka-acls.sh --add --allow-principal {principal}{operations} --{resource} {name} --resource-pattern-type {pattern}"
             )

@@ -36,6 +36,7 @@ impl Cursor {
         match topic(file, name)?.filter(|topic| topic.id == self.id).map(|topic| topic.offsets) {
             None => Err(gap(format!("{name} has been deleted"))),
             Some(held) if (held.start..=held.end).contains(&self.next) => Ok(self.next < held.end),
+            Some(held) if self.next > held.end => Err(file.outdated(name)),
             Some(held) => Err(gap(format!(
                 "{name} holds only offsets from {} to before {}, not those that come next",
                 held.start, held.end

@@ -54,10 +54,18 @@ impl File {
         )
     }
 
+    pub fn outdated(&self, topic: &str) -> Error {
+        let message =
+            format!("{} is an older copy: {topic} ends before what has been read from it", self.path.display());
+        Error::new(Code::Unreadable, message).remedy(
+            "put the latest file back; or run `strait drop` on the stream, empty the target tables, and start again",
+        )
+    }
+
     fn unusable(&self, code: Code, why: impl Display) -> Error {
         Error::new(code, format!("cannot use {}: {why}", self.path.display())).remedy(match code {
             Code::Denied => "run Strait as the file's owner, or set STRAIT_HOME to a folder that you can write",
-            _ => "make room on its disk. Strait goes on by itself, and nothing is lost",
+            _ => "check its disk, and make room there. A running group then goes on by itself; run a command again",
         })
     }
 

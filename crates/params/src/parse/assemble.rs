@@ -232,7 +232,8 @@ impl Draft {
         if !["EXTTRAIL", "RMTTRAIL", "EXTFILE", "RMTFILE", "RMTTASK"].iter().any(|word| self.has(word)) {
             self.lacks(setting, "EXTTRAIL", "EXTTRAIL STREAM");
         }
-        let input_bus = (self.input_bus != BusSettings::default()).then(|| self.input_bus.clone());
+        let input_bus = (self.input_bus != BusSettings::default())
+            .then(|| BusSettings { home: file.bus.home.clone(), ..self.input_bus.clone() });
         if input_bus.as_ref().is_some_and(|bus| bus.kafka.is_none() || !reads_stream) {
             self.lacks(
                 setting,
