@@ -144,6 +144,8 @@ impl KafkaProducer {
         let producer: BaseProducer<_> = kafka.client(&settings, DeliveryContext(kafka.context(), Mutex::default()))?;
         let link = Link { kafka: kafka.clone(), producer: Detached::new(producer) };
         if let Some(id) = id {
+            // With no broker connected, the client would wait half a second before it looks for its coordinator.
+            let _ = link.producer.client().fetch_metadata(None, Duration::from_secs(1));
             let started = link.producer.init_transactions(PATIENCE * 5);
             started.map_err(|error| kafka.error(format_args!("cannot start transactions as {id}"), &error))?;
         }
