@@ -120,8 +120,11 @@ impl Database {
     /// Waits for a query's first value to be true. An error, as while a table is missing, counts as false.
     #[track_caller]
     pub fn await_true(&self, sql: &str) {
+        let mut kept = None;
         eventually(sql, || {
-            let rows = Session::open(&self.url).and_then(|mut session| session.try_rows(sql)).unwrap_or_default();
+            let Some(mut session) = kept.take().or_else(|| Session::open(&self.url).ok()) else { return false };
+            let Ok(rows) = session.try_rows(sql) else { return false };
+            kept = Some(session);
             rows.first().is_some_and(|row| matches!(row[0].as_deref(), Some("t" | "1")))
         });
     }
