@@ -47,8 +47,9 @@ function verification(g, { finished_ms, equal, tables }) {
   }
   const rank = (/** @type {Comparison} */ t) => (t.error || t.unknown || differing(t) ? 0 : t.skipped ? 1 : 2);
   const heads = ["#Source rows", "#Target rows", "#In flight", "#Missing", "#Extra", "#Different", "#Repaired"];
+  const known = equal ? badge("equal", "good") : badge("not equal", "bad");
   return [
-    h("p", "", equal === null ? badge("not known for every table", "warn") : equal ? badge("equal", "good") : badge("not equal", "bad"),
+    h("p", "", equal === null ? badge("not known for every table", "warn") : known,
       h("span", "muted", ` as of ${moment(finished_ms)}`)),
     grid("Verification", ["Table", "Result", ...heads],
       [...tables].sort((a, b) => rank(a) - rank(b)).slice(0, MOST_ROWS).map(comparison)),

@@ -6,7 +6,7 @@ use crate::text::{Text, invalid, read_text};
 use crate::{BusSettings, Credential, CredentialStore, Group, GroupFile, ManagerConfig, NamePart, Registration};
 use std::fs;
 use std::path::{Path, PathBuf};
-use strait_runtime::{Login, Result, Secret};
+use strait_runtime::{Cause, Login, Result, Secret};
 
 #[derive(Clone)]
 pub struct Home {
@@ -172,7 +172,7 @@ impl Home {
     /// For a check away from where the group runs: a variable that is not set is a need, and no error.
     pub fn read_elsewhere(&self, path: &Path) -> GroupFile {
         let file = self.read(path);
-        let unset = file.errors.iter().filter(|error| error.message.contains(crate::text::UNSET)).cloned();
+        let unset = file.errors.iter().filter(|error| error.cause == Some(Cause::UnsetVariable)).cloned();
         let unset: Vec<_> = unset.collect();
         if unset.is_empty() {
             return file;

@@ -2,7 +2,7 @@
 //! A test holds `docs/reference/goldengate.md` against these tables.
 
 use crate::text::{invalid, nearest};
-use strait_runtime::Error;
+use strait_runtime::{Cause, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -190,10 +190,12 @@ pub(crate) fn unknown(table: &'static [Entry], word: &str, what: &str) -> Error 
     }
     let error =
         invalid(if word.is_empty() { format!("{what} is expected here") } else { format!("{word:.60} is not {what}") });
-    error.remedy(match nearest(word, words(table).map(|entry| entry.0)) {
-        Some(name) => format!("did you mean {name}?"),
-        None => "docs/reference/goldengate.md lists what is known; a comment starts with --".into(),
-    })
+    match nearest(word, words(table).map(|entry| entry.0)) {
+        Some(name) => error.cause(Cause::MisspeltWord).remedy(format!("did you mean {name}?")),
+        None => error
+            .cause(Cause::UnknownWord)
+            .remedy("docs/reference/goldengate.md lists what is known; a comment starts with --"),
+    }
 }
 
 pub(crate) fn refused(word: &str, instead: &str) -> Error {

@@ -73,6 +73,21 @@ codes! {
     Internal = "internal", Stop;
 }
 
+/// What tells errors of one code apart, where Strait itself must. Their wording can then change freely.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// A parameter file uses a variable that is not set.
+    UnsetVariable,
+    /// A parameter file has a word that is like no known one, and so could be a password.
+    UnknownWord,
+    /// A parameter file has a word that is close to a known one.
+    MisspeltWord,
+    /// A sink's file and its `--stream` name different streams.
+    OtherStream,
+    /// Another process has changed the checkpoints.
+    Overtaken,
+}
+
 /// An error for an operator: what happened, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -81,11 +96,12 @@ pub struct Error {
     pub remedy: Option<String>,
     /// The database's own number or SQLSTATE for it, or the number that a filter raised.
     pub native: Option<Box<str>>,
+    pub cause: Option<Cause>,
 }
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), remedy: None, native: None }
+        Self { code, message: message.into(), remedy: None, native: None, cause: None }
     }
 
     #[must_use]
@@ -96,6 +112,11 @@ impl Error {
     #[must_use]
     pub fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn cause(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     /// Says what was being done.

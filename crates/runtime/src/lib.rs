@@ -14,7 +14,7 @@ mod text;
 mod throttle;
 pub mod trace;
 
-pub use error::{Class, Code, Error, Result};
+pub use error::{Cause, Class, Code, Error, Result};
 pub use findings::Findings;
 pub use login::{Login, Secret};
 pub use report::{Pace, Reporter};

@@ -9,7 +9,7 @@
 
 mod store;
 
-pub use store::{Checkpoints, Holding, compare_and_set, find_checkpoint_table, is_overtaken};
+pub use store::{Checkpoints, Holding, compare_and_set, find_checkpoint_table};
 
 use crate::load::LoadState;
 use strait_bus::{Cursor, State, Stream};

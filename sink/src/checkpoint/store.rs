@@ -6,10 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use strait_bus::{Cursor, Span};
 use strait_databases::{Database, ORIGIN};
-use strait_runtime::{Code, Error, Login, Result};
+use strait_runtime::{Cause, Code, Error, Login, Result};
 use strait_schemas::{Position, TableName};
-
-const OVERTAKEN: &str = "has been changed by someone else";
 
 /// Says that a worker has some rows of a tie.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -281,10 +279,6 @@ pub async fn compare_and_set(database: &mut dyn Database, sql: String, expected:
         return Ok(());
     }
     // Starting again reads the checkpoints, which say whether another process has taken over.
-    Err(Error::new(Code::Unavailable, format!("{TABLE} on {} {OVERTAKEN}", database.login())))
-}
-
-/// Whether it is what [`compare_and_set`] fails with.
-pub fn is_overtaken(error: &Error) -> bool {
-    error.code == Code::Unavailable && error.message.ends_with(OVERTAKEN)
+    Err(Error::new(Code::Unavailable, format!("{TABLE} on {} has been changed by someone else", database.login()))
+        .cause(Cause::Overtaken))
 }

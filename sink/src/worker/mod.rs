@@ -8,7 +8,7 @@ mod lead;
 
 use crate::Sink;
 use crate::apply::Writer;
-use crate::checkpoint::{Checkpoint, is_overtaken};
+use crate::checkpoint::Checkpoint;
 use crate::claim::{await_lock, take_over};
 use crate::discards::Discards;
 use crate::follow::{Context, Pause};
@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use strait_bus::{Announcer, Seat, SinkRecord, State};
 use strait_params::{Rule, SinkConfig};
-use strait_runtime::{Code, Error, Phase, Result, Service, Shutdown};
+use strait_runtime::{Cause, Code, Error, Phase, Result, Service, Shutdown};
 use strait_schemas::{Csn, stable_hash};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -74,7 +74,9 @@ impl Worker<'_> {
             let outcome = match strait_databases::while_alive(&sink.config.target, worker.attempt(&mut recovery)).await
             {
                 // The leader has taken its tables.
-                Err(error) if is_overtaken(&error) && worker.seat().is_some_and(|seat| !seat.leads()) => {
+                Err(error)
+                    if error.cause == Some(Cause::Overtaken) && worker.seat().is_some_and(|seat| !seat.leads()) =>
+                {
                     Ok(Pause::StartOver)
                 }
                 outcome => outcome,

@@ -12,7 +12,7 @@ use std::time::Duration;
 use strait_bus::Stream;
 use strait_capture::Capture;
 use strait_params::{Group, Home, Input, Kind, Registration, check_name, stream_of_trail, write_private};
-use strait_runtime::{Code, Error, Phase, Result, Shutdown};
+use strait_runtime::{Cause, Code, Error, Phase, Result, Shutdown};
 
 const BEGIN_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -152,7 +152,7 @@ async fn store(home: &Home, name: &str, Definition { mut added, input, begins_no
         // A file that names another stream says so.
         let path = inventory::parameter_file(home.folder(), name);
         let errors = if path.exists() { home.reading(stream).read(&path).errors } else { Vec::new() };
-        if errors.iter().any(|error| error.message.contains("--stream says")) {
+        if errors.iter().any(|error| error.cause == Some(Cause::OtherStream)) {
             return Err(usage(
                 format!("{} names another trail", path.display()),
                 "remove its EXTTRAIL, or name that one",

@@ -9,7 +9,7 @@ use crate::{
     Action, BusSettings, CaptureConfig, Group, GroupFile, Input, Keeping, Kind, Registration, Rule, SinkConfig, Toggle,
 };
 use std::path::{Path, PathBuf};
-use strait_runtime::{Error, Login};
+use strait_runtime::{Cause, Error, Login};
 
 /// All that a file's meaning depends on besides its text.
 pub(crate) struct Setting<'a> {
@@ -296,7 +296,8 @@ impl Draft {
             self.findings.error(second.locate(invalid("a REPLICAT reads one stream").remedy("run a sink for each")));
         }
         if let Some((flag, _)) = setting.stream.filter(|(flag, is_sole)| *is_sole && *flag != stream) {
-            let error = invalid(format!("the file reads stream {stream}, but --stream says {flag}"));
+            let error =
+                invalid(format!("the file reads stream {stream}, but --stream says {flag}")).cause(Cause::OtherStream);
             self.findings.error(place.locate(error.remedy("leave --stream out, or change this")));
         }
         Some(stream)

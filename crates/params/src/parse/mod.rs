@@ -19,7 +19,7 @@ use crate::{
 };
 use std::path::Path;
 use std::time::Duration;
-use strait_runtime::{Error, Findings, Login, Pace, Result};
+use strait_runtime::{Cause, Error, Findings, Login, Pace, Result};
 
 const MOST_ERRORS: usize = 100;
 
@@ -112,7 +112,7 @@ impl Draft {
         while scanner.next_statement() && draft.findings.errors.len() < MOST_ERRORS {
             let (start, place, keyword) = (scanner.at, scanner.place(), scanner.keyword());
             let Err(error) = draft.statement(&keyword, scanner) else { continue };
-            let is_guessed = error.remedy.as_ref().is_some_and(|remedy| remedy.starts_with("did you mean"));
+            let is_guessed = error.cause == Some(Cause::MisspeltWord);
             let may_be_password =
                 !is_guessed && vocabulary::find(PARAMETERS, &keyword).is_none() && place.follows_password();
             draft.findings.error(if may_be_password {
@@ -210,7 +210,7 @@ pub(crate) fn parse_login(text: &str, globals: &Globals, home: &Path) -> Result<
             .remedy("write DBLOGIN SOURCEDB postgres://USER@HOST/DATABASE")
     };
     // An error about an unknown word would quote it, and it may be a password.
-    if draft.findings.errors.iter().any(|error| error.message.contains("is not a parameter")) {
+    if draft.findings.errors.iter().any(|error| matches!(error.cause, Some(Cause::UnknownWord | Cause::MisspeltWord))) {
         return Err(wrong());
     }
     draft.findings.take_result()?;

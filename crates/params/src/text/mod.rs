@@ -22,9 +22,6 @@ const LARGEST: usize = 16 << 20;
 /// Of includes, macros, and an expression's parts.
 pub const DEEPEST: usize = 100;
 
-/// How the error for a `${NAME}` that is not set begins.
-pub const UNSET: &str = "the environment variable";
-
 pub fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::Parameters, message)
 }

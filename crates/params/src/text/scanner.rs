@@ -1,10 +1,10 @@
 //! Reads the pieces of a parameter file. The parser says which kind comes next, because a URL may hold the commas,
 //! semicolons and dashes that end a name.
 
-use super::{LARGEST, Place, Text, UNSET, invalid};
+use super::{LARGEST, Place, Text, invalid};
 use crate::{NamePart, TablePattern, Variables};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use strait_runtime::{Error, Result};
+use strait_runtime::{Cause, Error, Result};
 
 pub struct Scanner<'a> {
     text: &'a Text,
@@ -240,9 +240,11 @@ pub fn expand_variables(text: &str, variables: &Variables) -> Result<String> {
         let (name, after) = after.split_once('}').filter(|(name, _)| is_name(name)).ok_or_else(|| {
             invalid("a ${ is not followed by a variable's name and }").remedy("write $${ for a literal ${")
         })?;
-        let value = variables
-            .substitute(name)
-            .ok_or_else(|| invalid(format!("{UNSET} {name} is not set")).remedy(format!("export {name}=...")))?;
+        let value = variables.substitute(name).ok_or_else(|| {
+            invalid(format!("the environment variable {name} is not set"))
+                .cause(Cause::UnsetVariable)
+                .remedy(format!("export {name}=..."))
+        })?;
         if expanded.contains("://") && (after.contains('@') || expanded.ends_with('=')) {
             expanded.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
         } else {
