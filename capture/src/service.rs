@@ -251,7 +251,13 @@ impl Capture {
         let life = Life { service, announcer, has_owned: AtomicBool::new(false), seat: OnceLock::new(), ended };
         let attempt = || async {
             let Err(error) = self.attempt(&life).await else { return Ok(()) };
-            life.seat.get().into_iter().for_each(|seat| seat.falter());
+            if let Some(seat) = life.seat.get() {
+                // Of two that start together, the one that leads second fences the other. That is no failed start.
+                if !seat.leads() {
+                    life.service.mark_as_run();
+                }
+                seat.falter();
+            }
             Err(self.remember_log_lost(error).await)
         };
         let outcome = life.service.keep_running(&life.ended, attempt).await;

@@ -81,6 +81,10 @@ impl Worker<'_> {
                 }
                 outcome => outcome,
             };
+            // Of two that start together, the one that leads second ends the other's connection. That is no failed start.
+            if worker.seat().is_some_and(|seat| !seat.leads()) {
+                service.mark_as_run();
+            }
             recovery.has_followed &= outcome.is_ok();
             if let Pause::Done = outcome.inspect_err(|_| worker.seat().into_iter().for_each(Seat::falter))? {
                 shared.ended.cancel();
