@@ -84,7 +84,8 @@ fn prepared_transactions_survive_a_restart(stack: &Arc<Stack>) {
 
 #[test]
 fn a_prepared_transaction_survives_a_restart() {
-    prepared_transactions_survive_a_restart(&Stack::shared());
+    // A stream that another test began while one is prepared would have its tables loaded again.
+    prepared_transactions_survive_a_restart(&Stack::private(&["mysql"]));
 }
 
 fn small_images(stack: &Arc<Stack>) {

@@ -9,6 +9,8 @@ use strait_test_support::{
     Database, Engine, Process, Stack, World, assert_has, assert_same_schema, eventually, root, tool,
 };
 
+const XA: &str = "mysql-xa";
+
 /// The scripts of `tests/cases/` in which rows change and the log does not show it. All of `wrong/` may do so.
 const RELOADING: &[&str] = &["pg-ddl-retype", "pg-ddl-tables", "mysql-ddl-reorder", "mysql-ddl-rewrites"];
 
@@ -124,7 +126,7 @@ fn run_together(scripts: &[&Script], setting: Setting) -> String {
         return strait.terminate().all;
     }
     // The comparison above shares nothing with Strait's own, so each checks the other.
-    if setting.lagging && Arc::ptr_eq(setting.source, &Stack::shared()) && !setting.as_owner {
+    if setting.lagging && (Arc::ptr_eq(setting.source, &Stack::shared()) || first.name == XA) && !setting.as_owner {
         world.run(&["verify", &world.name]).expect_status(0);
     }
     strait.stop().all
@@ -151,7 +153,13 @@ fn run_all(scripts: &[Script], source: &Arc<Stack>, targets: &Arc<Stack>, laggin
 }
 
 fn run_folder(folder: &str, source: Engine, lagging: bool) {
-    run_all(&Script::all(folder, source), &Stack::shared(), &Stack::shared(), lagging);
+    // A stream that another test began while an XA transaction is prepared would have its tables loaded again.
+    let (apart, together): (Vec<_>, Vec<_>) =
+        Script::all(folder, source).into_iter().partition(|script| script.name == XA);
+    run_all(&together, &Stack::shared(), &Stack::shared(), lagging);
+    if !apart.is_empty() {
+        run_all(&apart, &Stack::private(&["mysql"]), &Stack::shared(), lagging);
+    }
 }
 
 #[test]
