@@ -329,9 +329,7 @@ impl Tables {
         let text = charset.decode_statement(query.text.clone()).unwrap_or_else(|| query.text.clone());
         let session = self.mysql.session(&collations, &query.database, query.sql_mode);
         // Its text is not shown, since it may hold a password.
-        session
-            .parse(&String::from_utf8_lossy(&text))
-            .ok_or_else(|| malformed("a statement about tables that Strait cannot read"))
+        session.parse(&text).ok_or_else(|| malformed("a statement about tables that Strait cannot read"))
     }
 
     pub async fn execute(

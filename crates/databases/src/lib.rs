@@ -13,6 +13,7 @@ pub mod site;
 mod snapshot;
 mod table_info;
 mod tls;
+pub mod tokenizer;
 
 pub use activity::{OpenTransaction, open_transactions};
 pub use database::{Database, TextRow};

@@ -1,6 +1,6 @@
 //! What CREATE TABLE and ALTER TABLE do to a shape. Each gives None for what it does not fully understand. No I/O.
 
-use super::tokens::Cursor;
+use super::tree::Cursor;
 use strait_databases::oracle::shape::{Key, Logging, Shape, default_of};
 use strait_databases::oracle::types::{Base, DataType};
 use strait_schemas::{Column, ColumnDefault, Kind};
@@ -235,7 +235,7 @@ impl Altering {
         if cursor.eat("RENAME") {
             return self.rename(cursor);
         }
-        while let Some(verb) = cursor.next().map(|token| token.word()) {
+        while let Some(verb) = cursor.next().map(|node| node.word()) {
             let mut clause = cursor.until("ADD MODIFY DROP");
             match verb {
                 "ADD" if clause.is_at_any("PARTITION SUBPARTITION OVERFLOW") => return Some(()),

@@ -3,7 +3,7 @@
 mod alter;
 #[cfg(test)]
 mod tests;
-mod tokens;
+mod tree;
 
 use super::row::RedoRow;
 use super::tables::{Table, Tables, obstacles, selects};
@@ -14,13 +14,16 @@ use strait_databases::oracle::shape::{Key, Shape};
 use strait_databases::oracle::{Charset, Described};
 use strait_runtime::Result;
 use strait_schemas::{Event, TableName, Truncation};
-use tokens::{Cursor, tokenize};
+use tree::Cursor;
 
 const ONLY_THE_CATALOG: &str = "only the catalog could say what a DDL statement did";
 
 /// CREATE TABLE's list and what follows it.
 fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
     let mut altering = Altering { shape: Shape::default(), effect: Effect::default() };
+    if body.has_undecodable() {
+        return None;
+    }
     altering.add(body.list()?)?;
     // These store a row's columns in another order, or with hidden ones.
     altering.shape.is_irregular |= body.has("ORGANIZATION INDEX") || body.has("CLUSTER") || body.has("ARCHIVAL");
@@ -35,6 +38,9 @@ fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
 
 fn altered(shape: &Shape, clauses: Cursor<'_, '_>) -> Option<Altering> {
     let mut altering = Altering { shape: shape.clone(), effect: Effect::default() };
+    if clauses.has_undecodable() {
+        return None;
+    }
     altering.alter(clauses).map(|()| altering)
 }
 
@@ -48,9 +54,9 @@ struct Step<'a> {
 /// Most DDL is of other objects, and comes to nothing.
 pub async fn apply(row: &RedoRow, tables: &mut Tables, entries: &mut Vec<Entry>) -> Result<()> {
     let mut step = Step { row, tables, entries };
-    let tokens = tokenize(&row.sql);
-    let understood = match &tokens {
-        Some(tokens) => step.statement(Cursor(tokens)).await?,
+    let nodes = tree::parse(&row.sql, row.is_garbled);
+    let understood = match &nodes {
+        Some(nodes) => step.statement(Cursor(nodes)).await?,
         None => false,
     };
     match step.table(&row.name()).filter(|_| !understood) {

@@ -7,8 +7,12 @@ const PARCEL: &str = r#"( -- it's a comment
     twice as (kg * 2), sent timestamp(3) with time zone, unique ("City", kg) not deferrable enable
 ) lob (x) store as securefile"#;
 
+fn nodes(sql: &str) -> Option<Vec<tree::Node<'_>>> {
+    tree::parse(sql, false)
+}
+
 fn parcel() -> Shape {
-    created(Cursor(&tokenize(&PARCEL.replace("depot references", "depot int references")).unwrap())).unwrap()
+    created(Cursor(&nodes(&PARCEL.replace("depot references", "depot int references")).unwrap())).unwrap()
 }
 
 /// Each column with `!` for NOT NULL, then each key.
@@ -20,7 +24,7 @@ fn summary(shape: &Shape) -> String {
 }
 
 fn alter(sql: &str) -> Option<Altering> {
-    altered(&parcel(), Cursor(&tokenize(sql)?))
+    altered(&parcel(), Cursor(&nodes(sql)?))
 }
 
 #[test]
@@ -37,7 +41,7 @@ fn a_table_is_read_from_its_statement() {
         "(a int invisible)",
         "of t",
     ] {
-        assert_eq!(created(Cursor(&tokenize(unknown).unwrap())), None, "{unknown}");
+        assert_eq!(created(Cursor(&nodes(unknown).unwrap())), None, "{unknown}");
     }
 }
 
@@ -78,6 +82,24 @@ fn an_alter_changes_the_shape_and_says_what_it_did_to_the_rows() {
 }
 
 #[test]
+fn strings_and_comments_hide_their_brackets_and_must_end() {
+    let texts = |sql| nodes(sql).map(|nodes| nodes.iter().map(|node| node.text).collect::<Vec<_>>());
+    let wanted = ["a$#", "N'a''('", "nq'{')}'", "(1.5, (b))", "\"c(\""];
+    assert_eq!(texts("a$# N'a''(' --(\n nq'{')}' /*!(*/ (1.5, (b)) \"c(\";\0").unwrap(), wanted);
+    for unclosed in ["'a", "\"a", "q'[a'", "/* a", "(a", "a)"] {
+        assert_eq!(texts(unclosed), None, "{unclosed}");
+    }
+}
+
+#[test]
+fn bytes_that_are_no_text_become_neither_a_name_nor_a_value() {
+    let is_understood = |sql| altered(&parcel(), Cursor(&tree::parse(sql, true).unwrap())).is_some();
+    assert!(is_understood("add a date /* \u{fffd} */"));
+    assert!(!is_understood("add \"a\u{fffd}\" date"));
+    assert!(!is_understood("add (a varchar2(9) default '\u{fffd}')"));
+}
+
+#[test]
 fn no_text_makes_the_parser_panic_or_loop() {
     let (mut random, shape) = (fastrand::Rng::with_seed(5), parcel());
     let words: Vec<_> = PARCEL
@@ -87,7 +109,7 @@ fn no_text_makes_the_parser_panic_or_loop() {
     let mut understood = 0;
     for _ in 0..20_000 {
         let sql = (0..random.usize(1..7)).map(|_| words[random.usize(..words.len())]).collect::<Vec<_>>().join(" ");
-        understood += tokenize(&sql).and_then(|tokens| altered(&shape, Cursor(&tokens))).iter().count();
+        understood += nodes(&sql).and_then(|tokens| altered(&shape, Cursor(&tokens))).iter().count();
     }
     assert!(understood > 0);
 }

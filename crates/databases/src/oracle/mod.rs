@@ -18,6 +18,7 @@ pub use errors::numbers;
 pub use snapshot::Flashback;
 pub(crate) use snapshot::Flashbacks;
 
+use crate::tokenizer::Syntax;
 use crate::{Database, Reshape, TableInfo, TextRow};
 use async_trait::async_trait;
 use driver::{Address, Driver, Failure, Link};
@@ -27,6 +28,18 @@ use tokio::sync::mpsc;
 
 /// With no S, a year before Christ would print as one after.
 pub const DATE_MASK: &str = "SYYYY-MM-DD HH24:MI:SS";
+pub const SYNTAX: Syntax = Syntax {
+    is_blank: |c| c.is_whitespace() || c == '\0',
+    // Undecodable bytes must not cut a name in two, since its first half could be another table's name.
+    is_in_word: |c| c.is_alphanumeric() || "_$#".contains(c) || c == char::REPLACEMENT_CHARACTER,
+    name_quotes: &['"'],
+    has_backslash_escapes: false,
+    has_string_prefixes: true,
+    has_byte_literals: false,
+    has_hash_comments: false,
+    needs_blank_after_dashes: false,
+    executable_comments: &[],
+};
 pub const ROOT: &str = "CDB$ROOT";
 /// Oracle's own. From 12.1 on the catalog marks these and more.
 pub const SYSTEM_SCHEMAS: [&str; 20] = [

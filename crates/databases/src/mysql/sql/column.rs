@@ -78,7 +78,7 @@ pub(super) fn read_default(cursor: &mut Cursor<'_>) -> Option<Vec<Token>> {
         let word = cursor.peek();
         let is_prefix = word.starts_with('_') || ["N", "DATE", "TIME", "TIMESTAMP"].contains(&&*word);
         cursor.take()?;
-        if is_prefix && matches!(cursor.0.first(), Some(Token::Text(_) | Token::Bytes(_))) {
+        if is_prefix && matches!(cursor.0.first(), Some(Token::Text(_) | Token::Bytes(_) | Token::Undecodable)) {
             cursor.take();
         }
         cursor.group();

@@ -31,9 +31,6 @@ use shape::Element;
 use strait_schemas::TableName;
 use tokens::{Cursor, Token, tokenize};
 
-/// More than the widest table takes, and few enough for a statement that holds rows.
-const MOST_TOKENS: usize = 1 << 20;
-
 /// All that a statement's meaning depends on besides its text.
 #[derive(Clone, Copy)]
 pub struct Session<'a> {
@@ -120,8 +117,8 @@ impl Session<'_> {
     }
 
     /// None for a statement about tables whose names it cannot make out.
-    pub fn parse(&self, text: &str) -> Option<Statement> {
-        let tokens = tokenize(text, self.dialect, MOST_TOKENS);
+    pub fn parse(&self, text: impl AsRef<[u8]>) -> Option<Statement> {
+        let tokens = tokenize(text, self.dialect);
         let mut cursor = Cursor(&tokens);
         if cursor.eat("SET STATEMENT") {
             while !cursor.eat("FOR") && cursor.take().is_some() {}

@@ -80,6 +80,29 @@ fn what_the_log_cannot_show_is_a_rewrite_and_what_is_not_understood_is_no_guess(
 }
 
 #[test]
+fn a_name_that_looks_like_an_exponent_is_a_name() {
+    let shape = created("CREATE TABLE e1 (e2 double DEFAULT 1e2, 2nd int)").unwrap();
+    assert_eq!(columns(&shape), "1:e2 double, 2:2nd int");
+    assert_eq!(shape.columns[0].default, Some(ColumnDefault::Constant("1e2".into())));
+}
+
+#[test]
+fn bytes_that_are_no_text_become_neither_a_name_nor_a_value() {
+    let read = |sql: &[u8]| {
+        with_session(|session| match session.parse(sql)? {
+            Statement::Create { body, .. } => body.shape("shop", "latin1_swedish_ci", session),
+            _ => None,
+        })
+    };
+    let shape = read(b"CREATE TABLE t /* \xff */ (a varbinary(1) DEFAULT _binary'\xff' COMMENT '\xff')").unwrap();
+    assert_eq!(shape.columns[0].default, Some(ColumnDefault::Expression("?".into())));
+    assert!(read(b"CREATE TABLE t\xff (a int)").is_none());
+    assert!(read(b"CREATE TABLE t (`a\xff` int)").is_none());
+    assert!(read(b"CREATE TABLE t (a enum('\xff'))").is_none());
+    assert!(read("CREATE TABLE t (a enum('\u{fffd}'))".as_bytes()).is_some());
+}
+
+#[test]
 fn noise_never_panics() {
     let (mut random, shape) = (fastrand::Rng::with_seed(4), created(BOXES).unwrap());
     let words = "ADD DROP CHANGE a id KEY PRIMARY ( ) , ' ` \\ é 1e . 0x b' decimal enum DEFAULT AFTER FOREIGN /*! */ -- 99999999999";

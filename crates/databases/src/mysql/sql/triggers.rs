@@ -1,6 +1,5 @@
 //! What Strait must know of triggers: who may see them, and whether one stands aside for a sink.
 
-use super::MOST_TOKENS;
 use super::tokens::{Cursor, Dialect, Token, tokenize};
 
 /// A line of SHOW GRANTS that gives or takes the TRIGGER right. No name stands for all.
@@ -14,7 +13,7 @@ pub struct TriggerGrant {
 
 impl TriggerGrant {
     pub fn read(line: &str) -> Option<Self> {
-        let tokens = tokenize(line, Dialect::default(), MOST_TOKENS);
+        let tokens = tokenize(line, Dialect::default());
         let mut cursor = Cursor(&tokens);
         let (is_revoked, mut has_right) = (cursor.eat("REVOKE"), false);
         while !cursor.eat("ON") {
@@ -34,7 +33,7 @@ impl TriggerGrant {
 /// has set the variable. The mode that it was written in is not known, so it must read that way in each.
 pub fn is_guarded(body: &str, variable: &str) -> bool {
     [0, Dialect::NO_BACKSLASH_ESCAPES].into_iter().all(|sql_mode| {
-        let tokens = tokenize(body, Dialect { is_mariadb: true, sql_mode }, MOST_TOKENS);
+        let tokens = tokenize(body, Dialect { is_mariadb: true, sql_mode });
         let mut cursor = Cursor(&tokens);
         let is_block = cursor.eat("BEGIN");
         let is_test =

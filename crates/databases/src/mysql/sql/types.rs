@@ -65,7 +65,7 @@ impl DataType {
 
     /// From a column's [`ColumnType::native`], or the catalog's `column_type`.
     pub fn parse(native: &str) -> Option<Self> {
-        Self::read(&mut Cursor(&tokenize(native, Dialect::default(), usize::MAX)), Dialect::default())
+        Self::read(&mut Cursor(&tokenize(native, Dialect::default())), Dialect::default())
     }
 
     pub fn size(&self) -> u32 {
