@@ -80,7 +80,7 @@ pub fn write_timestamp(out: &mut Vec<u8>, micros: i64) {
 pub fn utc_text(millis: i64) -> String {
     let mut out = Vec::new();
     write_timestamp(&mut out, millis.saturating_mul(1000));
-    String::from_utf8_lossy(&out).replace(' ', "T") + "Z"
+    out.into_iter().map(|byte| if byte == b' ' { 'T' } else { byte.into() }).chain(['Z']).collect()
 }
 
 #[cfg(test)]

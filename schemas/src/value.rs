@@ -22,7 +22,7 @@ pub enum Value {
     Float64(f64),
     /// Exact, as `[-]digits[.digits]`.
     Decimal(Bytes),
-    /// UTF-8.
+    /// UTF-8. Whatever makes one from bytes must check that, as [`Self::parse`] and the codec do.
     Text(Bytes),
     Bytes(Bytes),
     /// Days since 1970.
@@ -91,6 +91,16 @@ impl Value {
         usual.or_else(|| text.is_ascii().then_some(Self::Special(text)))
     }
 
+    /// The bytes of a value that is text, or text that was written from values, as a string.
+    ///
+    /// # Panics
+    ///
+    /// If they are not UTF-8. No input can bring that about, since bytes are checked before they become a value.
+    /// Replacing characters here would hide a fault in Strait, and write the damage to a target.
+    pub fn checked_text(bytes: &[u8]) -> &str {
+        str::from_utf8(bytes).expect("a value's text was checked when it was read")
+    }
+
     fn parts(&self) -> (i64, &[u8]) {
         match self {
             Self::Bool(flag) => (i64::from(*flag), &[]),
@@ -157,7 +167,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = Vec::new();
         self.write_text(&mut text);
-        f.write_str(&String::from_utf8_lossy(&text))
+        f.write_str(Self::checked_text(&text))
     }
 }
 
@@ -171,7 +181,11 @@ impl fmt::Display for Cell {
         match self {
             Self::Absent => f.write_str("(absent)"),
             Self::Null => f.write_str("NULL"),
-            Self::Value(Value::Text(text)) => write!(f, "{:?}{more}", String::from_utf8_lossy(&start(text))),
+            Self::Value(Value::Text(text)) => {
+                // The cut may fall inside a character, which is then left out.
+                let start = start(text);
+                write!(f, "{:?}{more}", start.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
+            }
             Self::Value(Value::Bytes(bytes)) => write!(f, "{}{more}", Value::Bytes(start(bytes))),
             Self::Value(value) => value.fmt(f),
         }

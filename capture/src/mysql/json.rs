@@ -56,7 +56,7 @@ fn opaque(kind: u8, mut bytes: &[u8]) -> Option<String> {
         7 | 12 => quoted(&datetime_text(bytes.try_get_u64_le().ok()?, 6)),
         _ => {
             let text = base64::engine::general_purpose::STANDARD.encode(bytes);
-            let lines: Vec<_> = text.as_bytes().chunks(76).map(String::from_utf8_lossy).collect();
+            let lines: Vec<_> = text.as_bytes().chunks(76).map(str::from_utf8).collect::<Result<_, _>>().ok()?;
             quoted(&format!("base64:type{kind}:{}", lines.join("\n")))
         }
     })

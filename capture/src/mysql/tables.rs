@@ -279,9 +279,10 @@ impl Tables {
             };
             if let ([None, Some(new)], ORIGIN) = (&images, &*name.table)
                 && let [_, Field::Stored(origin)] = &new[..]
+                // A sink writes only text, so any other row is no sink's mark.
+                && let Ok(origin) = str::from_utf8(origin)
             {
-                let origin = Some(String::from_utf8_lossy(origin).into());
-                self.announce(Transaction { origin, ..self.transaction.clone() }, entries);
+                self.announce(Transaction { origin: Some(origin.into()), ..self.transaction.clone() }, entries);
             }
             for cascade in cascades {
                 match acts(cascade, &images) {

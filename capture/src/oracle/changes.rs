@@ -107,7 +107,7 @@ impl Lob {
                 Self { start: bytes.to_vec(), length: bytes.len() as u64, is_whole: true, is_lost: false }
             }
             Cell::Value(Value::Text(text)) => {
-                let length = String::from_utf8_lossy(text).chars().count() as u64;
+                let length = Value::checked_text(text).chars().count() as u64;
                 Self { start: text.to_vec(), length, is_whole: true, is_lost: false }
             }
             _ => Self::default(),

@@ -127,6 +127,8 @@ pub struct RedoText {
 
 impl RedoText {
     /// Gives the fragment's text, and whether it is garbled. That is no error yet: its table may be of no interest.
+    /// The replacement characters of a garbled text reach no stream: such a change is refused, and in DDL they make
+    /// their token undecodable.
     pub fn decode(&mut self, mut bytes: Vec<u8>, continues: bool) -> (String, bool) {
         bytes.splice(..0, self.cut.drain(..));
         if let Err(error) = str::from_utf8(&bytes)

@@ -10,9 +10,8 @@ use async_trait::async_trait;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 use strait_databases::oracle::bind::Binder;
-use strait_databases::oracle::{
-    Described, Fetched, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_text, text_row,
-};
+use strait_databases::oracle::{Described, Fetched, Flashback, Oracle, ROOT, SYSTEM_SCHEMAS, quote_name, quote_text};
+use strait_databases::text_row;
 use strait_databases::{Database, TextRow};
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::{Csn, Row, TableDef, TableName, calendar};
@@ -95,7 +94,10 @@ impl LogMiner {
 
     fn redo_row(mut fetched: Fetched, zone_ms: i64, text: &mut RedoText) -> Result<RedoRow> {
         let bytes = fetched.get_mut(12).and_then(Option::take).unwrap_or_default();
-        let mut row = text_row(fetched);
+        // INFO is LogMiner's remark for a person, so damage to it stops nothing.
+        let info = fetched.get_mut(10).and_then(Option::take).unwrap_or_default();
+        let info = String::from_utf8_lossy(&info).into_owned();
+        let mut row = text_row(fetched)?;
         let (sql, is_garbled) = text.decode(bytes, row.flag(11));
         let number = |at| row.optional(at).map_or(Ok(0), |_| row.parse::<u32>(at));
         let unreadable = || Error::new(Code::Unreadable, format!("LogMiner gave {:?} as a redo address", row.text(3)));
@@ -113,9 +115,8 @@ impl LogMiner {
             object: number(15)?.into(),
             ..RedoRow::default()
         };
-        let [info, owner, table, row_id, user, container] =
-            [10, 13, 14, 16, 17, 19].map(|at| row.0.get_mut(at)?.take());
-        let [info, owner, table, row_id, user] = [info, owner, table, row_id, user].map(Option::unwrap_or_default);
+        let [owner, table, row_id, user, container] = [13, 14, 16, 17, 19].map(|at| row.0.get_mut(at)?.take());
+        let [owner, table, row_id, user] = [owner, table, row_id, user].map(Option::unwrap_or_default);
         // The text of a start or an end says nothing.
         let sql = if [code::START, code::COMMIT, code::ROLLBACK].contains(&redo.code) { String::new() } else { sql };
         Ok(RedoRow { info, sql, owner, table, row_id, user, container, ..redo })

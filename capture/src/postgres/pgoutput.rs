@@ -150,7 +150,10 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
             let (is_transactional, end) = (data.try_get_u8().ok()? & 1 == 1, lsn(data)?);
             match name(data).as_deref() {
                 Some(MARK) if !is_transactional => Message::Mark(end, take(data, 4).map(|_| data.clone())?),
-                Some(ORIGIN) => Message::SinkMark(take(data, 4).map(|_| String::from_utf8_lossy(data).into())?),
+                // Any role may write a message with this prefix. One that is no text is no sink's, and must not stop
+                // capture.
+                Some(ORIGIN) => take(data, 4)
+                    .map(|_| str::from_utf8(data).map_or(Message::Aside, |origin| Message::SinkMark(origin.into())))?,
                 Some(super::trigger::PREFIX) => Message::Ddl(end, take(data, 4).map(|_| data.clone())?),
                 _ => Message::Aside,
             }

@@ -27,10 +27,13 @@ impl StateLog {
 
     /// Blocks. Reads on to the topic's end, which is at `end` or later.
     fn read_on(&mut self, store: &dyn Store, topic: &str, end: i64) -> Result<()> {
-        let key_of = |record: &Record<'_>| String::from_utf8_lossy(record.key).into_owned();
+        // Strait's keys are text. Any other is passed over, as every unknown key is.
+        let key_of = |record: &Record<'_>| str::from_utf8(record.key).ok().map(str::to_owned);
         let start = |next_offset| Some(next_offset).filter(|offset| *offset > 0);
         store.scan(topic, start(self.next_offset), Isolation::Committed, &mut |record| {
-            self.latest.insert(key_of(&record), record.value.map(<[u8]>::to_vec));
+            if let Some(key) = key_of(&record) {
+                self.latest.insert(key, record.value.map(<[u8]>::to_vec));
+            }
             self.next_offset = record.offset + 1;
             Ok(true)
         })?;
@@ -38,8 +41,7 @@ impl StateLog {
         // commands write meanwhile must not wait for that. One offset may be the marker of the last transaction.
         if end - self.next_offset > 1 {
             store.scan(topic, start(self.next_offset), Isolation::Uncommitted, &mut |record| {
-                let key = key_of(&record);
-                if !is_transactional(&key) {
+                if let Some(key) = key_of(&record).filter(|key| !is_transactional(key)) {
                     self.latest.insert(key, record.value.map(<[u8]>::to_vec));
                 }
                 Ok(true)

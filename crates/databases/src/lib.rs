@@ -2,6 +2,7 @@
 
 mod activity;
 mod database;
+mod decode;
 mod engines;
 pub mod mysql;
 pub mod oracle;
@@ -17,6 +18,7 @@ pub mod tokenizer;
 
 pub use activity::{OpenTransaction, open_transactions};
 pub use database::{Database, TextRow};
+pub use decode::text_row;
 pub use engines::{
     check_readable, check_url, connect_to_source, is_abandoned, mark_log, open_snapshot, source_hop, while_alive,
 };

@@ -21,8 +21,11 @@ pub struct Login {
 
 const RECORDING: &str = "oracle-recording";
 
-fn decoded(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into_owned()
+fn decoded(text: &str) -> Result<String> {
+    percent_decode_str(text).decode_utf8().map(Into::into).map_err(|_| {
+        Error::new(Code::Parameters, "the URL has a % escape that does not spell UTF-8")
+            .remedy("write a % that is meant as itself as %25")
+    })
 }
 
 impl Login {
@@ -53,18 +56,18 @@ impl Login {
             url::Url::parse(&format!("strait://{place}")).map_err(|e| invalid(&format!("is malformed: {e}")))?;
         let mut login = Self {
             scheme: scheme.to_ascii_lowercase(),
-            user: (!user.is_empty()).then(|| decoded(user)),
-            password: password.map(|password| Secret(decoded(password))),
+            user: (!user.is_empty()).then(|| decoded(user)).transpose()?,
+            password: password.map(decoded).transpose()?.map(Secret),
             host: place.host_str().ok_or_else(|| invalid("names no host"))?.trim_matches(['[', ']']).to_owned(),
             port: place.port(),
-            path: decoded(place.path().trim_matches('/')),
+            path: decoded(place.path().trim_matches('/'))?,
             options: Vec::new(),
         };
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=').ok_or_else(|| invalid("has an option with no value"))? {
-                ("password", value) => login.password = Some(Secret(decoded(value))),
-                ("user", value) => login.user = Some(decoded(value)),
-                (name, value) => login.options.push((name.to_owned(), Secret(decoded(value)))),
+                ("password", value) => login.password = Some(Secret(decoded(value)?)),
+                ("user", value) => login.user = Some(decoded(value)?),
+                (name, value) => login.options.push((name.to_owned(), Secret(decoded(value)?))),
             }
         }
         Ok(login)
@@ -181,6 +184,12 @@ mod tests {
         assert_eq!(Login::parse(url).unwrap().password, Some(Secret::new("hun:ter2")));
         assert_eq!(Login::parse(url).unwrap().to_string(), "oracle://c##app@db/PDB");
         assert_eq!(scrub(url), "oracle://c##app/***@db/PDB");
+    }
+
+    #[test]
+    fn an_escape_that_is_no_text_is_refused() {
+        let error = Login::parse("postgres://app:hunter%e9@db/shop").unwrap_err().to_string();
+        assert!(error.contains("%25") && !error.contains("hunter"), "{error}");
     }
 
     #[test]

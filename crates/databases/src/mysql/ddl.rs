@@ -111,7 +111,7 @@ impl ColumnLine {
         }
         let mut sql = Vec::new();
         literal::write(&mut sql, &Cell::Value(value), ty.kind());
-        let sql = String::from_utf8_lossy(&sql);
+        let sql = Value::checked_text(&sql);
         // MySQL takes only an expression for a large column. It prints that, and parses it again under other rules
         // for backslashes, so any string in it would break, even one written as `_utf8mb4 X'..'`.
         Ok(match (ty.is_large() && !self.is_mariadb, ty.kind()) {

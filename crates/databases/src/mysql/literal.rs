@@ -68,7 +68,7 @@ fn has_long_number(json: &[u8]) -> bool {
 pub fn text(cell: &Cell, column: &Column) -> String {
     let mut sql = Vec::new();
     write(&mut sql, cell, column.ty.kind);
-    String::from_utf8_lossy(&sql).into_owned()
+    Value::checked_text(&sql).into()
 }
 
 /// Writes `cell` so that a column of kind `target` takes it, and compares equal to it, with no loss.

@@ -20,7 +20,9 @@ pub use sql::Collations;
 pub use wire::Binlog;
 
 use crate::tls::{Mode, Tls};
-use crate::{Database, Reshape, TableInfo, TextRow, VARIANT_CODES, driver_error, relay, within_connect_timeout};
+use crate::{
+    Database, Reshape, TableInfo, TextRow, VARIANT_CODES, driver_error, relay, text_row, within_connect_timeout,
+};
 use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
@@ -204,6 +206,14 @@ impl MySql {
         Ok(mysql)
     }
 
+    async fn query_bytes(&mut self, sql: String) -> Result<Vec<Vec<Option<Vec<u8>>>>> {
+        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await.and_then(|rows| {
+            let cells = |row: &MySqlRow| (0..row.len()).map(|index| row.try_get_unchecked(index)).collect();
+            rows.iter().map(cells).collect()
+        });
+        rows.map_err(|error| sqlx_error(&self.login, &error))
+    }
+
     /// The longest statement that the server takes. It answers a longer one by hanging up.
     pub fn longest_statement(&self) -> usize {
         self.max_packet.saturating_sub(16)
@@ -259,14 +269,7 @@ impl Database for MySql {
     }
 
     async fn query(&mut self, sql: String) -> Result<Vec<TextRow>> {
-        let rows = self.connection.fetch_all(AssertSqlSafe(sql)).await.and_then(|rows| {
-            let cells = |row: &MySqlRow| {
-                let text = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-                (0..row.len()).map(|index| row.try_get_unchecked(index).map(text)).collect::<Result<_, _>>()
-            };
-            rows.iter().map(|row| cells(row).map(TextRow)).collect()
-        });
-        rows.map_err(|error| sqlx_error(&self.login, &error))
+        self.query_bytes(sql).await?.into_iter().map(text_row).collect()
     }
 
     async fn begin_reading(&mut self) -> Result<()> {

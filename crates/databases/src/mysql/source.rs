@@ -18,6 +18,11 @@ pub enum Found {
     Unusable(&'static str, &'static str),
 }
 
+/// A statement without the bytes that are no text. It serves only to look for keywords.
+fn readable_parts(statement: &[u8]) -> String {
+    statement.utf8_chunks().map(|chunk| chunk.valid()).collect()
+}
+
 impl MySql {
     /// Fails unless it is the server that a stream was last captured from, whose places that stream can number.
     pub(crate) async fn connect_to_captured(login: &Login, restart: &RestartPoint) -> Result<(Self, Restart)> {
@@ -116,20 +121,22 @@ impl MySql {
         }
     }
 
-    /// None if there is no such table.
-    async fn create_statement(&mut self, name: &TableName) -> Result<Option<String>> {
-        match self.query(format!("SHOW CREATE TABLE {}", self.quote_table(name))).await {
+    /// None if there is no such table. It is bytes, since a server may print a binary column's default as it is.
+    async fn create_statement(&mut self, name: &TableName) -> Result<Option<Vec<u8>>> {
+        match self.query_bytes(format!("SHOW CREATE TABLE {}", self.quote_table(name))).await {
             Err(error) if matches!(error.native.as_deref(), Some("1146" | "1049")) => Ok(None),
-            rows => Ok(rows?.pop().map(|row| row.text(1).to_owned())),
+            rows => Ok(rows?.pop().and_then(|mut row| row.get_mut(1)?.take())),
         }
     }
 
     pub async fn find_table(&mut self, name: &TableName) -> Result<Found> {
-        let (text, collations) = (self.create_statement(name).await?.unwrap_or_default(), self.collations().await?);
+        let statement = self.create_statement(name).await?.unwrap_or_default();
+        let text = readable_parts(&statement);
+        let collations = self.collations().await?;
         let session =
             Session { is_catalog: true, has_explicit_timestamps: true, ..self.session(&collations, &name.schema, 0) };
         let options = text.rsplit_once("\n)").unwrap_or_default().1.split(" COMMENT=").next().unwrap_or_default();
-        Ok(match session.parse(&text) {
+        Ok(match session.parse(&statement) {
             _ if options.contains(" SEQUENCE=1") => Found::Nothing,
             _ if text.contains("\n  PERIOD FOR SYSTEM_TIME") => Found::Unusable(
                 "it is system-versioned, with a period in columns of its own",
@@ -150,7 +157,7 @@ impl MySql {
 
     /// The catalog's own copy of it may be a day old.
     pub(super) async fn next_auto_increment(&mut self, name: &TableName) -> Result<Option<u64>> {
-        let text = self.create_statement(name).await?.unwrap_or_default();
+        let text = readable_parts(&self.create_statement(name).await?.unwrap_or_default());
         let options = text.split_once("\n) ").unwrap_or_default().1.split(" COMMENT=").next().unwrap_or_default();
         Ok(options.split(' ').find_map(|option| option.strip_prefix("AUTO_INCREMENT=")?.parse().ok()))
     }

@@ -19,7 +19,7 @@ pub use snapshot::Flashback;
 pub(crate) use snapshot::Flashbacks;
 
 use crate::tokenizer::Syntax;
-use crate::{Database, Reshape, TableInfo, TextRow};
+use crate::{Database, Reshape, TableInfo, TextRow, text_row};
 use async_trait::async_trait;
 use driver::{Address, Driver, Failure, Link};
 use strait_runtime::{Code, Error, Login, Result};
@@ -106,12 +106,6 @@ fn statements(sql: &str) -> Vec<String> {
         .filter(|sql| !sql.is_empty() && !sql.starts_with("RELEASE SAVEPOINT"))
         .map(Into::into)
         .collect()
-}
-
-pub fn text_row(row: Fetched) -> TextRow {
-    let text =
-        |bytes| String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
-    TextRow(row.into_iter().map(|cell| cell.map(text)).collect())
 }
 
 pub struct Oracle {
@@ -309,15 +303,15 @@ impl Database for Oracle {
     }
 
     async fn query(&mut self, sql: String) -> Result<Vec<TextRow>> {
-        self.call(move |driver| {
+        let rows = self.call(move |driver| {
             let mut rows = Vec::new();
-            let mut take = |row| {
+            let mut take = |row: Fetched| {
                 rows.push(text_row(row));
                 true
             };
             driver.query(&sql, &[], false, &mut take).map(|()| rows)
-        })
-        .await
+        });
+        rows.await?.into_iter().collect()
     }
 
     async fn begin_reading(&mut self) -> Result<()> {

@@ -57,7 +57,7 @@ pub fn array_element(cell: &Cell) -> Option<String> {
     let Cell::Value(value) = cell else { return None };
     let mut text = Vec::new();
     value.write_text(&mut text);
-    Some(String::from_utf8(text).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    Some(Value::checked_text(&text).into())
 }
 
 /// A cell as SQL, which takes the type of what it meets.

@@ -5,7 +5,7 @@ use super::errors::{Refusal, server_error};
 use super::gathering::Gathering;
 use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity};
 use crate::tls::{self, Mode, Tls};
-use crate::{Socket, TextRow, unreachable, within_connect_timeout};
+use crate::{Socket, TextRow, text_row, unreachable, within_connect_timeout};
 use bytes::{Buf, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
@@ -13,6 +13,7 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCR
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
 use std::io;
+use std::ops::Range;
 use strait_runtime::{Code, Error, Login, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
@@ -218,10 +219,9 @@ impl Replication {
             match self.reader.next().await? {
                 Message::ReadyForQuery(_) => return Ok(rows),
                 Message::DataRow(body) => {
-                    let text =
-                        |range| String::from_utf8_lossy(body.buffer().get(range).unwrap_or_default()).into_owned();
-                    let cells = body.ranges().map(|range| Ok(range.map(text))).collect();
-                    rows.push(TextRow(cells.map_err(|error| unreachable(&self.reader.login, error))?));
+                    let bytes = |range: Range<usize>| body.buffer().get(range).unwrap_or_default().to_vec();
+                    let cells = body.ranges().map(|range| Ok(range.map(bytes))).collect::<Vec<_>>();
+                    rows.push(text_row(cells.map_err(|error| unreachable(&self.reader.login, error))?)?);
                 }
                 _ => {}
             }

@@ -95,7 +95,7 @@ impl Datum {
     /// Empty unless it is present. An instant from a column reads in UTC.
     pub fn text(&self) -> Cow<'_, str> {
         match self {
-            Self::Value(Value::Text(text) | Value::Decimal(text)) => String::from_utf8_lossy(text),
+            Self::Value(Value::Text(text) | Value::Decimal(text)) => Value::checked_text(text).into(),
             Self::Value(Value::Instant(micros)) | Self::Moment { local: micros, .. } => {
                 Value::Timestamp(*micros).to_string().into()
             }

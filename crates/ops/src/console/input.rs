@@ -60,8 +60,20 @@ pub struct Input {
     /// Each open file with the lines that are left of it, the innermost last.
     files: Vec<(PathBuf, VecDeque<String>)>,
     /// A piped line that was taken for an answer, and was none.
-    unread: Option<String>,
+    unread: Option<Result<String>>,
     count: usize,
+}
+
+/// A line of a script. Only a whole line of comment may have bytes that are not UTF-8, since a command's could be part
+/// of a name.
+fn text_of(line: &[u8]) -> Result<String> {
+    let start = line.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let is_comment =
+        Words::new(start).verb == "COMMENT" || ["--", "#"].iter().any(|sign| start.trim_start().starts_with(sign));
+    if start.len() == line.len() || is_comment {
+        return Ok(start.into());
+    }
+    Err(usage("a line of the script is not UTF-8 text", "save the script as UTF-8"))
 }
 
 impl Input {
@@ -98,37 +110,40 @@ impl Input {
         Ok(())
     }
 
-    fn read(&mut self, prompt: &str) -> Option<String> {
+    fn read(&mut self, prompt: &str) -> Option<Result<String>> {
         let Some(editor) = &mut self.editor else {
             return self.unread.take().or_else(|| {
                 let mut bytes = Vec::new();
                 let count = std::io::stdin().lock().read_until(b'\n', &mut bytes).ok()?;
-                (count > 0).then(|| String::from_utf8_lossy(&bytes).into_owned())
+                (count > 0).then(|| text_of(&bytes))
             });
         };
         match editor.readline(prompt) {
-            Err(ReadlineError::Interrupted) => Some(String::new()),
-            line => line.ok(),
+            Err(ReadlineError::Interrupted) => Some(Ok(String::new())),
+            line => line.ok().map(Ok),
         }
     }
 
     /// With whether it is from a file. None at the end.
-    pub fn command(&mut self) -> Option<(String, bool)> {
+    pub fn command(&mut self) -> Option<Result<(String, bool)>> {
         while let Some((_, file)) = self.files.last_mut() {
             match file.pop_front() {
-                Some(line) => return Some((line, true)),
+                Some(line) => return Some(Ok((line, true))),
                 None => drop(self.files.pop()),
             }
         }
         self.count += 1;
-        let line = self.read(&format!("GGSCI ({}) {}> ", host_name(), self.count))?;
+        let line = match self.read(&format!("GGSCI ({}) {}> ", host_name(), self.count))? {
+            Ok(line) => line,
+            Err(error) => return Some(Err(error)),
+        };
         if let Some(editor) = self.editor.as_mut().filter(|_| harmless(&line).is_some_and(|shown| shown == line.trim()))
         {
             let _ = editor.add_history_entry(&line);
             let _ = self.history_file.parent().map(std::fs::create_dir_all);
             let _ = editor.append_history(&self.history_file);
         }
-        Some((line, false))
+        Some(Ok((line, false)))
     }
 
     /// A script answers on its next line. If that is no answer, it stays a command, and the answer is no.
@@ -141,10 +156,10 @@ impl Input {
         let (question, in_file) = (format!("{question} (y/n)? "), self.files.last_mut());
         let scripted = in_file.and_then(|(_, file)| file.pop_front_if(|line| meaning(line).is_some()));
         if scripted.is_none() && self.has_terminal() {
-            return self.read(&question).is_some_and(|line| meaning(&line) == Some(true));
+            return self.read(&question).and_then(Result::ok).is_some_and(|line| meaning(&line) == Some(true));
         }
-        let line = scripted.or_else(|| self.read(&question));
-        let answer = line.as_deref().and_then(meaning);
+        let line = scripted.map(Ok).or_else(|| self.read(&question));
+        let answer = line.as_ref().and_then(|line| meaning(line.as_ref().ok()?));
         if answer.is_none() {
             self.unread = line;
         }
@@ -156,6 +171,13 @@ impl Input {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_comment_may_be_in_another_character_set() {
+        assert_eq!(text_of(b"-- caf\xe9\n").unwrap(), "-- caf");
+        assert!(text_of(b"COMMENT caf\xe9\n").is_ok());
+        assert!(text_of(b"ADD TRANDATA shop.caf\xe9\n").is_err());
+    }
 
     #[test]
     fn completion_offers_verbs_their_keywords_and_groups() {

@@ -135,7 +135,14 @@ impl Console {
 
     async fn run(&mut self) {
         let user = std::env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
-        while let Some((line, is_from_file)) = self.input.command() {
+        while let Some(command) = self.input.command() {
+            let (line, is_from_file) = match command {
+                Ok(command) => command,
+                Err(error) => {
+                    self.complain(Err(error));
+                    continue;
+                }
+            };
             let mut words = Words::new(&line);
             match &*words.verb {
                 "" | "COMMENT" => continue,

@@ -36,7 +36,8 @@ pub fn named(name: &str) -> Result<&'static Encoding> {
 /// The name after a CHARSET that comes before every other parameter.
 fn declared(bytes: &[u8]) -> Option<String> {
     let mut lines = bytes.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
-    let first = String::from_utf8_lossy(lines.find(|line| !line.is_empty() && !line.starts_with(b"--"))?);
+    // The line may end in a comment in the very character set that it names.
+    let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"--"))?.utf8_chunks().next()?.valid();
     let mut words = first.split(|c: char| c.is_whitespace() || ",;'\"".contains(c)).filter(|word| !word.is_empty());
     words.next().filter(|word| word.eq_ignore_ascii_case("CHARSET")).and(words.next()).map(str::to_owned)
 }
