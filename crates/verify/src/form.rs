@@ -1,8 +1,13 @@
 //! One spelling for a value, whichever side it is read from. No I/O.
 
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
 use strait_schemas::calendar::{MICROS_PER_DAY, parse_date, parse_timestamp};
 use strait_schemas::{Cell, ColumnType, Engine, Kind, Value};
+
+/// A deeper document is compared as its text, which keeps the stack bounded.
+const DEEPEST_JSON: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Spelling {
@@ -53,37 +58,32 @@ fn number(text: &str) -> Option<String> {
     (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())).then_some(plain)
 }
 
-/// JSON with its keys in order. Its numbers become marked strings first, since a parser would round them.
+/// JSON with its keys in order, no blanks, and one spelling for each string and number.
 fn document(text: &str, has_doubles: bool) -> Option<String> {
-    let (mut marked, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
-        let (plain, token) = rest.split_at(start);
-        let mut is_escaped = true;
-        let mut closes = |c: char| {
-            let was_escaped = is_escaped;
-            is_escaped = !was_escaped && c == '\\';
-            !was_escaped && c == '"'
-        };
-        let is_string = token.starts_with('"');
-        let in_number = |c: char| c.is_ascii_digit() || "+-.eE".contains(c);
-        let length = if is_string {
-            token.find(&mut closes)? + 1
-        } else {
-            token.len() - token.trim_start_matches(in_number).len()
-        };
-        let (token, after) = token.split_at(length);
-        let is_rounded = has_doubles && token.parse::<i64>().is_err() && token.parse::<u64>().is_err();
-        let spelt = match token {
-            _ if is_string => format!("\"s{}", &token[1..]),
-            _ if is_rounded => format!("\"n{}\"", number(&token.parse::<f64>().ok()?.to_string())?),
-            _ => format!("\"n{}\"", number(token)?),
-        };
-        marked.extend([plain, &spelt]);
-        rest = after;
-    }
-    let mut json: Json = serde_json::from_str(&(marked + rest)).ok()?;
-    json.sort_all_objects();
-    Some(json.to_string())
+    json_value(serde_json::from_str(text).ok()?, has_doubles, DEEPEST_JSON)
+}
+
+/// Each value is taken as its text, since parsing a number would round it.
+fn json_value(value: &RawValue, has_doubles: bool, levels_left: u32) -> Option<String> {
+    let text = value.get();
+    let inner = |value: &RawValue| json_value(value, has_doubles, levels_left.checked_sub(1)?);
+    Some(match text.bytes().next()? {
+        b'{' => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+            let member = |(key, value)| Some(format!("{}:{}", Json::String(key), inner(value)?));
+            format!("{{{}}}", members.into_iter().map(member).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        b'[' => {
+            let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+            format!("[{}]", items.into_iter().map(inner).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        b'"' => Json::String(serde_json::from_str(text).ok()?).to_string(),
+        b't' | b'f' | b'n' => text.into(),
+        _ if has_doubles && text.parse::<i64>().is_err() && text.parse::<u64>().is_err() => {
+            number(&text.parse::<f64>().ok()?.to_string())?
+        }
+        _ => number(text)?,
+    })
 }
 
 /// As microseconds in UTC.
@@ -194,6 +194,8 @@ mod tests {
         let [one, other] = ["[0.12345678901234567891]", "[0.12345678901234567892]"];
         assert!(document(one, false) != document(other, false) && document(one, true) == document(other, true));
         assert!(document("[1]", false).is_some() && document("[1]", false) != document(r#"["1"]"#, false));
+        assert_eq!(document(r#" {"\u00e9": ["\/", null]} "#, false).unwrap(), r#"{"é":["/",null]}"#);
+        assert_eq!(document(&("[".repeat(5000) + &"]".repeat(5000)), false), None);
     }
 
     #[test]
