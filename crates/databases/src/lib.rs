@@ -73,8 +73,12 @@ async fn within_connect_timeout<T>(login: &Login, connecting: impl Future<Output
 /// For a failure that is not the server's own answer.
 fn driver_error(login: &Login, error: &sqlx::Error) -> Error {
     match error {
-        sqlx::Error::Tls(cause) => tls::failure(login, cause),
-        sqlx::Error::Io(cause) if cause.to_string().contains("certificate") => tls::failure(login, cause),
+        sqlx::Error::Tls(cause) => match cause.downcast_ref() {
+            Some(cause) => tls::handshake_failure(login, cause),
+            None => tls::failure(login, cause),
+        },
+        // In TLS 1.3 a server refuses a client's certificate only after the handshake, so it is a read that fails.
+        sqlx::Error::Io(cause) if strait_runtime::tls::is_certificate_refused(cause) => tls::failure(login, cause),
         sqlx::Error::Io(cause) => unreachable(login, cause),
         sqlx::Error::Protocol(cause) => unreachable(login, cause),
         other => Error::new(Code::Database, format!("{login}: {other}")),

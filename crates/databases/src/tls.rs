@@ -30,13 +30,16 @@ pub struct Tls<'a> {
 }
 
 pub fn failure(login: &Login, cause: impl std::fmt::Display) -> Error {
-    let cause = cause.to_string();
-    // A server that goes down in the middle of a handshake is an outage like any other.
-    if ["reset by peer", "EOF", "eof", "Broken pipe"].iter().any(|sign| cause.contains(sign)) {
-        return crate::unreachable(login, cause);
-    }
     Error::new(Code::Tls, format!("{login}: TLS failed: {cause}"))
         .remedy("name the server's CA with ?sslrootcert=FILE, and its host as its certificate does; or check sslmode")
+}
+
+/// A server that goes down in the middle of a handshake is an outage like any other.
+pub fn handshake_failure(login: &Login, error: &native_tls::Error) -> Error {
+    // OpenSSL reports that as the socket's error, as a reason of its own, or, before version 3, with no cause at all.
+    let is_outage = std::error::Error::source(error)
+        .is_none_or(|cause| cause.is::<std::io::Error>() || strait_runtime::tls::is_cut_short(cause));
+    if is_outage { crate::unreachable(login, error) } else { failure(login, error) }
 }
 
 impl<'a> Tls<'a> {
@@ -129,4 +132,70 @@ fn unusable(path: &str, why: impl std::fmt::Display) -> Error {
 
 fn read(path: &str) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|error| unusable(path, error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver_error;
+    use native_tls::HandshakeError;
+    use openssl::asn1::Asn1Time;
+    use openssl::ec::{EcGroup, EcKey};
+    use openssl::hash::MessageDigest;
+    use openssl::nid::Nid;
+    use openssl::pkey::PKey;
+    use openssl::ssl::{SslAcceptor, SslMethod, SslVerifyMode};
+    use openssl::x509::X509;
+    use std::io::{Read, Write};
+    use std::os::unix::net::UnixStream;
+
+    /// Makes a handshake with a certificate that nobody has signed.
+    fn serve_tls(socket: &UnixStream, verify: SslVerifyMode) {
+        let group = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap();
+        let key = PKey::from_ec_key(EcKey::generate(&group).unwrap()).unwrap();
+        let mut certificate = X509::builder().unwrap();
+        certificate.set_pubkey(&key).unwrap();
+        certificate.set_not_before(&Asn1Time::days_from_now(0).unwrap()).unwrap();
+        certificate.set_not_after(&Asn1Time::days_from_now(1).unwrap()).unwrap();
+        certificate.sign(&key, MessageDigest::sha256()).unwrap();
+        let mut acceptor = SslAcceptor::mozilla_modern_v5(SslMethod::tls()).unwrap();
+        acceptor.set_private_key(&key).unwrap();
+        acceptor.set_certificate(&certificate.build()).unwrap();
+        acceptor.set_verify(verify);
+        drop(acceptor.build().accept(socket));
+    }
+
+    /// Connects to `server` and reads from it, and gives the failure as `sqlx` would.
+    fn failure_with(mode: Mode, server: impl FnOnce(&UnixStream) + Send) -> sqlx::Error {
+        let (near, far) = UnixStream::pair().unwrap();
+        let connector = Tls { mode, ca: None, identity: None }.connector().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                server(&far);
+                far.shutdown(std::net::Shutdown::Write).unwrap();
+            });
+            match connector.connect("db", near) {
+                Ok(mut stream) => sqlx::Error::Io(stream.read(&mut [0]).unwrap_err()),
+                Err(HandshakeError::Failure(error)) => sqlx::Error::Tls(error.into()),
+                Err(HandshakeError::WouldBlock(_)) => unreachable!("the socket blocks"),
+            }
+        })
+    }
+
+    #[test]
+    fn a_refusal_stops_and_an_outage_is_retried() {
+        let login = Login::parse("postgres://db/shop").unwrap();
+        let code = |error| driver_error(&login, &error).code;
+        let untrusted = failure_with(Mode::VerifyFull, |socket| serve_tls(socket, SslVerifyMode::NONE));
+        assert!(strait_runtime::tls::is_certificate_refused(&untrusted));
+        assert_eq!(code(untrusted), Code::Tls);
+        let demands_certificate = SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT;
+        assert_eq!(code(failure_with(Mode::Require, |socket| serve_tls(socket, demands_certificate))), Code::Tls);
+        assert_eq!(
+            code(failure_with(Mode::Require, |mut socket| socket.write_all(b"no TLS here").unwrap())),
+            Code::Tls
+        );
+        assert_eq!(code(failure_with(Mode::Require, |_| {})), Code::Unavailable);
+        assert_eq!(code(sqlx::Error::Io(std::io::Error::other("no route to certificate-db"))), Code::Unavailable);
+    }
 }

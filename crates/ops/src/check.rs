@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use strait_bus::{Bus, TableRecord};
 use strait_capture::Capture;
 use strait_params::{Group, GroupFile, Home, Input, Rule, Toggle};
-use strait_runtime::{Class, Error, Findings, Result, scrub};
+use strait_runtime::{Cause, Class, Error, Findings, Result, scrub};
 use strait_sink::Sink;
 
 /// What must be supplied is an error only for a check that is to connect.
@@ -113,8 +113,8 @@ pub async fn check(home: &Home, names: &[String], offline: bool) -> Result<()> {
     files.sort_by_key(|(_, file)| distance_from_source(file));
     let trails = files.iter().flat_map(|(_, file)| file.trails.clone()).collect::<Vec<_>>().join(", ");
     let hint = |error: &Error| {
-        let is_unwired = error.remedy.as_ref().is_some_and(|remedy| remedy.contains("--stream STREAM"));
-        if is_unwired && !trails.is_empty() { format!("\n  these files write: {trails}") } else { String::new() }
+        let lacks_stream = error.cause == Some(Cause::NoStream);
+        if lacks_stream && !trails.is_empty() { format!("\n  these files write: {trails}") } else { String::new() }
     };
     let (mut captured, mut errors) = (Vec::new(), Vec::new());
     for (path, file) in &mut files {

@@ -321,3 +321,16 @@ fn an_oracle_capture_takes_its_beginning_its_pause_and_its_limit() {
     let limits = ["WARNLONGTRANS 2h, CHECKINTERVAL 3m", "WARNLONGTRANS 30 MINUTES"];
     assert_eq!(limits.map(|text| millis(mining(text).long_transaction)), [7_200_000, 1_800_000]);
 }
+
+#[test]
+fn a_capture_minds_only_the_managers_mistakes_about_retention() {
+    let reads = |manager: &str| {
+        let capture = "EXTRACT e1\nSOURCEDB postgres://app@db1/shop\nEXTTRAIL ./dirdat/aa\nTABLE hr.*;\n";
+        let folder = Folder::new().with("dirprm/e1.prm", capture).with("dirprm/mgr.prm", manager);
+        folder.home(None).groups("e1").is_ok()
+    };
+    assert!(reads("PURGEOLDEXTRACTS ./dirdat/aa*, MINKEEPDAYS 3\nPORT none\n"));
+    assert!(reads("AUTORESTART EXTRACT *, RETRIES PURGEOLDEXTRACTS\n"));
+    assert!(!reads("PURGEOLDEXTRACTS ./dirdat/aa*, MINKEEPDAYS many\n"));
+    assert!(!reads("PURGEOLDEXTRACT ./dirdat/aa*, MINKEEPDAYS 3\n"));
+}

@@ -182,6 +182,11 @@ pub(crate) fn find(table: &'static [Entry], word: &str) -> Option<(&'static str,
     Some((words.split_whitespace().find(|known| *known == word)?, *files, *status))
 }
 
+/// The word itself if the table has it, or else the one that it is most likely a slip for.
+pub(crate) fn nearest_word(table: &'static [Entry], word: &str) -> Option<&'static str> {
+    nearest(word, words(table).map(|entry| entry.0))
+}
+
 /// `what` says what kind of word was expected.
 pub(crate) fn unknown(table: &'static [Entry], word: &str, what: &str) -> Error {
     if word.starts_with('#') {
@@ -190,7 +195,7 @@ pub(crate) fn unknown(table: &'static [Entry], word: &str, what: &str) -> Error 
     }
     let error =
         invalid(if word.is_empty() { format!("{what} is expected here") } else { format!("{word:.60} is not {what}") });
-    match nearest(word, words(table).map(|entry| entry.0)) {
+    match nearest_word(table, word) {
         Some(name) => error.cause(Cause::MisspeltWord).remedy(format!("did you mean {name}?")),
         None => error
             .cause(Cause::UnknownWord)

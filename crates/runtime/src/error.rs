@@ -84,6 +84,8 @@ pub enum Cause {
     MisspeltWord,
     /// A sink's file and its `--stream` name different streams.
     OtherStream,
+    /// A group's file names no stream to read, and no `--stream` was given or remembered.
+    NoStream,
     /// Another process has changed the checkpoints.
     Overtaken,
 }

@@ -12,6 +12,7 @@ mod service;
 mod tally;
 mod text;
 mod throttle;
+pub mod tls;
 pub mod trace;
 
 pub use error::{Cause, Class, Code, Error, Result};

@@ -245,6 +245,8 @@ impl Kafka {
             ) => Error::new(Code::KafkaSetup, format!("{place}: {cause}")).remedy(
                 "compare TOPICOPTION and KAFKAOPTION with the cluster's limits; the broker's log has the detail",
             ),
+            // librdkafka has one code for all that ends a login, and one for all that ends a TLS handshake, outages
+            // among them. So its message is the only evidence of a refusal.
             _ => match self.0.context.complaint() {
                 Some(reason) if reason.contains("SASL authentication error") || reason.contains("Unsupported SASL") => {
                     Error::new(Code::Denied, format!("{place}: {reason}"))

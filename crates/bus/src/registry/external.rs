@@ -75,7 +75,7 @@ impl External {
                 "make the registry writable for this login, and set the subject's compatibility to NONE; \
                  capture waits, and loses nothing",
             ),
-            _ if detail.contains("certificate verify failed") => {
+            _ if strait_runtime::tls::is_certificate_refused(error) => {
                 Error::new(Code::Tls, message).remedy("name its CA by ending the URL with ?ca=/path/to/ca.pem")
             }
             _ => Error::new(Code::Unavailable, message).remedy("check that the registry is up, and its URL"),

@@ -93,7 +93,8 @@ fn without_value(number: u16, message: &str) -> String {
 fn server_error(login: &Login, number: u16, message: &str) -> Error {
     let error = |code| Error::new(code, format!("{login}: {}", without_value(number, message))).native(number);
     match number {
-        // The server gives one number to all that ends a reader of its binlog.
+        // The server gives one number to all that ends a reader of its binlog, so its message is the only evidence of
+        // the cause.
         1236 | 4052 if message.contains("same server_") => error(Code::Unavailable)
             .remedy("another reader of the binlog has taken this one's place; run one capture for each stream"),
         1236 if message.contains("max_allowed_packet") => {

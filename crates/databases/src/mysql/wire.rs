@@ -161,7 +161,7 @@ impl Binlog {
             self.send(&answer[..ANSWER_HEADER]).await?;
             let connector = tokio_native_tls::TlsConnector::from(tls.connector()?);
             let secured = connector.connect(&login.host, self.socket).await;
-            self.socket = Box::new(secured.map_err(|error| tls::failure(&login, error))?);
+            self.socket = Box::new(secured.map_err(|error| tls::handshake_failure(&login, &error))?);
         } else if tls.mode > Mode::Prefer {
             return Err(tls::failure(&login, "the server does not offer it"));
         }

@@ -52,6 +52,7 @@ pub(super) fn explain(login: &Login, failure: Failure) -> Error {
         1555 => {
             error(Code::Unavailable).remedy("if this repeats, raise UNDO_RETENTION above the time that a load takes")
         }
+        // Every internal error has this number, and only its first argument says which it is.
         600 if ["krvrdGetUID", "krvrdccs10", "krvrdccs30"].iter().any(|sign| text.contains(sign)) => {
             error(Code::Unavailable)
         }

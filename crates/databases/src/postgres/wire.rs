@@ -137,7 +137,8 @@ pub(super) async fn secure(
     match socket.read_u8().await.map_err(broken)? {
         b'S' => {
             let connector = tokio_native_tls::TlsConnector::from(tls.connector()?);
-            let socket = connector.connect(&login.host, socket).await.map_err(|error| tls::failure(login, error))?;
+            let socket =
+                connector.connect(&login.host, socket).await.map_err(|error| tls::handshake_failure(login, &error))?;
             let binding = socket.get_ref().tls_server_end_point().ok().flatten();
             Ok((Box::new(socket), binding))
         }

@@ -58,9 +58,11 @@ impl Setting<'_> {
 
     fn unwired(&self, command: &str, group: &str) -> Error {
         let named = self.handle();
-        invalid(format!("{group} does not say which stream it reads, since GGSCI's ADD command did")).remedy(format!(
-            "strait {command} {named} --stream STREAM    (the last part of its trail's path; it is remembered)"
-        ))
+        invalid(format!("{group} does not say which stream it reads, since GGSCI's ADD command did"))
+            .cause(Cause::NoStream)
+            .remedy(format!(
+                "strait {command} {named} --stream STREAM    (the last part of its trail's path; it is remembered)"
+            ))
     }
 }
 

@@ -81,6 +81,8 @@ struct Draft {
     keeps_transactions: bool,
     kept_for: Vec<String>,
     purges: Vec<crate::Purge>,
+    /// Those of the errors that are in a PURGEOLDEXTRACTS, or in a misspelling of that word.
+    purge_errors: Vec<Error>,
     manager: ManagerConfig,
     registration: Option<Registration>,
 }
@@ -115,7 +117,7 @@ impl Draft {
             let is_guessed = error.cause == Some(Cause::MisspeltWord);
             let may_be_password =
                 !is_guessed && vocabulary::find(PARAMETERS, &keyword).is_none() && place.follows_password();
-            draft.findings.error(if may_be_password {
+            let error = if may_be_password {
                 let error = invalid("this line does not start with a parameter");
                 place.locate_secret(
                     error.remedy("correct its first word, or if it goes on from the line above, end that in &"),
@@ -125,7 +127,11 @@ impl Draft {
                 scanner.place().locate(error)
             } else {
                 place.locate_secret(error, &format!("{keyword:.60}"))
-            });
+            };
+            if vocabulary::nearest_word(PARAMETERS, &keyword) == Some("PURGEOLDEXTRACTS") {
+                draft.purge_errors.push(error.clone());
+            }
+            draft.findings.error(error);
             recover(scanner, start, &keyword);
         }
         draft.globals.variables = scanner.variables.clone();
@@ -222,7 +228,7 @@ pub(crate) fn parse_login(text: &str, globals: &Globals, home: &Path) -> Result<
 pub(crate) fn parse_purges(text: &Text, globals: &Globals) -> Result<Vec<crate::Purge>> {
     let mut draft = Draft::read(text, globals);
     // Its other mistakes are no capture's concern.
-    draft.findings.errors.retain(|error| error.to_string().contains("PURGEOLDEXTRACTS"));
+    draft.findings.errors = draft.purge_errors;
     draft.findings.take_result().map(|()| draft.purges)
 }
 
