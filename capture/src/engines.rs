@@ -7,7 +7,7 @@ use crate::pump::Pump;
 use crate::source::{Alteration, Inspection, Source};
 use strait_bus::{State, Stream};
 use strait_params::{CaptureConfig, Input};
-use strait_runtime::Result;
+use strait_runtime::{Login, Result};
 use strait_schemas::Engine;
 
 pub async fn connect(config: &CaptureConfig, stream: &Stream) -> Result<Box<dyn Source>> {
@@ -36,4 +36,10 @@ pub async fn prepare_source(config: &CaptureConfig, alterations: &[Alteration]) 
         source.alter(alteration).await?;
     }
     source.inspect(&State::default()).await
+}
+
+/// Whether capture may learn of a new table only by reading the catalog, which it does at each mark in the log. What it
+/// finds at one mark, it publishes before the next.
+pub fn finds_tables_at_marks(source: &Login) -> bool {
+    source.engine() == Some(Engine::Postgres)
 }

@@ -17,7 +17,7 @@ mod shaper;
 mod size;
 mod source;
 
-pub use engines::prepare_source;
+pub use engines::{finds_tables_at_marks, prepare_source};
 pub use oracle::{recorded_end, sql_redo};
 pub use service::Capture;
 pub use source::{Alteration, Inspection};

@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use std::sync::Arc;
 use strait_bus::{Durable, Hole, Omission, Shaping, State, TableRecord, Uncovered};
-use strait_databases::Database;
-use strait_params::{CaptureConfig, Toggle};
-use strait_runtime::{Code, Error, Findings, Result, Service};
-use strait_schemas::{CommitRecord, Engine, Event, Position, TableDef, TableId, TableName};
+use strait_params::CaptureConfig;
+use strait_runtime::{Code, Error, Findings, Login, Result, Service};
+use strait_schemas::{CommitRecord, Event, Position, TableDef, TableId, TableName};
 use tokio::sync::watch;
 
 /// A change to a source table that capture needs, and makes only when told to.
@@ -158,55 +157,12 @@ pub fn check_names(
     }
 }
 
-/// Refuses a capture that could not tell a sink's writes, or an excluded user's, from the rest.
-pub async fn check_replicates(
-    database: &mut dyn Database,
-    config: &CaptureConfig,
-    tables: &[TableName],
-    selected: &[TableName],
-    findings: &mut Findings,
-) -> Result<()> {
-    let login = database.login().clone();
-    if login.engine() != Some(Engine::Oracle) {
-        // Files name GoldenGate's own login, which Extract and Replicat share.
-        for user in config.excluded_users.iter().filter(|user| !user.matches(login.user.as_deref().unwrap_or_default()))
-        {
-            let message = format!("the log of {login} names no users, so EXCLUDEUSER {user} cannot work");
-            findings
-                .error(Error::new(Code::Parameters, message).remedy("remove it; a sink's writes are known without it"));
-        }
-        return Ok(());
+/// For a source whose log does not say which user made a change.
+pub fn refuse_excluded_users(config: &CaptureConfig, login: &Login, findings: &mut Findings) {
+    // Files name GoldenGate's own login, which Extract and Replicat share.
+    let own = login.user.as_deref().unwrap_or_default();
+    for user in config.excluded_users.iter().filter(|user| !user.matches(own)) {
+        let message = format!("the log of {login} names no users, so EXCLUDEUSER {user} cannot work");
+        findings.error(Error::new(Code::Parameters, message).remedy("remove it; a sink's writes are known without it"));
     }
-    let tells_apart = |name: &&TableName| {
-        let rules = strait_mapping::table_rules(config, name);
-        rules.first().is_some_and(|rule| rule.has(Toggle::Replicates) != rule.has(Toggle::ApplicationWrites))
-    };
-    let is_theirs =
-        |name: &&TableName| config.excluded_users.is_empty() && name.table.eq_ignore_ascii_case("strait_checkpoints");
-    for checkpoints in tables.iter().filter(is_theirs) {
-        let written =
-            match database.query(format!("SELECT target_table FROM {}", database.quote_table(checkpoints))).await {
-                Err(error) if !error.is_retryable() && selected.iter().any(|name| tells_apart(&name)) => {
-                    let message = format!(
-                        "a sink writes to {login}, and this login may not read which tables from {checkpoints}"
-                    );
-                    let fix = format!(
-                        "GRANT SELECT ON {} to it; or name the sink's login with TRANLOGOPTIONS EXCLUDEUSER",
-                        database.quote_table(checkpoints)
-                    );
-                    findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
-                    continue;
-                }
-                Err(error) if !error.is_retryable() => continue,
-                written => written?,
-            };
-        if let Some(name) = selected.iter().filter(tells_apart).find(|name| {
-            written.iter().any(|row| row.text(0) == TableName { container: None, ..(*name).clone() }.to_string())
-        }) {
-            let message = format!("a sink writes to {name}, and on Oracle only its login tells its writes from others");
-            let fix = "name that login with TRANLOGOPTIONS EXCLUDEUSER, or write GETREPLICATES to pass its writes on";
-            findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
-        }
-    }
-    Ok(())
 }

@@ -15,7 +15,9 @@ mod tables;
 mod values;
 
 use crate::numbering::Numbering;
-use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source, check_names, check_replicates};
+use crate::source::{
+    Acknowledgements, Alteration, Inspection, Log, Provenance, Source, check_names, refuse_excluded_users,
+};
 use async_trait::async_trait;
 use catalog::Catalog;
 use strait_bus::{State, TableRecord};
@@ -92,7 +94,7 @@ impl Source for MySqlSource {
         }
         check_names(&self.config, &all, state, names.is_empty(), findings);
         prerequisites::check_sight(&mut self.mysql, &self.config, &all, findings).await?;
-        check_replicates(&mut self.mysql, &self.config, &all, &names, findings).await?;
+        refuse_excluded_users(&self.config, self.mysql.login(), findings);
         catalog.tables.retain(|name, _| names.contains(name));
         tables.into_iter().for_each(|(name, shape)| catalog.begin_with(name, shape));
         let cascades = cascades::find(&catalog, &mut self.mysql).await?;

@@ -26,7 +26,7 @@ mod window;
 pub use recording::recorded_end;
 
 use crate::numbering::Numbering;
-use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source, check_names, check_replicates};
+use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source, check_names};
 use async_trait::async_trait;
 use miner::Miner;
 use recording::{Recorded, Recorder, Recording, Start};
@@ -140,7 +140,8 @@ impl Source for OracleSource {
         }
         for container in self.containers().await? {
             let (names, chosen) = self.names_in(container).await?;
-            check_replicates(&mut self.oracle, &self.config, &names, &chosen, &mut inspection.findings).await?;
+            prerequisites::check_replicates(&mut self.oracle, &self.config, &names, &chosen, &mut inspection.findings)
+                .await?;
             selected.extend(self.describe(&chosen).await?);
             all.extend(names);
         }

@@ -9,8 +9,9 @@ use super::tables::{Table, lacks_logging, obstacles, whole_rows_sql};
 use crate::source::{Alteration, Inspection};
 use strait_databases::Database;
 use strait_databases::oracle::{Described, Oracle, ROOT};
+use strait_params::{CaptureConfig, Toggle};
 use strait_runtime::{Code, Error, Findings, Login, Result};
-use strait_schemas::Progress;
+use strait_schemas::{Progress, TableName};
 
 const VIEWS: [&str; 7] =
     ["dba_tables", "v$database", "v$thread", "v$log", "v$logfile", "v$archived_log", "gv$transaction"];
@@ -108,4 +109,47 @@ pub fn check_table(table: &Described, adds_trandata: bool, inspection: &mut Insp
             "{name} has an identity column. Oracle's manual says that LogMiner passes such a table over, though some releases read it; check that its changes arrive"
         ));
     }
+}
+
+/// Refuses a capture that could not tell a sink's writes from the rest.
+pub async fn check_replicates(
+    database: &mut Oracle,
+    config: &CaptureConfig,
+    tables: &[TableName],
+    selected: &[TableName],
+    findings: &mut Findings,
+) -> Result<()> {
+    let login = database.login().clone();
+    let tells_apart = |name: &&TableName| {
+        let rules = strait_mapping::table_rules(config, name);
+        rules.first().is_some_and(|rule| rule.has(Toggle::Replicates) != rule.has(Toggle::ApplicationWrites))
+    };
+    let is_theirs =
+        |name: &&TableName| config.excluded_users.is_empty() && name.table.eq_ignore_ascii_case("strait_checkpoints");
+    for checkpoints in tables.iter().filter(is_theirs) {
+        let written =
+            match database.query(format!("SELECT target_table FROM {}", database.quote_table(checkpoints))).await {
+                Err(error) if !error.is_retryable() && selected.iter().any(|name| tells_apart(&name)) => {
+                    let message = format!(
+                        "a sink writes to {login}, and this login may not read which tables from {checkpoints}"
+                    );
+                    let fix = format!(
+                        "GRANT SELECT ON {} to it; or name the sink's login with TRANLOGOPTIONS EXCLUDEUSER",
+                        database.quote_table(checkpoints)
+                    );
+                    findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
+                    continue;
+                }
+                Err(error) if !error.is_retryable() => continue,
+                written => written?,
+            };
+        if let Some(name) = selected.iter().filter(tells_apart).find(|name| {
+            written.iter().any(|row| row.text(0) == TableName { container: None, ..(*name).clone() }.to_string())
+        }) {
+            let message = format!("a sink writes to {name}, and on Oracle only its login tells its writes from others");
+            let fix = "name that login with TRANLOGOPTIONS EXCLUDEUSER, or write GETREPLICATES to pass its writes on";
+            findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
+        }
+    }
+    Ok(())
 }

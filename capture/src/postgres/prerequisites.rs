@@ -4,7 +4,7 @@ use super::coverage::{is_selected, uncovered};
 use super::membership::with_root_key;
 use super::survey::Table;
 use super::{slot, survey, trigger};
-use crate::source::{Alteration, Inspection, check_names, check_replicates};
+use crate::source::{Alteration, Inspection, check_names, refuse_excluded_users};
 use strait_bus::{State, TableRecord};
 use strait_databases::Database;
 use strait_databases::postgres::{Postgres, quote_name};
@@ -50,8 +50,7 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
         }
     }
 
-    let selected: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
-    check_replicates(postgres, config, &all, &selected, findings).await?;
+    refuse_excluded_users(config, postgres.login(), findings);
     if let Some(warning) = trigger::warning(postgres, name, config).await? {
         findings.warn(warning);
     }

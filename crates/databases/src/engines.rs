@@ -4,7 +4,7 @@ use crate::database::Database;
 use crate::mysql::{self, Restart};
 use crate::site::site;
 use crate::snapshot::Snapshot;
-use crate::{oracle, postgres, tls, unreachable, unsupported};
+use crate::{oracle, part, postgres, unreachable, unsupported};
 use std::collections::BTreeSet;
 use std::time::Duration;
 use strait_runtime::{Findings, Login, Result};
@@ -36,7 +36,11 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// Checks what can be checked of a URL with no connection.
 pub fn check_url(login: &Login) -> Result<()> {
-    if login.engine() == Some(Engine::Oracle) { oracle::check_url(login) } else { tls::Tls::of(login).map(drop) }
+    match login.engine() {
+        Some(Engine::Postgres) => postgres::tls_of(login).map(drop),
+        Some(Engine::Oracle) => oracle::check_url(login),
+        Some(Engine::MySql) | None => mysql::tls_of(login).map(drop),
+    }
 }
 
 pub async fn connect_to_source(source: &Login) -> Result<Box<dyn Database>> {
@@ -46,6 +50,33 @@ pub async fn connect_to_source(source: &Login) -> Result<Box<dyn Database>> {
         Some(Engine::Oracle) => Ok(Box::new(oracle::Oracle::connect(source).await?)),
         None => Err(unsupported(source, "source")),
     }
+}
+
+pub struct OpenTransaction {
+    pub id: String,
+    pub user: String,
+    /// None where the login may not see it.
+    pub seconds: Option<i64>,
+}
+
+/// The source's transactions that have written and not yet ended, oldest first.
+pub async fn open_transactions(source: &Login) -> Result<Vec<OpenTransaction>> {
+    let sql = match source.engine() {
+        Some(Engine::Postgres) => postgres::OPEN_TRANSACTIONS,
+        Some(Engine::MySql) => mysql::OPEN_TRANSACTIONS,
+        Some(Engine::Oracle) => oracle::OPEN_TRANSACTIONS,
+        None => return Err(unsupported(source, "source")),
+    };
+    let rows = connect_to_source(source).await?.query(sql.into()).await?;
+    Ok(rows
+        .iter()
+        .map(|row| OpenTransaction { id: row.text(0).into(), user: row.text(1).into(), seconds: row.parse(2).ok() })
+        .collect())
+}
+
+/// Whether the source sorts the table's key just as it compares it with literals, so that it can be read in parts.
+pub fn has_ordered_key(table: &TableDef) -> bool {
+    part::has_ordered_types(table) && (table.engine != Engine::MySql || mysql::sorts_key_exactly(table))
 }
 
 /// A CSN that no commit so far exceeds, and that the source's log is sure to reach. Also gives the source's identity,

@@ -1,6 +1,5 @@
 //! For each engine: connecting, the catalog, type mapping, quoting, DDL text and consistent reads.
 
-mod activity;
 mod database;
 mod decode;
 mod engines;
@@ -16,13 +15,13 @@ mod table_info;
 mod tls;
 pub mod tokenizer;
 
-pub use activity::{OpenTransaction, open_transactions};
 pub use database::{Database, TextRow};
 pub use decode::text_row;
 pub use engines::{
-    check_readable, check_url, connect_to_source, is_abandoned, mark_log, open_snapshot, source_hop, while_alive,
+    OpenTransaction, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned, mark_log,
+    open_snapshot, open_transactions, source_hop, while_alive,
 };
-pub use part::{Part, has_ordered_key};
+pub use part::Part;
 pub use reshape::Reshape;
 pub use snapshot::{Opened, Snapshot, parents_first};
 pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, Trigger};
@@ -34,11 +33,6 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 /// The prefix of the message, or on MySQL the table, by which a sink says in its target's log where changes come from.
 pub const ORIGIN: &str = "strait_origin";
-
-/// The option of a PostgreSQL URL by which a user says that a pooler keeps sessions apart.
-const POOL_MODE: &str = "pool_mode";
-/// The option of a MySQL URL by which a user lets two codes of one character become one.
-const VARIANT_CODES: &str = "variant_codes";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 

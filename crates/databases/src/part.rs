@@ -2,7 +2,7 @@
 //!
 //! Only the source ever compares two keys, so its collations need no counterpart here.
 
-use strait_schemas::{Cell, Column, Engine, Kind, Row, TableDef};
+use strait_schemas::{Cell, Column, Kind, Row, TableDef};
 
 /// A key has one cell for each column of [`TableDef::key`].
 #[derive(Clone, Copy)]
@@ -17,20 +17,11 @@ pub enum Part<'a> {
     },
 }
 
-/// Whether the source sorts the table's key just as it compares it with literals, so that it can be read in parts.
-pub fn has_ordered_key(table: &TableDef) -> bool {
-    // MySQL sorts by only the start of a long text, unless the order is that of the primary key.
-    let is_whole_primary =
-        table.unique_keys.iter().any(|key| key.primary && key.columns == table.key && key.prefixes.is_empty());
-    let is_ordered = |column: &Column| match column.ty.kind {
-        Kind::Char { .. } | Kind::Text { .. } | Kind::Bytes if table.engine == Engine::MySql => {
-            // In the other character sets, two codes may stand for one character.
-            let survives =
-                |collation: &str| ["utf8", "ascii_", "latin1_", "binary"].iter().any(|set| collation.starts_with(set));
-            is_whole_primary && column.collation.as_deref().is_none_or(survives)
-        }
-        Kind::Float32 | Kind::Float64 | Kind::Time { .. } | Kind::Json | Kind::Enum | Kind::Other => false,
-        _ => true,
+/// Whether the table has a key, and each of its columns has a type that every engine sorts as it compares it.
+pub fn has_ordered_types(table: &TableDef) -> bool {
+    let is_ordered = |column: &Column| {
+        let kind = column.ty.kind;
+        !matches!(kind, Kind::Float32 | Kind::Float64 | Kind::Time { .. } | Kind::Json | Kind::Enum | Kind::Other)
     };
     let mut columns = table.key.iter().map(|at| &table.columns[*at]);
     !table.key.is_empty() && columns.all(|column| !column.nullable && column.generated.is_none() && is_ordered(column))

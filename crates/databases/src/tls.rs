@@ -1,10 +1,8 @@
 //! A URL's TLS options, under PostgreSQL's names or MySQL's.
 
-use crate::{POOL_MODE, VARIANT_CODES};
 use native_tls::{Certificate, Identity, TlsConnector};
 use std::sync::OnceLock;
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::Engine;
 
 const MODE: &[&str] = &["sslmode", "ssl-mode"];
 const CA: &[&str] = &["sslrootcert", "ssl-ca"];
@@ -29,6 +27,10 @@ pub struct Tls<'a> {
     pub identity: Option<(&'a str, &'a str)>,
 }
 
+pub fn option_names() -> Vec<&'static str> {
+    [MODE, CA, CERTIFICATE, KEY].concat()
+}
+
 pub fn failure(login: &Login, cause: impl std::fmt::Display) -> Error {
     Error::new(Code::Tls, format!("{login}: TLS failed: {cause}"))
         .remedy("name the server's CA with ?sslrootcert=FILE, and its host as its certificate does; or check sslmode")
@@ -43,12 +45,10 @@ pub fn handshake_failure(login: &Login, error: &native_tls::Error) -> Error {
 }
 
 impl<'a> Tls<'a> {
-    pub fn of(login: &'a Login) -> Result<Self> {
-        let own = if login.engine() == Some(Engine::Postgres) { POOL_MODE } else { VARIANT_CODES };
-        login.allow_options(&[MODE, CA, CERTIFICATE, KEY, &[own]].concat())?;
+    /// `default_mode` holds if the URL names none.
+    pub fn of(login: &'a Login, default_mode: Option<String>) -> Result<Self> {
         let invalid = |what: &str| Error::new(Code::Parameters, format!("{login} {what}"));
-        let from_environment = || std::env::var("PGSSLMODE").ok().filter(|_| login.engine() == Some(Engine::Postgres));
-        let mode = login.option(MODE).map(str::to_owned).or_else(from_environment).map(|mode| mode.to_lowercase());
+        let mode = login.option(MODE).map(str::to_owned).or(default_mode).map(|mode| mode.to_lowercase());
         let named = login.option(CA);
         let ca = named.filter(|path| *path != SYSTEM);
         let mode = match mode.map(|mode| mode.replace('_', "-")).as_deref() {

@@ -8,7 +8,7 @@ use strait_bus::Stream;
 use strait_params::{Group, Home};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::{Csn, Engine};
+use strait_schemas::Csn;
 use strait_sink::{Sink, TableState};
 use tokio::time::sleep;
 
@@ -166,8 +166,7 @@ async fn was_covered(group: &Group) -> Result<bool> {
 
 /// A goal at which the stream also has every table that the source has now.
 async fn present(source: &Login, group: &Group) -> Result<Goal> {
-    if source.engine() == Some(Engine::Postgres) {
-        // At this mark capture looks at the catalog. What it finds there, it publishes before the next.
+    if strait_capture::finds_tables_at_marks(source) {
         wait_for(group.clone(), mark(source, group).await?, false).await?;
     }
     mark(source, group).await

@@ -1,8 +1,8 @@
 //! Text from any of a server's character sets as UTF-8, just as that server would convert it.
 
-use super::MySql;
 use super::sql::Collations;
-use crate::{Database, VARIANT_CODES};
+use super::{MySql, VARIANT_CODES};
+use crate::Database;
 use bytes::Bytes;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

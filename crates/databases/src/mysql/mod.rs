@@ -19,17 +19,18 @@ pub use source::{Found, SYSTEM_SCHEMAS};
 pub use sql::Collations;
 pub use wire::Binlog;
 
-use crate::tls::{Mode, Tls};
-use crate::{
-    Database, Reshape, TableInfo, TextRow, VARIANT_CODES, driver_error, relay, text_row, within_connect_timeout,
-};
+use crate::tls::{self, Mode, Tls};
+use crate::{Database, Reshape, TableInfo, TextRow, driver_error, relay, text_row, within_connect_timeout};
 use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use strait_runtime::{Code, Error, Login, Result, leave_out};
-use strait_schemas::{Cell, Column, RestartPoint, TableDef, TableName};
+use strait_schemas::{Cell, Column, Kind, RestartPoint, TableDef, TableName};
+
+/// The option of a URL by which a user lets two codes of one character become one.
+const VARIANT_CODES: &str = "variant_codes";
 
 /// With no backslash escapes, doubling its quotes makes any text a literal.
 pub const SQL_MODE: &str = "NO_BACKSLASH_ESCAPES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
@@ -38,6 +39,13 @@ pub const STRICT: &str = "STRICT_ALL_TABLES";
 const SESSION_SETTINGS: &str = "SET SESSION time_zone = '+00:00', autocommit = 1, sql_safe_updates = 0,
     sql_select_limit = 18446744073709551615, wait_timeout = 28800, sql_quote_show_create = 1;
     SELECT version(), @@max_allowed_packet, @@lower_case_table_names, @@explicit_defaults_for_timestamp";
+
+/// The id, the user and the age in seconds of each open transaction that has written, oldest first.
+/// InnoDB gives the start in the server's zone, which need not be the session's.
+pub(crate) const OPEN_TRANSACTIONS: &str =
+    "SELECT trx_id, p.user, timestampdiff(SECOND, trx_started, convert_tz(utc_timestamp(), '+00:00', 'SYSTEM'))
+    FROM information_schema.innodb_trx LEFT JOIN information_schema.processlist p ON p.id = trx_mysql_thread_id
+    WHERE trx_rows_modified > 0 ORDER BY trx_started";
 
 pub fn quote_name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -61,6 +69,25 @@ pub fn undecodable(table: &TableDef, column: &Column, row: &[Cell]) -> Error {
         "if the targets may have the usual code of such a character, end the source's URL with \
          ?{VARIANT_CODES}=merge. Otherwise {fix}"
     ))
+}
+
+/// Whether the text and bytes in a table's key sort just as they compare with literals.
+pub(crate) fn sorts_key_exactly(table: &TableDef) -> bool {
+    // MySQL sorts by only the start of a long text, unless the order is that of the primary key.
+    let is_whole_primary =
+        table.unique_keys.iter().any(|key| key.primary && key.columns == table.key && key.prefixes.is_empty());
+    // In the other character sets, two codes may stand for one character.
+    let survives =
+        |collation: &str| ["utf8", "ascii_", "latin1_", "binary"].iter().any(|set| collation.starts_with(set));
+    let columns = table.key.iter().map(|at| &table.columns[*at]);
+    let mut strings =
+        columns.filter(|column| matches!(column.ty.kind, Kind::Char { .. } | Kind::Text { .. } | Kind::Bytes));
+    strings.all(|column| is_whole_primary && column.collation.as_deref().is_none_or(survives))
+}
+
+pub(crate) fn tls_of(login: &Login) -> Result<Tls<'_>> {
+    login.allow_options(&[&tls::option_names()[..], &[VARIANT_CODES]].concat())?;
+    Tls::of(login, None)
 }
 
 /// The login's user and password, with the client's fallbacks.
@@ -152,7 +179,7 @@ pub struct MySql {
 
 impl MySql {
     pub async fn connect(login: &Login) -> Result<Self> {
-        let (tls, (user, password)) = (Tls::of(login)?, credentials(login));
+        let (tls, (user, password)) = (tls_of(login)?, credentials(login));
         static KEPT: [OnceLock<MySqlConnectOptions>; 3] = [const { OnceLock::new() }; 3];
         let mode = match tls.mode {
             _ if tls.needs_relay() => MySqlSslMode::Disabled,

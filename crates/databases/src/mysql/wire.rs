@@ -2,8 +2,8 @@
 //! that nothing is inflated whole or passed over unseen.
 
 use super::position::{Gtids, Place};
-use super::{credentials, server_error};
-use crate::tls::{self, Mode, Tls};
+use super::{credentials, server_error, tls_of};
+use crate::tls::{self, Mode};
 use crate::{Socket, unreachable, within_connect_timeout};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use openssl::rsa::{Padding, Rsa};
@@ -154,7 +154,7 @@ impl Binlog {
     /// Begins TLS if the URL wants it, and says whether it did. `answer` is the answer to the greeting, or its start.
     async fn secure(mut self, offered: u32, answer: &mut [u8]) -> Result<(Self, bool)> {
         let login = self.login.clone();
-        let tls = Tls::of(&login)?;
+        let tls = tls_of(&login)?;
         let is_secure = tls.mode != Mode::Disable && offered & TLS_CAPABILITY != 0;
         if is_secure {
             answer[1] |= TLS_CAPABILITY.to_le_bytes()[1];

@@ -41,6 +41,10 @@ pub const SYNTAX: Syntax = Syntax {
     executable_comments: &[],
 };
 pub const ROOT: &str = "CDB$ROOT";
+/// The id, the user and the age in seconds of each open transaction that has written, oldest first.
+pub(crate) const OPEN_TRANSACTIONS: &str =
+    "SELECT t.xidusn || '.' || t.xidslot || '.' || t.xidsqn, NULL, round((sysdate - t.start_date) * 86400)
+    FROM gv$transaction t ORDER BY t.start_date";
 /// Oracle's own. From 12.1 on the catalog marks these and more.
 pub const SYSTEM_SCHEMAS: [&str; 20] = [
     "SYS",

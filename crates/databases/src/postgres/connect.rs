@@ -4,9 +4,9 @@
 //! the application, with triggers and foreign keys switched off. So this is settled before the first SET.
 
 use super::errors::sqlx_error;
-use super::{Postgres, credentials, wire};
-use crate::tls::{Mode, Tls};
-use crate::{Database, POOL_MODE, relay, within_connect_timeout};
+use super::{POOL_MODE, Postgres, credentials, tls_of, wire};
+use crate::tls::Mode;
+use crate::{Database, relay, within_connect_timeout};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use std::sync::OnceLock;
@@ -65,7 +65,7 @@ impl Postgres {
 
     async fn open(login: &Login, setting: Option<(&str, &str)>) -> Result<Self> {
         static KEPT: [OnceLock<PgConnectOptions>; 3] = [const { OnceLock::new() }; 3];
-        let (tls, (user, password)) = (Tls::of(login)?, credentials(login));
+        let (tls, (user, password)) = (tls_of(login)?, credentials(login));
         let mode = match tls.mode {
             _ if tls.needs_relay() => PgSslMode::Disable,
             Mode::Disable => PgSslMode::Disable,

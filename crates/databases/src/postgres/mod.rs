@@ -18,6 +18,7 @@ pub use lsn::Lsn;
 pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
+use crate::tls::{self, Tls};
 use crate::{Database, Reshape, TableInfo, TextRow};
 use async_trait::async_trait;
 use errors::sqlx_error;
@@ -39,6 +40,16 @@ const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, MDY'; SET TimeZone = UTC; 
 /// With it, the catalog spells out the schema of every type and function that is not built in.
 /// Strait's own few writes must not wait for a standby, since reading the log waits for them.
 const SOURCE_SETTINGS: &str = "SET search_path = pg_catalog; SET synchronous_commit = local;";
+
+/// The option of a URL by which a user says that a pooler keeps sessions apart.
+const POOL_MODE: &str = "pool_mode";
+
+/// The id, the user and the age in seconds of each open transaction that has written, oldest first.
+pub(crate) const OPEN_TRANSACTIONS: &str =
+    "SELECT backend_xid::text, usename::text, extract(epoch FROM now() - xact_start)::int8 FROM pg_stat_activity
+    WHERE backend_xid IS NOT NULL AND datname = current_database()
+    UNION ALL SELECT transaction::text, owner::text, extract(epoch FROM now() - prepared)::int8
+    FROM pg_prepared_xacts WHERE database = current_database() ORDER BY 3 DESC";
 
 /// The prefix of the log message that asks captures to look at the catalog before they pass it.
 pub const MARK: &str = "strait";
@@ -62,6 +73,11 @@ pub fn quote_table(table: &TableName) -> String {
 
 fn identity(cluster: &str, database: &str) -> String {
     format!("postgres/{cluster}/{database}")
+}
+
+pub(crate) fn tls_of(login: &Login) -> Result<Tls<'_>> {
+    login.allow_options(&[&tls::option_names()[..], &[POOL_MODE]].concat())?;
+    Tls::of(login, std::env::var("PGSSLMODE").ok())
 }
 
 /// The login's user and password, with libpq's fallbacks.

@@ -3,8 +3,8 @@
 
 use super::errors::{Refusal, server_error};
 use super::gathering::Gathering;
-use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity};
-use crate::tls::{self, Mode, Tls};
+use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity, tls_of};
+use crate::tls::{self, Mode};
 use crate::{Socket, TextRow, text_row, unreachable, within_connect_timeout};
 use bytes::{Buf, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
@@ -127,7 +127,7 @@ pub(super) async fn secure(
     login: &Login,
     mut socket: impl Socket + 'static,
 ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let (tls, broken) = (Tls::of(login)?, |error| unreachable(login, error));
+    let (tls, broken) = (tls_of(login)?, |error| unreachable(login, error));
     if tls.mode == Mode::Disable {
         return Ok((Box::new(socket), None));
     }
