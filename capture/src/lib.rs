@@ -7,15 +7,15 @@ mod mysql;
 mod numbering;
 mod omissions;
 mod oracle;
-mod outlets;
 mod postgres;
 mod publisher;
 mod pump;
 mod retention;
 mod service;
-mod shaper;
 mod size;
 mod source;
+mod topics;
+mod transformer;
 
 pub use engines::{finds_tables_at_marks, prepare_source};
 pub use oracle::{recorded_end, sql_redo};

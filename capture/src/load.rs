@@ -57,7 +57,7 @@ pub async fn publish(
     let mut csn = load.advance(None).await?;
     load.publisher.commit().await?;
     has_owned.store(true, Ordering::Relaxed);
-    load.tell("taking a snapshot, which may wait for the source's open transactions to end".into());
+    load.report_progress("taking a snapshot, which may wait for the source's open transactions to end".into());
     let mut snapshot = open_snapshot(source, &load.restart_point()).await?;
     stream.check_source(source, &snapshot.source_identity())?;
     // Tables may join while others are read.
@@ -72,9 +72,9 @@ pub async fn publish(
 }
 
 impl Load<'_> {
-    fn tell(&self, news: String) {
-        self.publisher.service().info(&news);
-        self.publisher.service().enter(Phase::Loading, Some(news));
+    fn report_progress(&self, progress: String) {
+        self.publisher.service().info(&progress);
+        self.publisher.service().enter(Phase::Loading, Some(progress));
     }
 
     fn restart_point(&self) -> RestartPoint {
@@ -145,7 +145,7 @@ impl Load<'_> {
         let csn = self.advance(Some(opened.csn)).await?;
         let changed = || Error::new(Code::Unavailable, format!("{} was changed as its load began", def.name));
         let def = self.def_of(table).filter(|def| opened.has_columns_of(def) && csn >= reached).ok_or_else(changed)?;
-        self.tell(format!("publishing the rows of {}, as of CSN {csn}", def.name));
+        self.report_progress(format!("publishing the rows of {}, as of CSN {csn}", def.name));
         self.publisher.close_hole(table, csn)?;
         let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(1);
         let publishing = async {

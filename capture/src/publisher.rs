@@ -8,10 +8,10 @@
 //! Holding it in one of the store's transactions instead would run into a timeout or out of memory, for ever.
 
 use crate::omissions::Omissions;
-use crate::outlets::Outlets;
-use crate::shaper::Shaper;
 use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
+use crate::topics::TableTopics;
+use crate::transformer::Transformer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use strait_bus::{Durable, Hole, State, TableRecord, Uncovered, Writer};
@@ -43,9 +43,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
 const PAUSE_FOR_AN_EVENT: Duration = Duration::from_micros(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-type Run = (Result<Vec<Entry>>, OwnedSemaphorePermit);
+type ReadAhead = (Result<Vec<Entry>>, OwnedSemaphorePermit);
 
-fn read_ahead(mut log: Box<dyn Log>, room: Arc<Semaphore>) -> (Task<()>, mpsc::UnboundedReceiver<Run>) {
+fn read_ahead(mut log: Box<dyn Log>, room: Arc<Semaphore>) -> (Task<()>, mpsc::UnboundedReceiver<ReadAhead>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let weight =
         |entry: &Entry| if let Entry::Event(Event::Row(change)) = entry { change.weight() } else { size_of::<Entry>() };
@@ -65,8 +65,8 @@ fn read_ahead(mut log: Box<dyn Log>, room: Arc<Semaphore>) -> (Task<()>, mpsc::U
 
 pub struct Publisher {
     writer: Writer,
-    outlets: Outlets,
-    shaper: Shaper,
+    table_topics: TableTopics,
+    transformer: Transformer,
     service: Service,
     /// As the stream's state has them.
     uncovered: Vec<Uncovered>,
@@ -92,8 +92,8 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(
         writer: Writer,
-        outlets: Outlets,
-        shaper: Shaper,
+        table_topics: TableTopics,
+        transformer: Transformer,
         state: &State,
         acknowledge: watch::Sender<Option<Durable>>,
         service: Service,
@@ -106,10 +106,10 @@ impl Publisher {
                 ..Transaction::default()
             },
             writer,
-            outlets,
-            reporter: Reporter::new(shaper.config().report),
-            omissions: Omissions::new(&shaper.config().name, state.omissions.clone()),
-            shaper,
+            table_topics,
+            reporter: Reporter::new(transformer.config().report),
+            omissions: Omissions::new(&transformer.config().name, state.omissions.clone()),
+            transformer,
             service,
             uncovered: state.uncovered.clone(),
             load: None,
@@ -167,31 +167,31 @@ impl Publisher {
         match entry {
             Entry::Tables(changes) => {
                 let shape = |change: TableChange| {
-                    self.shaper.announce(self.outlets.record(change.def.id), change, &self.service)
+                    self.transformer.announce(self.table_topics.record(change.def.id), change, &self.service)
                 };
                 let changes: Vec<_> = changes.into_iter().map(shape).collect::<Result<_>>()?;
                 for table in changes.iter().map(|change| change.def.id) {
-                    if let Some(takes) = self.shaper.takes_replicates(table) {
+                    if let Some(takes) = self.transformer.takes_replicates(table) {
                         let csn = self.progress.as_ref().map_or(0, |progress| progress.csn).max(self.last.csn);
                         self.omissions.settle(table, takes, csn, &mut self.writer)?;
                     }
                 }
-                self.outlets.change_tables(changes, None, &mut self.writer).await?;
+                self.table_topics.change_tables(changes, None, &mut self.writer).await?;
             }
             Entry::Uncovered(tables) => self.set_uncovered(tables)?,
             Entry::Omissions(table, omissions) => self.omissions.replace(table, omissions, &mut self.writer)?,
             Entry::Ddl(redefinition) => self.redefine(*redefinition).await?,
             Entry::Failure(error) => return self.stop(error).await,
             Entry::Event(Event::Begin(transaction)) => self.transaction = transaction,
-            Entry::Event(Event::Row(change)) if !self.shaper.takes(change.table.id, &self.transaction) => {
+            Entry::Event(Event::Row(change)) if !self.transformer.takes(change.table.id, &self.transaction) => {
                 self.pass_over(change.table.id, change.position)?;
             }
             Entry::Event(Event::Truncate(Truncation { table, position, .. }))
-                if !self.shaper.takes(table, &self.transaction) =>
+                if !self.transformer.takes(table, &self.transaction) =>
             {
                 self.pass_over(table, position)?;
             }
-            Entry::Event(Event::Row(change)) => match self.shaper.shape(change, &self.transaction) {
+            Entry::Event(Event::Row(change)) => match self.transformer.transform(change, &self.transaction) {
                 Ok(Some(change)) if change.position > self.last => self.add_row(change).await?,
                 Ok(Some(_)) => {}
                 Ok(None) => self.skipped += 1,
@@ -229,7 +229,7 @@ impl Publisher {
 
     fn pass_over(&mut self, table: TableId, position: Position) -> Result<()> {
         self.skipped += 1;
-        let is_unasked = !self.transaction.is_unproven && self.shaper.takes_replicates(table).is_none();
+        let is_unasked = !self.transaction.is_unproven && self.transformer.takes_replicates(table).is_none();
         match self.transaction.path().filter(|_| is_unasked) {
             Some(path) => self.omissions.note(table, path, position.csn, &mut self.writer),
             None => Ok(()),
@@ -245,7 +245,7 @@ impl Publisher {
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &TableRecord> {
-        self.outlets.records().filter(|record| record.left.is_none())
+        self.table_topics.records().filter(|record| record.left.is_none())
     }
 
     /// Readers are to pass over what an earlier try has left.
@@ -253,14 +253,14 @@ impl Publisher {
         let id = format!("{}{}", CommitRecord::LOAD, unique_id());
         self.load = Some(Transaction { id, commit_ms: now_ms(), ..Transaction::default() });
         let since = self.writer.cursor();
-        self.outlets.edit(|record| std::mem::replace(&mut record.since, since) != since, &mut self.writer)
+        self.table_topics.edit(|record| std::mem::replace(&mut record.since, since) != since, &mut self.writer)
     }
 
     /// For a table whose rows are about to be published, and which therefore lacks none.
     pub fn close_hole(&mut self, table: TableId, csn: Csn) -> Result<()> {
         let close =
             |record: &mut TableRecord| record.def.id == table && record.hole.take_if(|hole| hole.csn <= csn).is_some();
-        self.outlets.edit(close, &mut self.writer)
+        self.table_topics.edit(close, &mut self.writer)
     }
 
     /// Every change up to `csn` must have been taken, and none after it.
@@ -284,14 +284,14 @@ impl Publisher {
     }
 
     fn truncate(&mut self, mut truncation: Truncation) -> Result<()> {
-        let Some(record) = self.outlets.record(truncation.table) else { return Ok(()) };
+        let Some(record) = self.table_topics.record(truncation.table) else { return Ok(()) };
         truncation.is_ddl |= self
-            .shaper
+            .transformer
             .config()
             .ddl
             .as_ref()
             .is_some_and(|rules| rules.selects(DdlKind::TruncateTable, &record.source_def().name));
-        if !truncation.is_ddl && !self.shaper.takes_truncates(truncation.table) {
+        if !truncation.is_ddl && !self.transformer.takes_truncates(truncation.table) {
             self.skipped += 1;
         } else if truncation.position > self.last {
             self.last = truncation.position;
@@ -302,7 +302,7 @@ impl Publisher {
 
     async fn redefine(&mut self, redefinition: Redefinition) -> Result<()> {
         let Redefinition { position, change, is_drop, mut fills, only_informs } = redefinition;
-        let (table, earlier) = (change.def.id, self.outlets.record(change.def.id));
+        let (table, earlier) = (change.def.id, self.table_topics.record(change.def.id));
         let (before, name) = (
             earlier.map(|record| record.def.clone()),
             earlier.map_or(&change.def, TableRecord::source_def).name.clone(),
@@ -314,7 +314,7 @@ impl Publisher {
             (has_ids(old) && has_ids(new) && new.reuses_name_of(old))
                 || record.former_columns.iter().any(|name| new.column_index(name).is_some())
         });
-        let mut change = match self.shaper.announce(earlier, change, &self.service) {
+        let mut change = match self.transformer.announce(earlier, change, &self.service) {
             Ok(change) => change,
             Err(error) => return self.stop(error).await,
         };
@@ -323,7 +323,7 @@ impl Publisher {
         let after = (!is_drop).then(|| change.def.clone());
         let mut ddl = Ddl { table, position, follows: self.last, before, after, fills, only_informs };
         let is_change = ddl.before.as_ref().zip(ddl.after.as_ref()).is_none_or(|(old, new)| !old.is_shaped_like(new));
-        let config = self.shaper.config();
+        let config = self.transformer.config();
         // A pump passes on what its input has.
         let is_wanted = config
             .ddl
@@ -331,11 +331,11 @@ impl Publisher {
             .map_or(matches!(config.input, Input::Stream(_)), |rules| rules.selects(ddl.kind(), &name));
         ddl.only_informs |= !is_wanted;
         // Without the DDL, or through a filter or a COLMAP, a target would keep what the earlier column gave.
-        if reuses_name && (ddl.only_informs || self.shaper.reads_values(table)) {
+        if reuses_name && (ddl.only_informs || self.transformer.reads_values(table)) {
             let reason = "a name now stands for another of its columns".into();
             change.hole.get_or_insert(Hole { csn: position.csn, reason });
         }
-        let changed = self.outlets.change_tables(vec![change], Some(position), &mut self.writer).await;
+        let changed = self.table_topics.change_tables(vec![change], Some(position), &mut self.writer).await;
         changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
         if is_change && (is_wanted || ddl.kind() == DdlKind::RenameTable) && position > self.last {
             self.service.info(format_args!("DDL at {position}: {ddl}"));
@@ -354,16 +354,16 @@ impl Publisher {
     }
 
     async fn add_row(&mut self, mut change: Change) -> Result<()> {
-        if let Err(error) = fit_in_record(&mut change, self.shaper.config().full_rows) {
+        if let Err(error) = fit_in_record(&mut change, self.transformer.config().full_rows) {
             return self.stop(error).await;
         }
         self.reporter.add(1, &self.service);
-        let (record, outlet) = self.outlets.get(&change.table).await?;
+        let (record, encoder) = self.table_topics.get(&change.table).await?;
         let describe = || format!("row {} of {}", change.table.describe_key(change.op.subject()), change.table.name);
         self.buffer.clear();
-        let encoded = outlet.codec.encode(&mut self.buffer, &change, &self.transaction, now_ms());
+        let encoded = encoder.codec.encode(&mut self.buffer, &change, &self.transaction, now_ms());
         encoded.map_err(|error| Error::new(Code::Unreadable, format!("cannot encode {}: {error}", describe())))?;
-        self.writer.add_row(record, outlet.key_schema, &change, &self.buffer)?;
+        self.writer.add_row(record, encoder.key_schema, &change, &self.buffer)?;
         self.last = change.position;
         if self.has_filled(2) {
             self.buffer = Vec::new();

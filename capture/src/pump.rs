@@ -172,7 +172,7 @@ impl Source for Pump {
         Ok(None)
     }
 
-    async fn possessions(&mut self) -> Result<Vec<String>> {
+    async fn source_objects(&mut self) -> Result<Vec<String>> {
         let is_listed = self.input.state().await?.sink(&self.reader).is_some();
         Ok(is_listed
             .then(|| format!("its place among the readers of stream {}", self.input.name()))
@@ -181,7 +181,7 @@ impl Source for Pump {
     }
 
     async fn remove(&mut self) -> Result<()> {
-        if self.possessions().await?.is_empty() { Ok(()) } else { self.input.remove_sink(&self.reader).await }
+        if self.source_objects().await?.is_empty() { Ok(()) } else { self.input.remove_sink(&self.reader).await }
     }
 }
 

@@ -5,11 +5,11 @@
 //! knows for its own, and a capture that wakes up late can publish nothing. Only the roster's leader fences, so two
 //! captures never take turns.
 
-use crate::outlets::Outlets;
 use crate::publisher::Publisher;
 use crate::retention::trim_for_ever;
-use crate::shaper::Shaper;
 use crate::source::{Alteration, Entry, Inspection, Provenance, Source, TableChange};
+use crate::topics::TableTopics;
+use crate::transformer::Transformer;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use strait_bus::{Announcer, CAPTURES, LogLost, Purpose, Seat, State, Stream, StreamRecord, TableRecord, Writer};
@@ -25,7 +25,7 @@ pub struct Capture {
 }
 
 /// What outlasts an attempt.
-struct Life {
+struct RunContext {
     service: Service,
     announcer: Announcer,
     /// Whether it has published anything.
@@ -136,9 +136,9 @@ impl Capture {
                 .tables
                 .extend(expected.iter().filter(|table| strait_mapping::selects(&config, &table.def.name)).cloned());
         }
-        Shaper::new(config).inspect(&mut inspection, state);
+        Transformer::new(config).inspect(&mut inspection, state);
         let defs: Vec<_> = inspection.tables.iter().map(|table| &*table.def).collect();
-        let topics = Outlets::topics_for(&self.stream, &state.tables, &defs).await?;
+        let topics = TableTopics::topics_for(&self.stream, &state.tables, &defs).await?;
         // A running capture may have begun a topic since the state was read.
         if state.members_of(CAPTURES).next().is_none() {
             let is_new = |topic: &&String| state.tables.values().all(|record| record.topic != **topic);
@@ -156,14 +156,18 @@ impl Capture {
         let state = State::default();
         let mut inspection = self.connect(&state).await?.inspect(&state).await?;
         inspection.findings.errors.retain(|error| error.code != Code::NameTaken);
-        Shaper::new(self.config_for(&state)).inspect(&mut inspection, &state);
+        Transformer::new(self.config_for(&state)).inspect(&mut inspection, &state);
         Ok(inspection)
     }
 
     /// The topics that the stream's tables have or would get.
     pub async fn table_topics(&self) -> Result<Vec<String>> {
         let tables = self.inspect_source().await?.tables;
-        Ok(Outlets::name_topics(&self.stream, Vec::new(), &tables.iter().map(|table| &*table.def).collect::<Vec<_>>()))
+        Ok(TableTopics::name_topics(
+            &self.stream,
+            Vec::new(),
+            &tables.iter().map(|table| &*table.def).collect::<Vec<_>>(),
+        ))
     }
 
     pub async fn alter(&self, alterations: &[Alteration]) -> Result<()> {
@@ -208,8 +212,8 @@ impl Capture {
     }
 
     /// What it keeps on the source, in words.
-    pub async fn possessions(&self, state: &State) -> Result<Vec<String>> {
-        self.source_to_clear(state).await?.possessions().await
+    pub async fn source_objects(&self, state: &State) -> Result<Vec<String>> {
+        self.source_to_clear(state).await?.source_objects().await
     }
 
     pub async fn release_source(&self, state: &State) -> Result<()> {
@@ -248,28 +252,29 @@ impl Capture {
 
     pub async fn run(&self, service: Service, shutdown: &Shutdown) -> Result<()> {
         let (announcer, ended) = (Announcer::new(&self.stream, &service), shutdown.child_token());
-        let life = Life { service, announcer, has_owned: AtomicBool::new(false), seat: OnceLock::new(), ended };
+        let context =
+            RunContext { service, announcer, has_owned: AtomicBool::new(false), seat: OnceLock::new(), ended };
         let attempt = || async {
-            let Err(error) = self.attempt(&life).await else { return Ok(()) };
-            if let Some(seat) = life.seat.get() {
+            let Err(error) = self.attempt(&context).await else { return Ok(()) };
+            if let Some(seat) = context.seat.get() {
                 // Of two that start together, the one that leads second fences the other. That is no failed start.
                 if !seat.leads() {
-                    life.service.mark_as_run();
+                    context.service.mark_as_run();
                 }
                 seat.falter();
             }
             Err(self.remember_log_lost(error).await)
         };
-        let outcome = life.service.keep_running(&life.ended, attempt).await;
-        life.announcer.finish(&outcome).await;
-        if let Some(seat) = life.seat.get() {
+        let outcome = context.service.keep_running(&context.ended, attempt).await;
+        context.announcer.finish(&outcome).await;
+        if let Some(seat) = context.seat.get() {
             seat.leave().await;
         }
         outcome
     }
 
-    async fn attempt(&self, life: &Life) -> Result<()> {
-        let Life { service, announcer, has_owned, ended, .. } = life;
+    async fn attempt(&self, context: &RunContext) -> Result<()> {
+        let RunContext { service, announcer, has_owned, ended, .. } = context;
         let state = self.stream.state().await;
         if state.is_err()
             && has_owned.load(Ordering::Relaxed)
@@ -280,7 +285,7 @@ impl Capture {
         }
         let state = state?;
         if self.is_alias() {
-            return self.stand_for_input(state, service, announcer).await;
+            return self.run_as_alias(state, service, announcer).await;
         }
         if let Some(csn) = state.final_csn().filter(|_| self.config.task.is_some()) {
             service.mark_as_run();
@@ -323,12 +328,12 @@ impl Capture {
             self.stream.registry().check().await?;
             self.stream.store().create(&self.stream.own_topics()).await?;
         }
-        let seat = match life.seat.get() {
+        let seat = match context.seat.get() {
             Some(seat) => seat,
             None => {
                 // Captures of one stream compete, whatever their names.
                 let seats = Seat::take_all(&self.stream, &state, CAPTURES, std::slice::from_ref(service), 0, true)?;
-                life.seat.get_or_init(|| seats[0].clone())
+                context.seat.get_or_init(|| seats[0].clone())
             }
         };
         if !seat.stand_for_election().await? {
@@ -361,13 +366,13 @@ impl Capture {
         tokio::select! {
             biased;
             () = seat.await_lead(false) => announcer.stop(),
-            outcome = self.capture(life, &provenance) => return outcome,
+            outcome = self.capture(context, &provenance) => return outcome,
             never = trim_for_ever(&self.stream, &self.config.keeping, service) => match never {},
         }
         Ok(())
     }
 
-    async fn capture(&self, Life { service, has_owned, .. }: &Life, provenance: &Provenance) -> Result<()> {
+    async fn capture(&self, RunContext { service, has_owned, .. }: &RunContext, provenance: &Provenance) -> Result<()> {
         let (mut writer, state) = Writer::open(&self.stream, service.instance()).await?;
         state.stream.iter().try_for_each(|owner| check_owner(self.stream.name(), owner, provenance))?;
         let published = writer.published().cloned();
@@ -376,7 +381,7 @@ impl Capture {
             writer.commit(&last.complete, (!last.boundary).then_some(&last.open_transaction)).await?;
         }
         let (acknowledge, acknowledgements) = watch::channel(None);
-        let (source, shaper) = (self.connect(&state).await?, Shaper::new(self.config_for(&state)));
+        let (source, transformer) = (self.connect(&state).await?, Transformer::new(self.config_for(&state)));
         let owes_load = state.stream.as_ref().is_some_and(|record| record.begins_with_load && record.input.is_none())
             && published.as_ref().is_none_or(CommitRecord::is_loading);
         // The source knows nothing of a load, so none of its own transactions is unfinished.
@@ -384,8 +389,8 @@ impl Capture {
             if owes_load { CommitRecord { boundary: true, open_transaction: String::new(), ..last } } else { last }
         };
         let mut log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
-        let outlets = Outlets::new(self.stream.clone(), state.tables.clone());
-        let mut publisher = Publisher::new(writer, outlets, shaper, &state, acknowledge, service.clone());
+        let table_topics = TableTopics::new(self.stream.clone(), state.tables.clone());
+        let mut publisher = Publisher::new(writer, table_topics, transformer, &state, acknowledge, service.clone());
         let on_first_batch = || {
             has_owned.store(true, Ordering::Relaxed);
             service.enter(Phase::Running, None);
@@ -413,7 +418,7 @@ impl Capture {
     }
 
     /// Keeps checking that the stream holds nothing that the pump would have left out.
-    async fn stand_for_input(&self, state: State, service: &Service, announcer: &Announcer) -> Result<()> {
+    async fn run_as_alias(&self, state: State, service: &Service, announcer: &Announcer) -> Result<()> {
         let mut state = self.stream.await_state(state, service).await?;
         service.mark_as_run();
         announcer.start();

@@ -111,7 +111,7 @@ pub trait Source: Send {
     }
 
     /// What `remove` would remove, in words.
-    async fn possessions(&mut self) -> Result<Vec<String>> {
+    async fn source_objects(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

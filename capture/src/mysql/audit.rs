@@ -13,9 +13,9 @@ use strait_schemas::{Csn, TableName};
 /// How many tables one step looks at, so that a migration of thousands does not hold the log up.
 const LOOKS_AT_ONCE: usize = 50;
 /// How many tables each tick looks at in turn, for changes that were not logged.
-const LOOKS_IN_TURN: usize = 5;
+const TABLES_PER_CHECK: usize = 5;
 
-struct Look {
+struct CatalogReading {
     name: TableName,
     /// The CSN of the last DDL that capture had applied to it.
     as_of: Csn,
@@ -25,7 +25,7 @@ struct Look {
 
 #[derive(Default)]
 pub struct Audit {
-    looks: Vec<Look>,
+    readings: Vec<CatalogReading>,
     /// Where the log ended after them.
     end: Csn,
     /// The last table that had its turn.
@@ -34,10 +34,10 @@ pub struct Audit {
 
 impl Audit {
     /// Has the next few tables looked at, and each table that is not covered tried again.
-    pub async fn take_turns(&mut self, catalog: &mut Catalog, context: &mut Context<'_>) -> Result<()> {
+    pub async fn check_next_tables(&mut self, catalog: &mut Catalog, context: &mut Context<'_>) -> Result<()> {
         let after = (self.turn.take().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let next: Vec<_> = catalog.tables.range(after).map(|(name, _)| name.clone()).take(LOOKS_IN_TURN).collect();
-        self.turn = next.get(LOOKS_IN_TURN - 1).cloned();
+        let next: Vec<_> = catalog.tables.range(after).map(|(name, _)| name.clone()).take(TABLES_PER_CHECK).collect();
+        self.turn = next.get(TABLES_PER_CHECK - 1).cloned();
         catalog.unchecked.extend(next);
         if !catalog.uncovered.is_empty() {
             context.mysql.renew_rights().await?;
@@ -51,10 +51,10 @@ impl Audit {
     /// Call it between transactions, with the log read up to `csn`.
     pub async fn step(&mut self, csn: Csn, catalog: &mut Catalog, context: &mut Context<'_>) -> Result<()> {
         self.compare(csn, catalog, context).await?;
-        if !self.looks.is_empty() || catalog.unchecked.is_empty() {
+        if !self.readings.is_empty() || catalog.unchecked.is_empty() {
             return Ok(());
         }
-        while self.looks.len() < LOOKS_AT_ONCE
+        while self.readings.len() < LOOKS_AT_ONCE
             && let Some(name) = catalog.unchecked.pop_first()
         {
             let Some(as_of) = catalog.tables.get(&name).map(|table| table.as_of()) else { continue };
@@ -63,7 +63,7 @@ impl Audit {
                 Err(error) if error.code != Code::Denied => return Err(error),
                 _ => None,
             };
-            self.looks.push(Look { name, as_of, found });
+            self.readings.push(CatalogReading { name, as_of, found });
         }
         self.end = context.log_end().await?;
         self.compare(csn, catalog, context).await
@@ -73,7 +73,7 @@ impl Audit {
         if csn < self.end {
             return Ok(());
         }
-        for Look { name, as_of, found } in std::mem::take(&mut self.looks) {
+        for CatalogReading { name, as_of, found } in std::mem::take(&mut self.readings) {
             let Some(table) = catalog.tables.get_mut(&name).filter(|table| table.as_of() == as_of) else { continue };
             if !found.is_some_and(|found| table.confirm(found)) {
                 catalog.adopt(&name, "its definition changed in a way that the log does not show", context).await?;

@@ -93,7 +93,7 @@ impl Source for MySqlSource {
             continuity::prove(&mut self.mysql, &progress.commit.complete).await?;
         }
         check_names(&self.config, &all, state, names.is_empty(), findings);
-        prerequisites::check_sight(&mut self.mysql, &self.config, &all, findings).await?;
+        prerequisites::check_table_visibility(&mut self.mysql, &self.config, &all, findings).await?;
         refuse_excluded_users(&self.config, self.mysql.login(), findings);
         catalog.tables.retain(|name, _| names.contains(name));
         tables.into_iter().for_each(|(name, shape)| catalog.begin_with(name, shape));

@@ -76,7 +76,7 @@ pub async fn check_server(
 }
 
 /// A wildcard also selects the tables that this login cannot see, which no load would copy and nothing would miss.
-pub async fn check_sight(
+pub async fn check_table_visibility(
     mysql: &mut MySql,
     config: &CaptureConfig,
     seen: &[TableName],

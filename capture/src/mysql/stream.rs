@@ -185,7 +185,7 @@ impl BinlogStream {
             self.notice_unlogged(unlogged, entries).await?;
             let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
             let count = context.entries.len();
-            self.audit.take_turns(catalog, &mut context).await?;
+            self.audit.check_next_tables(catalog, &mut context).await?;
             self.review_tables(count, entries).await?;
             self.tables.find_cascades(&self.restart, entries).await?;
         }

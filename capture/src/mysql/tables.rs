@@ -56,7 +56,7 @@ fn malformed(what: impl std::fmt::Display) -> Error {
         .remedy("nothing is lost; please report this, with the server's version")
 }
 
-fn pass_by(name: &TableName) -> String {
+fn reload_remedy(name: &TableName) -> String {
     format!("{} and start again. Then put it back; sinks load it anew", leave_out(name))
 }
 
@@ -184,7 +184,7 @@ impl Tables {
                 return Err(error.remedy(format!(
                     "run ALTER TABLE {} FORCE; {}",
                     self.mysql.quote_table(name),
-                    pass_by(name)
+                    reload_remedy(name)
                 )));
             }
             for column in &def.columns {
@@ -361,7 +361,7 @@ impl Tables {
             names.iter().find(|name| self.catalog.tables.get(name).is_some_and(|table| table.has_rows_at(csn)))
         {
             let message = format!("a write that may have changed {name} was logged as a statement, with no rows");
-            let fix = format!("end the sessions whose binlog_format is not ROW, {}", pass_by(name));
+            let fix = format!("end the sessions whose binlog_format is not ROW, {}", reload_remedy(name));
             return Err(Error::new(Code::SourceSetup, message).remedy(fix));
         }
         let cascades = cascades::find(&self.catalog, &mut self.mysql).await?;

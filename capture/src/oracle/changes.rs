@@ -15,7 +15,7 @@ const LARGEST_OBJECT: usize = 65 << 20;
 
 /// Why a row of the log makes no change.
 #[derive(Debug)]
-pub enum Trouble {
+pub enum RowError {
     /// The table is not as the stream knows it. Loading it again gets past that.
     Outdated(&'static str),
     /// The log does not say which row is meant.
@@ -56,7 +56,7 @@ fn stored_cells(table: &Table, pairs: &Pairs<'_>, scn: i64) -> Option<Row> {
     Some(cells)
 }
 
-fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, Trouble> {
+fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, RowError> {
     let (columns, mut next) = (&table.def.columns, 0);
     let mut cells = vec![Cell::Absent; columns.len()];
     for (name, literal) in pairs {
@@ -65,7 +65,7 @@ fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, Tr
             if *name == "ORA_ARCHIVE_STATE" || table.note.shape.passed_over.iter().any(|other| other == name) {
                 continue;
             }
-            return Err(Trouble::Outdated("the log names a column that its definition lacks"));
+            return Err(RowError::Outdated("the log names a column that its definition lacks"));
         };
         let (ty, kind) = (table.types[at], columns[at].ty.kind);
         let value = match literal {
@@ -82,7 +82,7 @@ fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, Tr
             }
         };
         let native = &columns[at].ty.native;
-        cells[at] = value.ok_or_else(|| Trouble::Unreadable(format!("the value of column {name} is no {native}")))?;
+        cells[at] = value.ok_or_else(|| RowError::Unreadable(format!("the value of column {name} is no {native}")))?;
         next = at + 1;
     }
     Ok(cells)
@@ -114,7 +114,7 @@ impl Lob {
         }
     }
 
-    fn edit(&mut self, edit: &Edit<'_>, is_text: bool) -> Result<(), Trouble> {
+    fn edit(&mut self, edit: &Edit<'_>, is_text: bool) -> Result<(), RowError> {
         let bytes = |data: &Literal<'_>, may_be_hex: bool| match data {
             Literal::Text(text) if is_text => Some((text.as_bytes().to_vec(), text.chars().count())),
             Literal::Hex(digits) if may_be_hex => hex::decode(digits).ok().map(|bytes| (bytes, digits.len() / 2)),
@@ -137,7 +137,7 @@ impl Lob {
             self.length += length as u64;
         }
         if self.start.len() > LARGEST_OBJECT {
-            Err(Trouble::Unreadable("a large object is over 64 MB".into()))
+            Err(RowError::Unreadable("a large object is over 64 MB".into()))
         } else {
             Ok(())
         }
@@ -145,7 +145,7 @@ impl Lob {
 }
 
 /// A change that later rows of the log may still add to.
-pub struct Draft {
+pub struct PendingChange {
     pub def: Arc<TableDef>,
     position: Position,
     /// None for an insert.
@@ -159,7 +159,7 @@ pub struct Draft {
     pub is_only_pieces: bool,
 }
 
-impl Draft {
+impl PendingChange {
     fn is_found_by(row: Option<&Row>, condition: &Row) -> bool {
         let pairs = |row| condition.iter().zip(row).filter(|(wanted, _): &(&Cell, &Cell)| !wanted.is_absent());
         row.is_some_and(|row| pairs(row).all(|(wanted, own)| wanted == own || own.is_absent()))
@@ -174,11 +174,11 @@ impl Draft {
         self.current = Some(at);
     }
 
-    fn edit(&mut self, edits: &[Edit<'_>]) -> Result<(), Trouble> {
+    fn edit(&mut self, edits: &[Edit<'_>]) -> Result<(), RowError> {
         let lob =
             self.current.and_then(|at| Some((self.lobs.get_mut(&at)?, self.def.columns[at].ty.kind != Kind::Bytes)));
         let (lob, is_text) =
-            lob.ok_or(Trouble::Outdated("the log holds a piece of a large object, and not whose it is"))?;
+            lob.ok_or(RowError::Outdated("the log holds a piece of a large object, and not whose it is"))?;
         edits.iter().try_for_each(|edit| lob.edit(edit, is_text))
     }
 
@@ -222,22 +222,22 @@ impl Draft {
 
 /// Adds a row to `open`, or gives the draft that it starts.
 pub fn take(
-    open: Option<&mut Draft>,
+    open: Option<&mut PendingChange>,
     (row, statement): (&RedoRow, &Statement<'_>),
     table: &Table,
     position: Position,
-) -> Result<Option<Draft>, Trouble> {
+) -> Result<Option<PendingChange>, RowError> {
     let (open, def) = (open.filter(|open| open.def.id == table.def.id), &table.def);
     let is_undecoded = is_undecoded(row, statement);
     let cells = |pairs, is_new| match is_undecoded {
         true => stored_cells(table, pairs, position.csn)
-            .ok_or(Trouble::Outdated("it was altered before its older changes were read")),
+            .ok_or(RowError::Outdated("it was altered before its older changes were read")),
         false => named_cells(table, pairs, is_new),
     };
     let (mut set, mut condition) = (cells(&statement.set, true)?, cells(&statement.condition, false)?);
     let names_a_row = !matches!(statement.action, Action::Insert | Action::Lob { column: None, .. });
     if names_a_row && identity(def).any(|at| condition[at].is_absent()) {
-        return Err(Trouble::Unlogged);
+        return Err(RowError::Unlogged);
     }
     for (cell, column) in condition.iter_mut().zip(&def.columns) {
         if *cell == Cell::Null && table.note.shape.may_log_null_for(column) {
@@ -245,11 +245,11 @@ pub fn take(
         }
     }
     if names_a_row && identity(def).any(|at| condition[at].is_absent()) {
-        return Err(Trouble::Outdated("it has no key, and the log lacks a value that its row has by a default"));
+        return Err(RowError::Outdated("it has no key, and the log lacks a value that its row has by a default"));
     }
     let draft = |before, after| {
         let (row_id, lobs) = (row.has_row_id().then(|| row.row_id.clone()), BTreeMap::new());
-        Draft { def: def.clone(), position, before, after, row_id, lobs, current: None, is_only_pieces: false }
+        PendingChange { def: def.clone(), position, before, after, row_id, lobs, current: None, is_only_pieces: false }
     };
     let is_large = |at: usize| table.types[at].is_some_and(|ty| ty.is_large());
     let (column, edits) = match &statement.action {
@@ -261,23 +261,24 @@ pub fn take(
                 .filter(|(at, cell)| cell.is_absent() && is_null(*at))
                 .for_each(|(_, cell)| *cell = Cell::Null);
             // A BasicFile's pieces may come before their insert.
-            let is_its_own = |open: &&mut Draft| {
-                open.is_only_pieces && open.before.iter().all(|key| Draft::is_found_by(Some(&set), key))
+            let is_its_own = |open: &&mut PendingChange| {
+                open.is_only_pieces && open.before.iter().all(|key| PendingChange::is_found_by(Some(&set), key))
             };
             let Some(open) = open.filter(is_its_own) else { return Ok(Some(draft(None, Some(set)))) };
             open.lobs.values_mut().for_each(|lob| lob.is_whole = true);
-            *open = Draft { lobs: std::mem::take(&mut open.lobs), current: open.current, ..draft(None, Some(set)) };
+            *open =
+                PendingChange { lobs: std::mem::take(&mut open.lobs), current: open.current, ..draft(None, Some(set)) };
             return Ok(None);
         }
         Action::Delete => return Ok(Some(draft(Some(condition), None))),
         Action::Update => {
             let changed = || set.iter().enumerate().filter(|(_, cell)| !cell.is_absent());
-            let completes = |open: &&mut Draft| {
+            let completes = |open: &&mut PendingChange| {
                 let is_same_row = open.row_id.as_ref().is_none_or(|own| *own == row.row_id)
-                    && Draft::is_found_by(open.after.as_ref(), &condition);
+                    && PendingChange::is_found_by(open.after.as_ref(), &condition);
                 open.before.is_none() && is_same_row && changed().all(|(at, _)| is_large(at))
             };
-            if let Some(Draft { after: Some(after), lobs, row_id, .. }) = open.filter(completes) {
+            if let Some(PendingChange { after: Some(after), lobs, row_id, .. }) = open.filter(completes) {
                 for (at, cell) in changed() {
                     // After pieces, an empty one may be a placeholder or the value. Reading the row again tells.
                     if *cell == Cell::Null || cell.payload_len() > 0 || !lobs.contains_key(&at) {
@@ -303,15 +304,15 @@ pub fn take(
         Action::XmlBegin { column } => (column, &[][..]),
     };
     let at = def.column_index(column).filter(|at| is_large(*at));
-    let at = at.ok_or(Trouble::Outdated("the log names a large object that its definition lacks"))?;
-    let write = |draft: &mut Draft| {
+    let at = at.ok_or(RowError::Outdated("the log names a large object that its definition lacks"))?;
+    let write = |draft: &mut PendingChange| {
         draft.select(at, matches!(statement.action, Action::XmlBegin { .. }));
         draft.edit(edits)
     };
-    match open.filter(|open| Draft::is_found_by(open.after.as_ref(), &condition)) {
+    match open.filter(|open| PendingChange::is_found_by(open.after.as_ref(), &condition)) {
         Some(open) => write(open).map(|()| None),
         None => {
-            let mut new = Draft { is_only_pieces: true, ..draft(Some(condition.clone()), Some(condition)) };
+            let mut new = PendingChange { is_only_pieces: true, ..draft(Some(condition.clone()), Some(condition)) };
             write(&mut new).map(|()| Some(new))
         }
     }

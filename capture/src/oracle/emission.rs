@@ -3,7 +3,7 @@
 //! **Invariant:** every row of a table that the stream knew before the commit takes one position, whether it is
 //! published, undone or passed over. So positions stay the same if a table is excluded and the transaction read again.
 
-use super::changes::{self, Draft, Trouble};
+use super::changes::{self, PendingChange, RowError};
 use super::row::{RedoRow, code};
 use super::sql_redo;
 use super::tables::{Reread, Tables, leave_out};
@@ -24,7 +24,7 @@ pub struct Emission {
     /// What is left of the page before that one.
     rest: std::vec::IntoIter<RedoRow>,
     row: u64,
-    draft: Option<Draft>,
+    draft: Option<PendingChange>,
     /// The object whose last change was undone, and with it the pieces that follow.
     cancelled: Option<TableId>,
     /// The tables where a value was read again, by a key as it was at the commit.
@@ -127,7 +127,7 @@ impl Emission {
         if !row.is_piece() {
             self.cancelled = self.undone.has(self.row).then_some(object);
             // Pieces just before an undone insert may have been its own.
-            let is_in_doubt = |draft: &mut Draft| {
+            let is_in_doubt = |draft: &mut PendingChange| {
                 self.cancelled.is_some() && row.code == code::INSERT && draft.is_only_pieces && draft.def.id == id
             };
             self.inexact.extend(self.draft.take_if(is_in_doubt).map(|_| id));
@@ -138,31 +138,31 @@ impl Emission {
         };
         let is_known = row.is_piece() || (code::INSERT..=code::UPDATE).contains(&row.code);
         let statement = match row.code {
-            code::UNSUPPORTED => Err(Trouble::Outdated("LogMiner could not decode one of its changes")),
-            code if !is_known => Err(Trouble::Unreadable(format!("LogMiner gives it as operation {code}"))),
+            code::UNSUPPORTED => Err(RowError::Outdated("LogMiner could not decode one of its changes")),
+            code if !is_known => Err(RowError::Unreadable(format!("LogMiner gives it as operation {code}"))),
             _ if row.is_garbled => {
-                Err(Trouble::Unreadable("it holds bytes that are no text in its character set".into()))
+                Err(RowError::Unreadable("it holds bytes that are no text in its character set".into()))
             }
-            _ => sql_redo::parse(&row.sql).map_err(Trouble::Unreadable),
+            _ => sql_redo::parse(&row.sql).map_err(RowError::Unreadable),
         };
         let open = self.draft.as_mut();
-        let trouble = match statement.and_then(|parsed| changes::take(open, (row, &parsed), table, position)) {
+        let row_error = match statement.and_then(|parsed| changes::take(open, (row, &parsed), table, position)) {
             Ok(None) => return Ok(()),
             Ok(Some(draft)) => {
                 self.flush(tables, entries).await?;
                 self.draft = Some(draft);
                 return Ok(());
             }
-            Err(trouble) => trouble,
+            Err(row_error) => row_error,
         };
         let name = table.def.name.clone();
         // The draft may lack what this row held, so it is dropped, unless it is of another table.
-        self.draft.take_if(|draft| draft.def.id == id && (!is_known || matches!(trouble, Trouble::Unreadable(_))));
+        self.draft.take_if(|draft| draft.def.id == id && (!is_known || matches!(row_error, RowError::Unreadable(_))));
         self.flush(tables, entries).await?;
-        match trouble {
-            Trouble::Outdated(reason) => tables.reload(id, reason, entries).await,
-            Trouble::Unlogged => tables.reload_with_logging(id, entries).await,
-            Trouble::Unreadable(why) => {
+        match row_error {
+            RowError::Outdated(reason) => tables.reload(id, reason, entries).await,
+            RowError::Unlogged => tables.reload_with_logging(id, entries).await,
+            RowError::Unreadable(why) => {
                 let info = if row.info.is_empty() { String::new() } else { format!(" ({})", row.info) };
                 let message = format!(
                     "cannot read a change to {name} at SCN {}, in transaction {}: {why}{info}",

@@ -1,7 +1,7 @@
 //! Proves that the database's log is the one that the stream was made from. An SCN alone does not: a restored copy
 //! comes to the same numbers with other changes.
 
-use super::logs::Survey;
+use super::logs::LogInventory;
 use super::restart::Restart;
 use super::tables::Table;
 use crate::source::log_lost;
@@ -11,7 +11,7 @@ use strait_runtime::{Code, Error, Result};
 use strait_schemas::Csn;
 
 /// A copy that is put back with its control files needs no RESETLOGS, but it switches logs at other SCNs.
-pub fn check_logs(survey: &Survey, restart: &Restart) -> Result<()> {
+pub fn check_logs(survey: &LogInventory, restart: &Restart) -> Result<()> {
     if survey.incarnation != restart.incarnation {
         let scn = survey.incarnation;
         return Err(log_lost(format!(

@@ -1,7 +1,7 @@
 //! Chooses the logs and the range of SCNs for one reading. LogMiner passes over a missing log without a word, so every
 //! gap must be found here. No I/O.
 
-use super::row::Seen;
+use super::row::ReadPosition;
 use std::collections::BTreeMap;
 use strait_schemas::Csn;
 
@@ -29,7 +29,7 @@ pub struct LogFile {
 
 /// The server's logs. They are listed after the threads are, so they reach at least as far.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct LogInventory {
     pub scn: Csn,
     pub time_ms: i64,
     /// The SCN of the last RESETLOGS.
@@ -75,7 +75,7 @@ impl Copies<'_> {
     }
 }
 
-impl Survey {
+impl LogInventory {
     fn logs_of(&self, thread: u32) -> BTreeMap<u64, Copies<'_>> {
         let mut logs = BTreeMap::new();
         for is_archived in [true, false] {
@@ -145,7 +145,7 @@ impl Survey {
     }
 
     /// A reading takes in one new log at most, which bounds its size. Each further try takes other copies.
-    pub fn plan(&self, seen: &Seen, tries: usize) -> Result<Plan, Gap> {
+    pub fn plan(&self, seen: &ReadPosition, tries: usize) -> Result<Plan, Gap> {
         let open = self.threads.iter().filter(|thread| thread.is_open);
         let written = open.map(|thread| thread.written - 1).fold(self.scn, Csn::min);
         let (mut logs, mut end) = (Vec::new(), written);

@@ -1,9 +1,9 @@
 //! Reads windows from LogMiner, and finds where a new stream must start reading.
 
 use super::history::check_logs;
-use super::logs::{Gap, Plan, Survey};
+use super::logs::{Gap, LogInventory, Plan};
 use super::restart::Restart;
-use super::row::{Seen, Xid, code};
+use super::row::{ReadPosition, Xid, code};
 use super::window::{Span, Window, Windows};
 use async_trait::async_trait;
 use std::collections::{BTreeMap, VecDeque};
@@ -27,13 +27,13 @@ pub enum Scope<'a> {
 
 #[async_trait]
 pub trait Server: Send {
-    async fn survey(&mut self, floor: Csn) -> Result<Survey>;
+    async fn survey(&mut self, floor: Csn) -> Result<LogInventory>;
 
     /// Each with the SCN of its start, which is 0 while all its redo is still in memory.
     async fn open_transactions(&mut self) -> Result<Vec<(Xid, Csn)>>;
 
     /// Gives the window every row of the plan and the scope that is not `seen`.
-    async fn mine(&mut self, plan: &Plan, seen: &Seen, scope: Scope<'_>, window: &mut Window) -> Result<()>;
+    async fn mine(&mut self, plan: &Plan, seen: &ReadPosition, scope: Scope<'_>, window: &mut Window) -> Result<()>;
 }
 
 fn redo_lost(what: String, restore: String) -> Error {
@@ -101,7 +101,7 @@ impl<S: Server> Miner<S> {
 
     /// Only the log still knows which transactions were open at an SCN in the past.
     async fn oldest_open_at(&mut self, scn: Csn, unbroken: Csn) -> Result<Csn> {
-        let (mut seen, mut starts, mut oldest) = (Seen::nothing_from(unbroken), BTreeMap::new(), Csn::MAX);
+        let (mut seen, mut starts, mut oldest) = (ReadPosition::nothing_from(unbroken), BTreeMap::new(), Csn::MAX);
         loop {
             let window = self.read(&seen, Scope::StartsAndEnds).await?;
             for at in 0..window.rows.page_count() {
@@ -128,7 +128,7 @@ impl<S: Server> Miner<S> {
         }
     }
 
-    async fn try_to_read(&mut self, seen: &Seen, scope: Scope<'_>, tries: usize) -> Result<Result<Window>> {
+    async fn try_to_read(&mut self, seen: &ReadPosition, scope: Scope<'_>, tries: usize) -> Result<Result<Window>> {
         let survey = self.server.survey(seen.floor).await?;
         check_logs(&survey, &self.restart)?;
         self.clock.truncate(1000);
@@ -137,7 +137,7 @@ impl<S: Server> Miner<S> {
             Scope::Transactions(spans) => spans.iter().map(|span| span.commit).max(),
             _ => None,
         };
-        let reached = Seen { scn: last_commit.map_or(seen.scn, |scn| scn - 1), ..seen.clone() };
+        let reached = ReadPosition { scn: last_commit.map_or(seen.scn, |scn| scn - 1), ..seen.clone() };
         let plan = match survey.plan(&reached, tries) {
             Ok(plan) => Plan { end: plan.end.min(last_commit.unwrap_or(Csn::MAX)), ..plan },
             Err(gap) => return Ok(Err(gap_error(gap))),
@@ -165,7 +165,7 @@ impl<S: Server> Miner<S> {
         Ok(window.close(plan.end, plan.floor))
     }
 
-    async fn read(&mut self, seen: &Seen, scope: Scope<'_>) -> Result<Window> {
+    async fn read(&mut self, seen: &ReadPosition, scope: Scope<'_>) -> Result<Window> {
         for tries in 0..TRIES {
             if let Ok(window) = self.try_to_read(seen, scope, tries).await? {
                 return Ok(window);
@@ -178,13 +178,13 @@ impl<S: Server> Miner<S> {
 
 #[async_trait]
 impl<S: Server> Windows for Miner<S> {
-    async fn next(&mut self, seen: &Seen) -> Result<Window> {
+    async fn next(&mut self, seen: &ReadPosition) -> Result<Window> {
         self.read(seen, Scope::All).await
     }
 
     async fn read_whole(&mut self, spans: &[Span]) -> Result<Window> {
         let first = spans.iter().map(|span| span.first).min().unwrap_or_default();
-        let window = self.read(&Seen::nothing_from(first), Scope::Transactions(spans)).await?;
+        let window = self.read(&ReadPosition::nothing_from(first), Scope::Transactions(spans)).await?;
         match spans.iter().find(|span| !window.commits.contains_key(&span.xid)) {
             Some(Span { xid, commit, .. }) => Err(Error::new(
                 Code::Unavailable,

@@ -31,7 +31,7 @@ use async_trait::async_trait;
 use miner::Miner;
 use recording::{Recorded, Recorder, Recording, Start};
 use restart::Restart;
-use server::{Interest, LogMiner};
+use server::{LogMiner, MiningFilter};
 use strait_bus::{State, TableRecord};
 use strait_databases::Database;
 use strait_databases::oracle::{Described, Oracle, ROOT};
@@ -90,7 +90,7 @@ impl OracleSource {
     }
 
     /// The owners of tables that have left are among them, since their rows still take positions.
-    fn interest(&self, known: &[Table]) -> Interest {
+    fn mining_filter(&self, known: &[Table]) -> MiningFilter {
         let schemas = self.config.tables.iter().map(|rule| &rule.source.schema);
         let named = schemas.map(|schema| (!schema.is_wild() && schema.text.is_ascii()).then_some(&schema.text));
         let owners = named.chain(known.iter().map(|table| Some(&table.def.name.schema).filter(|name| name.is_ascii())));
@@ -98,7 +98,7 @@ impl OracleSource {
             .map(|name| name.map(|name| name.to_ascii_uppercase()))
             .collect::<Option<std::collections::BTreeSet<_>>>();
         let owners = owners.filter(|owners| (1..500).contains(&owners.len())).map(Vec::from_iter);
-        Interest { owners, container: self.own_container.as_ref().map(|(number, _)| *number) }
+        MiningFilter { owners, container: self.own_container.as_ref().map(|(number, _)| *number) }
     }
 
     /// The selected tables that this login has no right on.
@@ -172,7 +172,7 @@ impl Source for OracleSource {
         }
         live.retain(|table| !known.iter().any(|known| known.left.is_none() && known.def.id == table.id));
         let awaited: Vec<_> = live.into_iter().filter(|_| published.is_some()).map(|table| table.name).collect();
-        let server = LogMiner::connect(self.oracle.login(), self.interest(&known)).await?;
+        let server = LogMiner::connect(self.oracle.login(), self.mining_filter(&known)).await?;
         let restart = published.as_ref().map(|last| Restart::parse(&last.complete.restart)).transpose()?;
         let pause = self.config.mining.pause.unwrap_or(USUAL_PAUSE);
         let mut miner = Miner::new(server, restart.clone().unwrap_or_default(), pause);

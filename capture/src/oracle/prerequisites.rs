@@ -3,8 +3,8 @@
 use super::history::{check_containers, check_force_logging, check_logs};
 use super::miner::{Server, gap_error};
 use super::restart::Restart;
-use super::row::Seen;
-use super::server::{Interest, LogMiner};
+use super::row::ReadPosition;
+use super::server::{LogMiner, MiningFilter};
 use super::tables::{Table, lacks_logging, obstacles, whole_rows_sql};
 use crate::source::{Alteration, Inspection};
 use strait_databases::Database;
@@ -76,7 +76,7 @@ pub async fn check_server(oracle: &mut Oracle, findings: &mut Findings) -> Resul
 /// Fails unless the logs go on from where the stream has come to.
 pub async fn check_continuation(login: &Login, complete: &Progress, tables: &[Table]) -> Result<()> {
     let restart = Restart::parse(&complete.restart)?;
-    let mut server = LogMiner::connect(login, Interest::default()).await?;
+    let mut server = LogMiner::connect(login, MiningFilter::default()).await?;
     let survey = server.survey(restart.resume).await?;
     check_logs(&survey, &restart)?;
     check_containers(&survey.origins, tables.iter().filter(|table| table.left.is_none()), restart.began)?;
@@ -86,7 +86,8 @@ pub async fn check_continuation(login: &Login, complete: &Progress, tables: &[Ta
         return Err(crate::source::log_lost(message));
     }
     // A second look, since a log may have been on its way to the archive.
-    let plan = |survey: super::logs::Survey| survey.plan(&Seen::nothing_from(restart.resume), 0).map(drop);
+    let plan =
+        |survey: super::logs::LogInventory| survey.plan(&ReadPosition::nothing_from(restart.resume), 0).map(drop);
     if plan(survey).is_ok() { Ok(()) } else { plan(server.survey(restart.resume).await?).map_err(gap_error) }
 }
 

@@ -3,7 +3,7 @@
 //! Each start of a capture adds a `start` line, and then whole windows. What a crash leaves unfinished before the next
 //! `start` is passed over, since that start reads it again. Fields and kinds of line are only ever added.
 
-use super::row::{RedoRow, Seen, Xid};
+use super::row::{ReadPosition, RedoRow, Xid};
 use super::stream::MinedLog;
 use super::tables::{Dictionary, Reread, Table, Tables, selects};
 use super::window::{Span, Window, Windows};
@@ -97,7 +97,7 @@ impl Recorder {
         for at in 0..window.rows.page_count() {
             self.write(window.rows.page(at)?.iter().cloned().map(Line::Row))?;
         }
-        let Window { seen: Seen { scn: end, floor, .. }, time_ms, is_at_end, .. } = *window;
+        let Window { seen: ReadPosition { scn: end, floor, .. }, time_ms, is_at_end, .. } = *window;
         self.write([Line::Window { end, floor, time_ms, is_at_end }])
     }
 
@@ -113,7 +113,7 @@ pub struct Recorded<T>(pub T, pub Recorder);
 
 #[async_trait]
 impl Windows for Recorded<Box<dyn Windows>> {
-    async fn next(&mut self, seen: &Seen) -> Result<Window> {
+    async fn next(&mut self, seen: &ReadPosition) -> Result<Window> {
         let window = self.0.next(seen).await?;
         if window.seen != *seen {
             self.1.write_window(&window)?;
@@ -221,7 +221,7 @@ impl Reader {
         }
     }
 
-    fn window(&mut self, seen: &Seen) -> Result<Window> {
+    fn window(&mut self, seen: &ReadPosition) -> Result<Window> {
         let mut window = Window::after(seen);
         while let Some(line) = self.next()? {
             match line {
@@ -245,7 +245,7 @@ struct Player(Arc<Mutex<Reader>>);
 
 #[async_trait]
 impl Windows for Player {
-    async fn next(&mut self, seen: &Seen) -> Result<Window> {
+    async fn next(&mut self, seen: &ReadPosition) -> Result<Window> {
         let (reader, seen) = (self.0.clone(), seen.clone());
         blocking(move || reader.lock().map_err(Error::internal)?.window(&seen)).await
     }

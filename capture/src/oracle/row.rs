@@ -151,14 +151,14 @@ impl RedoText {
 /// that SCN *and* up to the highest address that it met. That leaves out only the rows of a statement that was still
 /// running, whose transaction is read again whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct ReadPosition {
     /// No row below it is still to come.
     pub floor: Csn,
     pub scn: Csn,
     pub addresses: BTreeMap<u32, Address>,
 }
 
-impl Seen {
+impl ReadPosition {
     pub fn nothing_from(floor: Csn) -> Self {
         Self { floor, scn: floor.saturating_sub(1), ..Self::default() }
     }

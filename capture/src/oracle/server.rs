@@ -1,9 +1,9 @@
 //! What is asked of a real server: its logs and their rows on one connection, and its catalog on another.
 
 use super::history::check_force_logging;
-use super::logs::{LogFile, Plan, Survey, Thread};
+use super::logs::{LogFile, LogInventory, Plan, Thread};
 use super::miner::{Scope, Server};
-use super::row::{Address, RedoRow, RedoText, Seen, Xid, code};
+use super::row::{Address, ReadPosition, RedoRow, RedoText, Xid, code};
 use super::tables::{Dictionary, Reread, whole_rows_sql};
 use super::window::Window;
 use async_trait::async_trait;
@@ -23,7 +23,7 @@ const TIME_MASK: &str = "'YYYY-MM-DD HH24:MI:SS'";
 
 /// Which rows the server need send. It only saves work: what comes is weighed again.
 #[derive(Clone, Default)]
-pub struct Interest {
+pub struct MiningFilter {
     /// In upper case. None is every user.
     pub owners: Option<Vec<String>>,
     pub container: Option<u32>,
@@ -31,7 +31,7 @@ pub struct Interest {
 
 pub struct LogMiner {
     oracle: Oracle,
-    interest: Interest,
+    mining_filter: MiningFilter,
     connected: Instant,
     /// How far the server's own clock, by which the log is dated, is ahead of UTC.
     zone_ms: i64,
@@ -51,14 +51,14 @@ fn address(text: &str) -> Option<Address> {
 }
 
 impl LogMiner {
-    pub async fn connect(login: &Login, interest: Interest) -> Result<Self> {
+    pub async fn connect(login: &Login, mining_filter: MiningFilter) -> Result<Self> {
         let mut oracle = Oracle::connect(login).await?;
         oracle.enter(Some(ROOT)).await?;
-        Ok(Self { oracle, interest, connected: Instant::now(), zone_ms: 0 })
+        Ok(Self { oracle, mining_filter, connected: Instant::now(), zone_ms: 0 })
     }
 
     /// With no ORDER BY, which would part a statement's rows from each other.
-    fn contents_sql(&self, plan: &Plan, seen: &Seen, scope: Scope<'_>) -> String {
+    fn contents_sql(&self, plan: &Plan, seen: &ReadPosition, scope: Scope<'_>) -> String {
         let mut is_new = format!("scn > {}", seen.scn);
         for (thread, [log, block, offset]) in &seen.addresses {
             // It is compared as text, which has room for six digits of the log's number.
@@ -72,13 +72,13 @@ impl LogMiner {
             is_new = format!("operation_code = {} OR (xidusn, xidslt) IN ({slots})", code::MISSING_SCN);
         }
         let owner = "UPPER(NVL(seg_owner, 'UNKNOWN'))";
-        let is_owned = match &self.interest.owners {
+        let is_owned = match &self.mining_filter.owners {
             _ if matches!(scope, Scope::StartsAndEnds) => "1 = 0".into(),
             Some(owners) => format!("{owner} IN ('UNKNOWN', {})", list(owners, |name| quote_text(name))),
             None => format!("{owner} NOT IN ({})", list(SYSTEM_SCHEMAS, quote_text)),
         };
         let container = if self.oracle.container.is_some() { "src_con_id, src_con_name" } else { "0, NULL" };
-        let is_inside = self.interest.container.map_or("1 = 1".into(), |number| format!("src_con_id = {number}"));
+        let is_inside = self.mining_filter.container.map_or("1 = 1".into(), |number| format!("src_con_id = {number}"));
         let (marks, harmless) = ([code::START, code::COMMIT, code::ROLLBACK], code::HARMLESS);
         let [marks, harmless] = [marks, harmless].map(|codes| list(codes, |code| code.to_string()));
         format!(
@@ -149,14 +149,18 @@ impl LogMiner {
 
 #[async_trait]
 impl Server for LogMiner {
-    async fn survey(&mut self, floor: Csn) -> Result<Survey> {
+    async fn survey(&mut self, floor: Csn) -> Result<LogInventory> {
         let sql = format!(
             "SELECT current_scn, resetlogs_change#, TO_CHAR(SYS_EXTRACT_UTC(SYSTIMESTAMP), {TIME_MASK}),
                     TO_CHAR(SYSTIMESTAMP, {TIME_MASK}), force_logging FROM v$database"
         );
         let row = self.oracle.query_one(sql).await?;
-        let mut survey =
-            Survey { scn: row.parse(0)?, incarnation: row.parse(1)?, time_ms: millis(&row, 2), ..Survey::default() };
+        let mut survey = LogInventory {
+            scn: row.parse(0)?,
+            incarnation: row.parse(1)?,
+            time_ms: millis(&row, 2),
+            ..LogInventory::default()
+        };
         self.zone_ms = millis(&row, 3) - survey.time_ms;
         check_force_logging(row.text(4))?;
         if self.oracle.container.is_some() {
@@ -203,11 +207,11 @@ impl Server for LogMiner {
         self.oracle.query(sql.into()).await?.iter().map(open).collect()
     }
 
-    async fn mine(&mut self, plan: &Plan, seen: &Seen, scope: Scope<'_>, window: &mut Window) -> Result<()> {
+    async fn mine(&mut self, plan: &Plan, seen: &ReadPosition, scope: Scope<'_>, window: &mut Window) -> Result<()> {
         if self.connected.elapsed() > SESSION_LIFE {
             *self = Self {
                 zone_ms: self.zone_ms,
-                ..Self::connect(&self.oracle.login().clone(), self.interest.clone()).await?
+                ..Self::connect(&self.oracle.login().clone(), self.mining_filter.clone()).await?
             };
         }
         let read = self.read(plan, self.contents_sql(plan, seen, scope), window).await;

@@ -8,7 +8,7 @@
 use super::emission::Emission;
 use super::history::check_containers;
 use super::restart::Restart;
-use super::row::{RedoRow, Seen, Xid, code};
+use super::row::{ReadPosition, RedoRow, Xid, code};
 use super::tables::{Tables, leave_out};
 use super::transactions::{Buffered, Commit, Transactions};
 use super::whole::WholeReading;
@@ -30,7 +30,7 @@ pub struct MinedLog {
     restart: Restart,
     /// Every commit up to this SCN and this time has been given out.
     done: (Csn, i64),
-    seen: Seen,
+    seen: ReadPosition,
     /// With the next of its pages.
     window: Option<(Window, usize)>,
     /// It is taken after that window's rows, which may hold DDL that its own depend on.
@@ -58,14 +58,14 @@ impl MinedLog {
         let restart = Restart::parse(&progress.restart)?;
         (tables.awaited, tables.nameless_at) = (awaited.into_iter().collect(), restart.nameless_at);
         let mut opening = vec![opening];
-        opening.extend(tables.coverage_news());
+        opening.extend(tables.coverage_change());
         opening.push(Entry::Event(Event::Heartbeat(progress.clone())));
         Ok(Self {
             windows,
             tables,
             transactions: Transactions::default(),
             service,
-            seen: Seen::nothing_from(restart.resume),
+            seen: ReadPosition::nothing_from(restart.resume),
             awaited_witness: restart.witness.filter(|(scn, _)| *scn >= restart.resume),
             whole: None,
             restart,
@@ -194,7 +194,7 @@ impl MinedLog {
             return self.begin(next, entries);
         }
         self.tables.is_in_transaction = false;
-        entries.extend(self.tables.coverage_news());
+        entries.extend(self.tables.coverage_change());
         entries.push(Entry::Event(Event::Commit(self.progress(commit.scn, commit.time_ms)?)));
         Ok(())
     }
@@ -208,7 +208,7 @@ impl MinedLog {
         if self.is_at_end {
             self.tables.join_awaited(entries).await?;
         }
-        entries.extend(self.tables.coverage_news());
+        entries.extend(self.tables.coverage_change());
         self.release_ended().await?;
         self.restart.resume = self.transactions.oldest().map_or(Csn::MAX, |(scn, ..)| scn).min(self.seen.floor);
         entries.push(Entry::Event(Event::Heartbeat(self.progress(self.seen.scn, window.time_ms)?)));

@@ -335,7 +335,7 @@ impl Tables {
     }
 
     /// The tables that are not covered, if those are others than last time.
-    pub fn coverage_news(&mut self) -> Option<Entry> {
+    pub fn coverage_change(&mut self) -> Option<Entry> {
         if self.named_hidden.as_ref() == Some(&self.hidden) {
             return None;
         }

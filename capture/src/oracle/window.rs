@@ -1,7 +1,7 @@
 //! The rows of one reading. None of them is used until the reading has ended well, since LogMiner may give rows of a
 //! log that is being overwritten before it notices.
 
-use super::row::{RedoRow, Seen, Xid, code};
+use super::row::{ReadPosition, RedoRow, Xid, code};
 use super::spool::{Disk, Spool};
 use async_trait::async_trait;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ pub struct Span {
 #[async_trait]
 pub trait Windows: Send {
     /// What follows `seen`. It may be empty.
-    async fn next(&mut self, seen: &Seen) -> Result<Window>;
+    async fn next(&mut self, seen: &ReadPosition) -> Result<Window>;
 
     /// One reading of these transactions, each from its start to its commit. It may have others' rows too. A
     /// recording may lack some of them.
@@ -41,9 +41,9 @@ pub trait Windows: Send {
 
 #[derive(Default)]
 pub struct Window {
-    before: Seen,
+    before: ReadPosition,
     /// What has been read, once all of it has.
-    pub seen: Seen,
+    pub seen: ReadPosition,
     pub rows: Spool,
     /// With their SCNs.
     pub commits: BTreeMap<Xid, Csn>,
@@ -62,7 +62,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn after(seen: &Seen) -> Self {
+    pub fn after(seen: &ReadPosition) -> Self {
         Self { before: seen.clone(), seen: seen.clone(), ..Self::default() }
     }
 

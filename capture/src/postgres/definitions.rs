@@ -7,7 +7,7 @@
 //! table gets a hole.
 
 use super::decode::Layout;
-use super::membership::{Look, Member, Membership, with_root_key};
+use super::membership::{CatalogChanges, Member, Membership, with_root_key};
 use super::pgoutput::Relation;
 use super::trigger::Announcement;
 use crate::numbering::Numbering;
@@ -225,27 +225,27 @@ impl Membership {
     /// `lsn` is the message's. `rewrites` has what its transaction has said since its last definitions.
     pub async fn announced(
         &mut self,
-        news: Announcement,
+        announcement: Announcement,
         lsn: Lsn,
         rewrites: &mut BTreeMap<TableId, Rewrite>,
         context: &mut Context<'_>,
     ) -> Result<()> {
-        if let Some(member) = news.unlogged.and_then(|table| self.members.get(&table)) {
+        if let Some(member) = announcement.unlogged.and_then(|table| self.members.get(&table)) {
             let change = member.with_hole(context.postgres, "a partition was unlogged for a while").await?;
             context.entries.push(Entry::Tables(vec![change]));
-        } else if let Some(table) = news.rewritten {
-            let (worst, this) = (rewrites.entry(table).or_insert(Rewrite::Casts), news.is_plain);
+        } else if let Some(table) = announcement.rewritten {
+            let (worst, this) = (rewrites.entry(table).or_insert(Rewrite::Casts), announcement.is_plain);
             *worst = (*worst).max(if this { Rewrite::Casts } else { Rewrite::Unknown });
         }
         let mark = (context.numbering.csn(), lsn.0);
-        for table in news.dropped.into_iter().flatten() {
+        for table in announcement.dropped.into_iter().flatten() {
             self.members
                 .get_mut(&table)
                 .filter(|member| !member.is_dropped)
                 .map(|member| member.drop_table(context))
                 .transpose()?;
         }
-        let tables = match news.tables {
+        let tables = match announcement.tables {
             Some(rows) => context.postgres.describe_json(rows).await?,
             None => Vec::new(),
         };
@@ -255,7 +255,7 @@ impl Membership {
             if let Some(member) = self.members.get_mut(&info.def.id).filter(|member| member.announced < mark) {
                 let storage = info.storage.clone();
                 member.announced = mark;
-                if news.is_of_indexes {
+                if announcement.is_of_indexes {
                     let (known, mut def) = (member.def.clone(), (*member.def).clone());
                     let is_on = |columns: &[usize], now: &[usize]| {
                         places(&known, columns, &info.def).is_some_and(|columns| columns == now)
@@ -274,7 +274,7 @@ impl Membership {
     }
 
     /// Publishes what has not changed again since the look. The rest is looked at anew.
-    pub async fn confirm(&mut self, look: Look, context: &mut Context<'_>) -> Result<()> {
+    pub async fn confirm(&mut self, look: CatalogChanges, context: &mut Context<'_>) -> Result<()> {
         for table in &look.gone {
             self.members
                 .get_mut(table)

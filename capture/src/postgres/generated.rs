@@ -35,7 +35,7 @@ fn has_qualified_name(sql: &str) -> bool {
 }
 
 /// A row that lacks generated values, with the id of its transaction.
-type Wanting<'a> = (&'a mut Row, Arc<str>);
+type IncompleteRow<'a> = (&'a mut Row, Arc<str>);
 
 #[derive(Default)]
 pub struct Generator {
@@ -52,7 +52,7 @@ impl Generator {
         open: String,
         entries: &mut [Entry],
     ) -> Result<Vec<(TableId, String)>> {
-        let mut tables = BTreeMap::<_, (Arc<TableDef>, Vec<Wanting<'_>>)>::new();
+        let mut tables = BTreeMap::<_, (Arc<TableDef>, Vec<IncompleteRow<'_>>)>::new();
         let mut xid = Arc::<str>::from(open);
         let has_any = |entry: &Entry| matches!(entry, Entry::Event(Event::Row(change)) if change.table.columns.iter().any(|column| column.generated.is_some()));
         if !entries.iter().any(has_any) {
@@ -136,7 +136,12 @@ impl Generator {
     }
 
     /// Returns whether every row got its values. It leaves a transaction open.
-    async fn compute(&mut self, postgres: &mut Postgres, def: &TableDef, mut rows: Vec<Wanting<'_>>) -> Result<bool> {
+    async fn compute(
+        &mut self,
+        postgres: &mut Postgres,
+        def: &TableDef,
+        mut rows: Vec<IncompleteRow<'_>>,
+    ) -> Result<bool> {
         let outputs: Vec<_> = def.columns.iter().enumerate().filter(|(_, column)| column.generated.is_some()).collect();
         let expressions: Vec<_> = outputs.iter().filter_map(|(_, column)| column.generated.as_deref()).collect();
         let is_used = |column: &Column| expressions.iter().any(|expression| is_input(column, expression));
@@ -204,7 +209,7 @@ fn literal(column: &Column, cell: &Cell) -> String {
 }
 
 /// One row of a VALUES list: its number, whether its inputs are known, and those.
-fn inputs_sql(def: &TableDef, inputs: &[(usize, &Column)], number: usize, (row, xid): &Wanting<'_>) -> String {
+fn inputs_sql(def: &TableDef, inputs: &[(usize, &Column)], number: usize, (row, xid): &IncompleteRow<'_>) -> String {
     let equals =
         |at: &usize| format!(" AND {} = {}", quote_name(&def.columns[*at].name), literal(&def.columns[*at], &row[*at]));
     let same_row = || {

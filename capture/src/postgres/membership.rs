@@ -77,7 +77,7 @@ pub struct Membership {
     /// Of each captured table, as of the last look at its definition.
     pub(super) signatures: BTreeMap<TableId, String>,
     /// The look that waits for the log.
-    pub look: Option<Look>,
+    pub look: Option<CatalogChanges>,
     /// Of the tables that are published, and wait for that look to join.
     joining: BTreeMap<TableId, Note>,
     /// The relations whose rows were passed over because they belonged to no member.
@@ -159,12 +159,12 @@ impl Membership {
     }
 
     /// Has the table log whole rows from the next look on, if the user has agreed to that.
-    pub fn wish_whole_rows(&mut self, table: TableId) {
+    pub fn request_whole_rows(&mut self, table: TableId) {
         self.wanting_whole_rows.insert(table);
     }
 
     /// The selected tables that are not captured, unless they are those that it gave last.
-    pub fn uncovered_news(&mut self) -> Option<Vec<Uncovered>> {
+    pub fn coverage_change(&mut self) -> Option<Vec<Uncovered>> {
         let earlier = self.announced_uncovered.replace(self.uncovered.clone());
         (earlier != self.announced_uncovered).then(|| self.uncovered.clone())
     }
@@ -321,7 +321,7 @@ impl Membership {
                 changes.extend(self.join(with_root_key(info), &storage, postgres).await?);
             }
         } else if !tables.is_empty() || !gone.is_empty() {
-            self.look = Some(Look { end: Lsn(postgres.current_csn().await? + 2), tables, gone });
+            self.look = Some(CatalogChanges { end: Lsn(postgres.current_csn().await? + 2), tables, gone });
         }
         self.is_beginning = false;
         Ok(changes)
@@ -375,12 +375,12 @@ async fn unlogged_change(
         return Ok(Some("a type or a function that one of its columns is made of has changed"));
     }
     let added: Vec<_> = now.leaves.iter().copied().filter(|leaf| !earlier.note.leaves.contains(leaf)).collect();
-    let attached = survey::once_apart(postgres, &added).await?;
+    let attached = survey::attached_partitions(postgres, &added).await?;
     Ok(has_held_rows(postgres, &attached).await?.then_some("a partition was attached with rows in it"))
 }
 
 /// What the catalog showed of the tables that had changed.
-pub struct Look {
+pub struct CatalogChanges {
     /// The log had not come this far then.
     pub end: Lsn,
     pub tables: Vec<TableInfo>,

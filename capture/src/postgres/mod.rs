@@ -130,7 +130,7 @@ impl Source for PostgresSource {
         survey::stream_place(&mut self.postgres, &self.name).await
     }
 
-    async fn possessions(&mut self) -> Result<Vec<String>> {
+    async fn source_objects(&mut self) -> Result<Vec<String>> {
         let (name, source) = (&self.name, self.postgres.login().clone());
         let slot = slot::find(&mut self.postgres, name).await?.filter(|slot| slot.is_ours);
         let publication = survey::publication(&mut self.postgres, name).await?;

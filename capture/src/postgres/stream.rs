@@ -142,7 +142,7 @@ impl WalStream {
             self.layouts.clear();
             entries.push(Entry::Tables(changes));
         }
-        entries.extend(self.parts.membership.uncovered_news().map(Entry::Uncovered));
+        entries.extend(self.parts.membership.coverage_change().map(Entry::Uncovered));
         Ok(())
     }
 
@@ -333,12 +333,12 @@ impl WalStream {
             Message::Mark(..) => {}
             Message::Ddl(lsn, content) => {
                 let key = self.parts.key.as_ref().filter(|_| self.open.is_some());
-                if let Some(news) = key.and_then(|key| Announcement::read(&content, key)) {
+                if let Some(announcement) = key.and_then(|key| Announcement::read(&content, key)) {
                     // Its types are looked up in the catalog.
                     self.await_visibility().await?;
                     let Parts { postgres, membership, numbering, .. } = &mut self.parts;
                     membership
-                        .announced(news, lsn, &mut self.rewrites, &mut Context { postgres, numbering, entries })
+                        .announced(announcement, lsn, &mut self.rewrites, &mut Context { postgres, numbering, entries })
                         .await?;
                     self.layouts.clear();
                 }
@@ -430,7 +430,7 @@ impl Log for WalStream {
         }
         let Parts { postgres, membership, .. } = &mut self.parts;
         for (table, reason) in self.generator.fill(postgres, open, &mut entries).await? {
-            membership.wish_whole_rows(table);
+            membership.request_whole_rows(table);
             // First, so that no sink applies those rows before it knows.
             entries.insert(0, Entry::Tables(vec![membership.member(table)?.with_hole(postgres, reason).await?]));
         }

@@ -168,7 +168,7 @@ pub async fn has_held_rows(postgres: &mut Postgres, leaves: &[TableId]) -> Resul
 ///
 /// ATTACH rewrites every column's catalog row, and nothing rewrites that of `ctid`. So a column written by the same
 /// command as `ctid` proves CREATE ... PARTITION OF. A link further up need only be older than the partition.
-pub async fn once_apart(postgres: &mut Postgres, leaves: &[TableId]) -> Result<Vec<TableId>> {
+pub async fn attached_partitions(postgres: &mut Postgres, leaves: &[TableId]) -> Result<Vec<TableId>> {
     let sql = format!(
         "SELECT DISTINCT leaf FROM unnest({}) leaf, pg_partition_ancestors(leaf) up, pg_inherits link, pg_attribute born
          WHERE link.inhrelid = up.relid AND born.attrelid = leaf AND born.attname = 'ctid'

@@ -55,8 +55,8 @@ async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>)
         ));
         return Ok(None);
     }
-    match capture.possessions(&state).await {
-        Ok(possessions) => list.extend(possessions),
+    match capture.source_objects(&state).await {
+        Ok(source_objects) => list.extend(source_objects),
         Err(error) => list.push(format!("nothing on the source, which cannot be asked: {}", error.message)),
     }
     let mut topics: Vec<_> = stream.store().topics().await?;

@@ -266,7 +266,7 @@ impl Step<'_> {
     }
 
     /// Drops the keys that the catalog lacks. Returns false if it has others, and the statement may have made them.
-    async fn weigh_keys(&mut self, table: &Table, Altering { shape, effect }: &mut Altering) -> Result<bool> {
+    async fn reconcile_keys(&mut self, table: &Table, Altering { shape, effect }: &mut Altering) -> Result<bool> {
         let (found, _) = self.tables.dictionary.look_up(&table.def.name, self.tables.numbering.csn()).await?;
         let Some(Described { shape: mut now, .. }) = found.filter(|found| found.id == table.def.id) else {
             return Ok(false);
@@ -293,7 +293,7 @@ impl Step<'_> {
         let mut altering =
             altered(&table.note.shape, clauses).filter(|_| !may_hide_rows && !clauses.has("PARTITION BY"));
         if let Some(known) = altering.as_mut().filter(|known| known.effect.may_lose_keys)
-            && !self.weigh_keys(&table, known).await?
+            && !self.reconcile_keys(&table, known).await?
         {
             altering = None;
         }

@@ -1,10 +1,10 @@
 //! A model of redo threads, and a capture on it that can be crashed at any entry.
 
 use crate::numbering::Numbering;
-use crate::oracle::logs::{LogFile, Plan, Survey, Thread};
+use crate::oracle::logs::{LogFile, LogInventory, Plan, Thread};
 use crate::oracle::miner::{Miner, Scope, Server};
 use crate::oracle::restart::Restart;
-use crate::oracle::row::{RedoRow, Seen, Xid, code};
+use crate::oracle::row::{ReadPosition, RedoRow, Xid, code};
 use crate::oracle::stream::MinedLog;
 use crate::oracle::tables::{Dictionary, Reread, Table, Tables};
 use crate::oracle::window::Window;
@@ -208,15 +208,15 @@ struct Shared(Arc<Mutex<Model>>);
 
 #[async_trait]
 impl Server for Shared {
-    async fn survey(&mut self, _: Csn) -> Result<Survey> {
+    async fn survey(&mut self, _: Csn) -> Result<LogInventory> {
         let mut model = self.0.lock().unwrap();
         model.surveys_to_archive = model.surveys_to_archive.saturating_sub(1);
-        let mut survey = Survey {
+        let mut survey = LogInventory {
             scn: model.scn,
             time_ms: model.scn,
             incarnation: model.incarnation,
             origins: model.origins.clone(),
-            ..Survey::default()
+            ..LogInventory::default()
         };
         for (number, thread) in (1..).zip(&model.threads) {
             survey.threads.push(Thread { number, is_open: true, written: thread.written, enabled_at: 1 });
@@ -235,7 +235,7 @@ impl Server for Shared {
         Ok(self.0.lock().unwrap().open.clone())
     }
 
-    async fn mine(&mut self, plan: &Plan, _: &Seen, _: Scope<'_>, window: &mut Window) -> Result<()> {
+    async fn mine(&mut self, plan: &Plan, _: &ReadPosition, _: Scope<'_>, window: &mut Window) -> Result<()> {
         let mut model = self.0.lock().unwrap();
         let log = |path: &String| {
             path.split_once(' ').map(|(thread, log)| [thread, log].map(|n| n.parse::<usize>().unwrap() - 1))

@@ -11,20 +11,20 @@ use strait_runtime::{Code, Error, Result, Service};
 use strait_schemas::{Cell, Change, Column, CommitRecord, TableDef, TableId, Transaction};
 
 /// One table's rule, compiled for the definition that its latest change came with.
-struct Shape {
+struct CompiledRule {
     rule: Rule,
     input: Arc<TableDef>,
     mapper: Mapper,
     upstream: Option<Shaping>,
 }
 
-pub struct Shaper {
+pub struct Transformer {
     config: CaptureConfig,
     surroundings: Surroundings,
-    shapes: HashMap<TableId, Shape>,
+    compiled_rules: HashMap<TableId, CompiledRule>,
 }
 
-impl Shape {
+impl CompiledRule {
     /// The definition that the stream has, and how a load comes to the same rows.
     fn published(&self, group: &str) -> (Arc<TableDef>, Option<Shaping>) {
         let mut shaping = self.upstream.clone();
@@ -83,10 +83,10 @@ impl Shape {
     }
 }
 
-impl Shaper {
+impl Transformer {
     pub fn new(config: CaptureConfig) -> Self {
         let surroundings = Surroundings::new(&config.name, false, &config.variables);
-        Self { config, surroundings, shapes: HashMap::default() }
+        Self { config, surroundings, compiled_rules: HashMap::default() }
     }
 
     pub fn config(&self) -> &CaptureConfig {
@@ -94,7 +94,7 @@ impl Shaper {
     }
 
     /// A table that is renamed to what no rule names keeps its rule, until the source says that it has left.
-    fn compile(&self, input: &Arc<TableDef>, upstream: Option<Shaping>) -> Result<Option<Shape>> {
+    fn compile(&self, input: &Arc<TableDef>, upstream: Option<Shaping>) -> Result<Option<CompiledRule>> {
         let rules = table_rules(&self.config, &input.name);
         let named = rules.first().copied();
         if let Some((rule, other)) =
@@ -106,7 +106,9 @@ impl Shaper {
                 .place
                 .locate(error.remedy("a stream has each table once: join them, add a trail, or use two MAPs")));
         }
-        let Some(rule) = named.or_else(|| self.shapes.get(&input.id).map(|shape| &shape.rule)) else { return Ok(None) };
+        let Some(rule) = named.or_else(|| self.compiled_rules.get(&input.id).map(|compiled| &compiled.rule)) else {
+            return Ok(None);
+        };
         let mapper = Mapper::new(rule, input, None, &self.surroundings)?;
         for (other, list) in rules
             .iter()
@@ -126,7 +128,7 @@ impl Shaper {
                 ));
             }
         }
-        Ok(Some(Shape { rule: rule.clone(), input: input.clone(), mapper, upstream }))
+        Ok(Some(CompiledRule { rule: rule.clone(), input: input.clone(), mapper, upstream }))
     }
 
     /// Checks the rules against the tables, and makes those what the stream would have.
@@ -145,17 +147,17 @@ impl Shaper {
         }
         let mut sources = HashMap::default();
         for table in tables {
-            let Some(shape) = findings.keep(self.compile(&table.def, table.shaping.clone())).flatten() else {
+            let Some(compiled) = findings.keep(self.compile(&table.def, table.shaping.clone())).flatten() else {
                 continue;
             };
-            let (name, rule) = (table.def.name.clone(), &shape.rule);
+            let (name, rule) = (table.def.name.clone(), &compiled.rule);
             let refuse =
                 |message: String, fix: &str| rule.place.locate(Error::new(Code::Parameters, message).remedy(fix));
             for other in table_rules(&self.config, &name).into_iter().skip(1) {
                 findings.warn(format!("{name} goes by {rule} alone, so the options of {other} do not apply to it"));
             }
             if let Some(column) =
-                state.tables.get(&table.def.id).and_then(|record| self.let_out_of_backlog(record, table))
+                state.tables.get(&table.def.id).and_then(|record| self.column_exposed_in_backlog(record, table))
             {
                 let message =
                     format!("{name} no longer has the excluded column {column}, but the log may still hold its values");
@@ -164,18 +166,18 @@ impl Shaper {
                     &format!("keep {column} excluded until capture has passed the next change to {name}"),
                 ));
             }
-            let guesses = shape.mapper.guesses() || table.shaping.as_ref().is_some_and(|shaping| shaping.guesses);
-            if (shape.mapper.has_unlogged_key() && state.progress.is_none())
-                || (guesses && !shape.mapper.keeps_rows_apart())
+            let guesses = compiled.mapper.guesses() || table.shaping.as_ref().is_some_and(|shaping| shaping.guesses);
+            if (compiled.mapper.has_unlogged_key() && state.progress.is_none())
+                || (guesses && !compiled.mapper.keeps_rows_apart())
             {
                 let message = format!("{name} does not log the old values of the columns that {rule} finds rows by");
                 findings.error(Error::new(Code::SourceSetup, message).remedy(table.def.whole_rows_sql()));
             }
             if self.config.full_rows {
-                findings.keep(check_logs_all(&table.def, shape.mapper.output()));
+                findings.keep(check_logs_all(&table.def, compiled.mapper.output()));
             }
-            shape.mapper.warnings.iter().for_each(|warning| findings.warn(warning));
-            (table.def, table.shaping) = shape.published(&self.config.name);
+            compiled.mapper.warnings.iter().for_each(|warning| findings.warn(warning));
+            (table.def, table.shaping) = compiled.published(&self.config.name);
             if let Some(other) = sources.insert(table.def.name.clone(), name.clone()) {
                 let message = format!("{name} and {other} would both be {} in the stream", table.def.name);
                 findings.error(refuse(message, "merge tables with MAP, in the sink"));
@@ -184,7 +186,7 @@ impl Shaper {
     }
 
     /// A column that the stream has kept out, that the `live` table has lost, and that the rules would now let pass.
-    fn let_out_of_backlog(&self, record: &TableRecord, live: &TableRecord) -> Option<String> {
+    fn column_exposed_in_backlog(&self, record: &TableRecord, live: &TableRecord) -> Option<String> {
         let output = self.compile(record.source_def(), None).ok()??.mapper.output().clone();
         let is_gone = |name: &&String| {
             record.source_def().column_index(name).is_some()
@@ -193,25 +195,25 @@ impl Shaper {
         output.columns.iter().map(|column| &column.name).find(is_gone).filter(|_| live.shaping.is_none()).cloned()
     }
 
-    /// A table's news, as the stream is to have it. `earlier` is what the stream has now.
+    /// A change to a table, as the stream is to have it. `earlier` is what the stream has now.
     pub fn announce(
         &mut self,
         earlier: Option<&TableRecord>,
         mut change: TableChange,
         service: &Service,
     ) -> Result<TableChange> {
-        let shape = match self.compile(&change.def, change.shaping.take()) {
+        let compiled = match self.compile(&change.def, change.shaping.take()) {
             // Its rule may have moved on, and the log may still hold rows of it, which then fail by themselves.
             Err(_) if change.left.is_some() => None,
             compiled => compiled?,
         };
         if let Some((new, record)) =
-            shape.as_ref().zip(earlier).filter(|(new, record)| new.input.version != record.def.version)
+            compiled.as_ref().zip(earlier).filter(|(new, record)| new.input.version != record.def.version)
         {
             let stored = self.compile(record.source_def(), None).ok().flatten();
-            self.shapes.get(&record.def.id).or(stored.as_ref()).map_or(Ok(()), |old| new.check_follows(old))?;
+            self.compiled_rules.get(&record.def.id).or(stored.as_ref()).map_or(Ok(()), |old| new.check_follows(old))?;
         }
-        let published = shape.as_ref().map(|shape| shape.published(&self.config.name));
+        let published = compiled.as_ref().map(|compiled| compiled.published(&self.config.name));
         if let Some(published) =
             published.or_else(|| earlier.map(|record| (record.def.clone(), record.shaping.clone())))
         {
@@ -224,21 +226,23 @@ impl Shaper {
                 change.def.name
             ));
         }
-        self.shapes.extend(shape.map(|shape| (change.def.id, shape)));
+        self.compiled_rules.extend(compiled.map(|compiled| (change.def.id, compiled)));
         Ok(change)
     }
 
     pub fn reads_values(&self, table: TableId) -> bool {
-        self.shapes.get(&table).is_some_and(|shape| shape.rule.reads_values())
+        self.compiled_rules.get(&table).is_some_and(|compiled| compiled.rule.reads_values())
     }
 
     pub fn takes_truncates(&self, table: TableId) -> bool {
-        self.shapes.get(&table).is_none_or(|shape| shape.rule.toggles.choice(Toggle::Truncates) != Some(false))
+        self.compiled_rules
+            .get(&table)
+            .is_none_or(|compiled| compiled.rule.toggles.choice(Toggle::Truncates) != Some(false))
     }
 
     /// What the file says of a sink's writes to the table, if it says anything. A pump has no say.
     pub fn takes_replicates(&self, table: TableId) -> Option<bool> {
-        let rule = &self.shapes.get(&table).filter(|_| matches!(self.config.input, Input::Database(_)))?.rule;
+        let rule = &self.compiled_rules.get(&table).filter(|_| matches!(self.config.input, Input::Database(_)))?.rule;
         rule.toggles.choice(Toggle::Replicates).or((!self.config.excluded_users.is_empty()).then_some(false))
     }
 
@@ -250,33 +254,36 @@ impl Shaper {
         let toggle = if is_replicated { Toggle::Replicates } else { Toggle::ApplicationWrites };
         matches!(self.config.input, Input::Stream(_))
             || transaction.id.starts_with(CommitRecord::LOAD)
-            || self.shapes.get(&table).is_none_or(|shape| shape.rule.has(toggle))
+            || self.compiled_rules.get(&table).is_none_or(|compiled| compiled.rule.has(toggle))
     }
 
     /// None if a rule leaves it out.
-    pub fn shape(&mut self, change: Change, transaction: &Transaction) -> Result<Option<Change>> {
+    pub fn transform(&mut self, change: Change, transaction: &Transaction) -> Result<Option<Change>> {
         let table = &change.table;
-        if self.shapes.get(&table.id).is_none_or(|shape| !Arc::ptr_eq(&shape.input, table)) {
-            let shape = self.compile(table, self.shapes.get(&table.id).and_then(|shape| shape.upstream.clone()))?;
-            self.shapes.extend(shape.map(|shape| (table.id, shape)));
+        if self.compiled_rules.get(&table.id).is_none_or(|compiled| !Arc::ptr_eq(&compiled.input, table)) {
+            let compiled =
+                self.compile(table, self.compiled_rules.get(&table.id).and_then(|compiled| compiled.upstream.clone()))?;
+            self.compiled_rules.extend(compiled.map(|compiled| (table.id, compiled)));
         }
-        let Some(shape @ Shape { mapper, rule, .. }) = self.shapes.get(&table.id) else { return Ok(None) };
+        let Some(compiled @ CompiledRule { mapper, rule, .. }) = self.compiled_rules.get(&table.id) else {
+            return Ok(None);
+        };
         let (table, position) = (table.clone(), change.position);
         let change = if self.config.full_rows { with_old_values(change) } else { change };
         let lack = |change: &Change| self.config.full_rows.then(|| lacks_part(change, &table)).flatten();
         if mapper.is_transparent() && lack(&change).is_none() {
             return Ok(Some(change));
         }
-        let mut shaped = None;
-        let mut error = match mapper.apply(&change, transaction, None, |mapped| shaped = Some(mapped)) {
+        let mut transformed = None;
+        let mut error = match mapper.apply(&change, transaction, None, |mapped| transformed = Some(mapped)) {
             Err(error) => error,
-            Ok(()) => match shaped.as_ref().and_then(lack) {
+            Ok(()) => match transformed.as_ref().and_then(lack) {
                 Some(error) => error,
-                None => return Ok(shaped),
+                None => return Ok(transformed),
             },
         };
         error.remedy.get_or_insert_with(|| format!("correct {rule} and start again; nothing is lost"));
-        let (op, key) = (change.op.name(), shape.describe_key(&change));
+        let (op, key) = (change.op.name(), compiled.describe_key(&change));
         Err(error
             .context(format_args!("cannot capture the {op} of row {key} of {}, at position {position}", table.name)))
     }

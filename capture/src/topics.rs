@@ -1,4 +1,4 @@
-//! Each table's way into the stream: its topic, its schemas and its record in the state.
+//! What capture keeps for each table that it publishes: its topic, its schemas and its record in the state.
 
 use crate::source::TableChange;
 use foldhash::HashMap;
@@ -9,20 +9,20 @@ use strait_runtime::{Error, Result};
 use strait_schemas::codec::{KEY_SCHEMA, RowCodec, value_schema};
 use strait_schemas::{Position, TableDef, TableId};
 
-pub struct Outlet {
+pub struct TableEncoder {
     pub codec: RowCodec,
     pub key_schema: u32,
 }
 
-pub struct Outlets {
+pub struct TableTopics {
     stream: Stream,
     records: BTreeMap<TableId, TableRecord>,
-    outlets: HashMap<TableId, Outlet>,
+    encoders: HashMap<TableId, TableEncoder>,
 }
 
-impl Outlets {
+impl TableTopics {
     pub fn new(stream: Stream, records: BTreeMap<TableId, TableRecord>) -> Self {
-        Self { stream, records, outlets: HashMap::default() }
+        Self { stream, records, encoders: HashMap::default() }
     }
 
     /// A topic for each table that collides with none of `taken`, nor with another.
@@ -127,21 +127,23 @@ impl Outlets {
         }
         let ids = self.stream.register(&subjects).await?;
         for (def, [key_schema, value_schema]) in defs.iter().zip(ids.as_chunks().0) {
-            self.outlets
-                .insert(def.id, Outlet { codec: RowCodec::new(def.clone(), *value_schema), key_schema: *key_schema });
+            self.encoders.insert(
+                def.id,
+                TableEncoder { codec: RowCodec::new(def.clone(), *value_schema), key_schema: *key_schema },
+            );
         }
         Ok(())
     }
 
-    pub async fn get(&mut self, def: &Arc<TableDef>) -> Result<(&TableRecord, &Outlet)> {
-        match self.outlets.get_mut(&def.id) {
-            Some(outlet) if Arc::ptr_eq(outlet.codec.table(), def) => {}
-            Some(outlet) if outlet.codec.table() == def => {
-                outlet.codec = RowCodec::new(def.clone(), outlet.codec.schema_id())
+    pub async fn get(&mut self, def: &Arc<TableDef>) -> Result<(&TableRecord, &TableEncoder)> {
+        match self.encoders.get_mut(&def.id) {
+            Some(encoder) if Arc::ptr_eq(encoder.codec.table(), def) => {}
+            Some(encoder) if encoder.codec.table() == def => {
+                encoder.codec = RowCodec::new(def.clone(), encoder.codec.schema_id())
             }
             _ => self.open(std::slice::from_ref(def)).await?,
         }
-        self.records.get(&def.id).zip(self.outlets.get(&def.id)).ok_or_else(|| unannounced(def))
+        self.records.get(&def.id).zip(self.encoders.get(&def.id)).ok_or_else(|| unannounced(def))
     }
 }
 
