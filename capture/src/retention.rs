@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use strait_bus::{Retention, Stream};
-use strait_params::Keeping;
+use strait_params::RetentionConfig;
 use strait_runtime::{Result, Service};
 
 async fn round(retention: &mut Retention, stream: &Stream) -> Result<Vec<String>> {
@@ -25,14 +25,14 @@ async fn round(retention: &mut Retention, stream: &Stream) -> Result<Vec<String>
 }
 
 /// A round that fails only leaves more records, so it stops nothing.
-pub async fn trim_for_ever(stream: &Stream, keeping: &Keeping, service: &Service) -> Infallible {
-    let mut retention = Retention::new(stream, keeping.keep, &keeping.groups);
+pub async fn trim_for_ever(stream: &Stream, config: &RetentionConfig, service: &Service) -> Infallible {
+    let mut retention = Retention::new(stream, config.keep, &config.groups);
     loop {
         match round(&mut retention, stream).await {
             Ok(warnings) => service.set_warnings_on("retention", warnings),
             Err(error) if error.is_retryable() => {}
             Err(error) => service.set_warnings_on("retention", vec![format!("the stream is not trimmed: {error}")]),
         }
-        tokio::time::sleep(keeping.interval).await;
+        tokio::time::sleep(config.interval).await;
     }
 }

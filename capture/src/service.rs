@@ -367,7 +367,7 @@ impl Capture {
             biased;
             () = seat.await_lead(false) => announcer.stop(),
             outcome = self.capture(context, &provenance) => return outcome,
-            never = trim_for_ever(&self.stream, &self.config.keeping, service) => match never {},
+            never = trim_for_ever(&self.stream, &self.config.retention, service) => match never {},
         }
         Ok(())
     }

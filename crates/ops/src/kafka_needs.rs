@@ -29,7 +29,7 @@ pub async fn print_kafka_needs(home: &Home, names: &[String], offline: bool) -> 
             }
             lines.extend(administration.create_topics(&topics, offline).await);
         }
-        let kept_for = if let Group::Capture(config) = &group { Some(&*config.keeping.groups) } else { None };
+        let kept_for = if let Group::Capture(config) = &group { Some(&*config.retention.groups) } else { None };
         lines.extend(administration.grant_rights(kept_for));
         say(lines.join("\n"));
     }

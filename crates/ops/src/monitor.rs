@@ -29,7 +29,7 @@ pub enum Subjects {
 }
 
 #[derive(Default)]
-struct Seen {
+struct History {
     report: Option<Report>,
     /// Time, lag and changes a second.
     points: VecDeque<(i64, Option<f64>, Option<f64>)>,
@@ -37,7 +37,7 @@ struct Seen {
     counted: Option<(i64, i64)>,
 }
 
-impl Seen {
+impl History {
     fn add(&mut self, report: Report) {
         let now = now_ms();
         let count = report.reached.map(|_| (report.changes(), now));
@@ -50,12 +50,12 @@ impl Seen {
 }
 
 #[derive(Default)]
-struct Slot {
+struct WatchedGroup {
     observer: Arc<tokio::sync::Mutex<Observer>>,
-    seen: Arc<Mutex<Seen>>,
+    history: Arc<Mutex<History>>,
 }
 
-pub struct Sighting {
+pub struct GroupSample {
     pub report: Report,
     pub changes_per_second: Option<f64>,
 }
@@ -63,14 +63,14 @@ pub struct Sighting {
 pub struct Monitor {
     subjects: Subjects,
     /// By group and stream.
-    slots: Mutex<BTreeMap<(String, String), Slot>>,
+    watched: Mutex<BTreeMap<(String, String), WatchedGroup>>,
     looked: tokio::sync::Mutex<Option<Instant>>,
-    latest: Mutex<Arc<Vec<Sighting>>>,
+    latest: Mutex<Arc<Vec<GroupSample>>>,
 }
 
 impl Monitor {
     pub fn new(subjects: Subjects) -> Arc<Self> {
-        Arc::new(Self { subjects, slots: Mutex::default(), looked: None.into(), latest: Mutex::default() })
+        Arc::new(Self { subjects, watched: Mutex::default(), looked: None.into(), latest: Mutex::default() })
     }
 
     pub fn home(&self) -> &std::path::Path {
@@ -98,7 +98,7 @@ impl Monitor {
     }
 
     /// For a caller that cannot wait.
-    pub fn latest(&self) -> Arc<Vec<Sighting>> {
+    pub fn latest(&self) -> Arc<Vec<GroupSample>> {
         locked(&self.latest).clone()
     }
 
@@ -107,38 +107,41 @@ impl Monitor {
         *self.looked.lock().await = None;
     }
 
-    pub async fn look(&self) -> Arc<Vec<Sighting>> {
+    pub async fn look(&self) -> Arc<Vec<GroupSample>> {
         let mut looked = self.looked.lock().await;
         if looked.is_some_and(|at| at.elapsed() < FRESH) {
             return self.latest();
         }
         let (groups, broken) = self.groups();
         let key = |group: &Group| (group.name().to_owned(), group.stream().to_owned());
-        locked(&self.slots).retain(|known, _| groups.iter().any(|group| key(group) == *known));
-        let (mut asking, mut all_seen) = (Vec::new(), Vec::new());
+        locked(&self.watched).retain(|known, _| groups.iter().any(|group| key(group) == *known));
+        let (mut asking, mut histories) = (Vec::new(), Vec::new());
         for group in &groups {
-            let mut slots = locked(&self.slots);
-            let slot = slots.entry(key(group)).or_default();
-            all_seen.push(slot.seen.clone());
+            let mut watched = locked(&self.watched);
+            let slot = watched.entry(key(group)).or_default();
+            histories.push(slot.history.clone());
             if let Ok(mut observer) = slot.observer.clone().try_lock_owned() {
-                let (group, seen) = (group.clone(), slot.seen.clone());
+                let (group, history) = (group.clone(), slot.history.clone());
                 asking.push(tokio::spawn(async move {
                     let report = observer.look(&group).await;
-                    locked(&seen).add(report);
+                    locked(&history).add(report);
                 }));
             }
         }
         let _ = tokio::time::timeout(LONGEST_WAIT, futures_util::future::join_all(asking)).await;
-        let known = groups.iter().zip(&all_seen).map(|(group, seen)| {
-            let seen = locked(seen);
-            (seen.report.clone().unwrap_or_else(|| Report::blank(group)), seen.points.back().and_then(|point| point.2))
+        let known = groups.iter().zip(&histories).map(|(group, history)| {
+            let history = locked(history);
+            (
+                history.report.clone().unwrap_or_else(|| Report::blank(group)),
+                history.points.back().and_then(|point| point.2),
+            )
         });
-        let sighting = |(report, changes_per_second): (Report, _)| {
+        let sample = |(report, changes_per_second): (Report, _)| {
             let process = Process::find(self.home(), &report.group);
-            Sighting { report: report.with_process(process), changes_per_second }
+            GroupSample { report: report.with_process(process), changes_per_second }
         };
         *locked(&self.latest) =
-            Arc::new(known.chain(broken.into_iter().map(|report| (report, None))).map(sighting).collect());
+            Arc::new(known.chain(broken.into_iter().map(|report| (report, None))).map(sample).collect());
         *looked = Some(Instant::now());
         self.latest()
     }
@@ -151,7 +154,10 @@ impl Monitor {
     }
 
     pub fn history(&self) -> Json {
-        let series = |((group, stream), slot): (&(String, String), &Slot)| json!({"group": group, "stream": stream, "points": locked(&slot.seen).points});
-        json!({"series": locked(&self.slots).iter().map(series).collect::<Vec<_>>()})
+        let series = |((group, stream), watched): (&(String, String), &WatchedGroup)| {
+            let history = locked(&watched.history);
+            json!({"group": group, "stream": stream, "points": history.points})
+        };
+        json!({"series": locked(&self.watched).iter().map(series).collect::<Vec<_>>()})
     }
 }

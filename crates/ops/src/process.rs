@@ -176,13 +176,13 @@ impl Process {
     }
 
     /// Sees to it that it is not restarted.
-    pub fn dismiss(&self, home: &Path, name: &str) -> Result<()> {
+    pub fn prevent_restart(&self, home: &Path, name: &str) -> Result<()> {
         write_private(&path(home, name, "stop"), &self.record.started_ms.to_string())
     }
 
     /// Returns once it has ended.
     pub async fn end(&self, home: &Path, name: &str, by_force: bool) -> Result<()> {
-        self.dismiss(home, name)?;
+        self.prevent_restart(home, name)?;
         let is_there = || Self::running(home, name).is_some_and(|now| now.record.started_ms == self.record.started_ms);
         if !self.record.whereabouts.as_ref().is_some_and(|process| process.end(by_force)) && is_there() {
             return Err(Error::new(

@@ -1,6 +1,6 @@
 //! `strait replicate`: a capture and its sinks in one process, with no files to write first.
 
-use crate::http::{Server, Switchboard, USUAL_PORT, metrics_routes, page_routes};
+use crate::http::{GroupControl, Server, USUAL_PORT, metrics_routes, page_routes};
 use crate::monitor::{Monitor, Subjects};
 use crate::process::mark_in_use;
 use crate::report::Report;
@@ -61,7 +61,7 @@ impl Switches {
 }
 
 #[async_trait]
-impl Switchboard for Switches {
+impl GroupControl for Switches {
     fn server(&self) -> &'static str {
         "replicate"
     }

@@ -154,7 +154,7 @@ pub(crate) struct Purge {
 
 /// How long a stream's records stay once every sink has passed them.
 #[derive(Clone, Debug)]
-pub struct Keeping {
+pub struct RetentionConfig {
     pub keep: Duration,
     /// Between two rounds of deleting.
     pub interval: Duration,
@@ -162,7 +162,7 @@ pub struct Keeping {
     pub groups: Vec<String>,
 }
 
-impl Keeping {
+impl RetentionConfig {
     /// Of several rules for one stream, the one that keeps it longest counts.
     pub(crate) fn new(stream: &str, purges: &[Purge], groups: Vec<String>) -> Self {
         let (usual, own) = (Self::default(), || purges.iter().filter(|purge| purge.streams.matches(stream)));
@@ -172,7 +172,7 @@ impl Keeping {
     }
 }
 
-impl Default for Keeping {
+impl Default for RetentionConfig {
     fn default() -> Self {
         Self { keep: Duration::from_secs(7 * 86_400), interval: Duration::from_secs(600), groups: Vec::new() }
     }
@@ -196,7 +196,7 @@ pub struct CaptureConfig {
     pub full_rows: bool,
     /// Where a pump's input is, if that is another cluster.
     pub input_bus: Option<BusSettings>,
-    pub keeping: Keeping,
+    pub retention: RetentionConfig,
     /// A new stream begins with the rows that the tables have.
     pub initial_load: bool,
     pub task: Option<LoadTask>,

@@ -23,7 +23,8 @@ pub mod vocabulary;
 
 pub(crate) use config::Purge;
 pub use config::{
-    BusConfig, BusSettings, CaptureConfig, Group, GroupFile, Input, Keeping, LoadOptions, LoadTask, Mining, SinkConfig,
+    BusConfig, BusSettings, CaptureConfig, Group, GroupFile, Input, LoadOptions, LoadTask, Mining, RetentionConfig,
+    SinkConfig,
 };
 pub use conflicts::{Compared, Conflict, ConflictRules, Method, Resolution};
 pub use credentials::{Credential, CredentialStore, DEFAULT_DOMAIN};

@@ -7,8 +7,8 @@
 //! writes only what the sink would have left there, and a crash rolls it back.
 
 use crate::Repair;
-use crate::ledger::{Balance, Ledger};
-use crate::prints::Printer;
+use crate::fingerprinter::Fingerprinter;
+use crate::fingerprints::{FingerprintStore, IdentitySum};
 use crate::report::{ColumnDifference, Difference, Kind, TableReport};
 use foldhash::{HashMap, HashSet};
 use std::cell::RefCell;
@@ -66,7 +66,7 @@ fn changed() -> Error {
 struct Round {
     checkpoint: Checkpoint,
     rows: [u64; 2],
-    ledger: Ledger,
+    fingerprints: FingerprintStore,
     kept: Kept,
     csn: Csn,
     /// The stream has said of each change between the two readings which rows it reaches.
@@ -104,12 +104,12 @@ pub struct Comparison<'a> {
     source: &'a Login,
     state: &'a State,
     copy: &'a TableCopy,
-    printer: Printer,
+    fingerprinter: Fingerprinter,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(sink: &'a Sink, source: &'a Login, state: &'a State, copy: &'a TableCopy) -> Self {
-        Self { sink, source, state, copy, printer: Printer::new(copy) }
+        Self { sink, source, state, copy, fingerprinter: Fingerprinter::new(copy) }
     }
 
     /// Gives each identity that the stream changes after a checkpoint, at least up to `csn`. Returns whether those are
@@ -146,7 +146,7 @@ impl<'a> Comparison<'a> {
                         let mapped = self.copy.map(change);
                         is_all &= mapped.is_some();
                         for change in mapped.iter().flatten() {
-                            for identity in self.printer.touched_by(change, &mut buffer) {
+                            for identity in self.fingerprinter.touched_by(change, &mut buffer) {
                                 touch(identity, Need::of(change))?;
                             }
                         }
@@ -194,7 +194,7 @@ impl<'a> Comparison<'a> {
         let round = RefCell::new(Round {
             checkpoint,
             rows: [0; 2],
-            ledger: Ledger::new(),
+            fingerprints: FingerprintStore::new(),
             kept,
             csn: opened.csn,
             knows_all_changes: true,
@@ -207,9 +207,9 @@ impl<'a> Comparison<'a> {
                     (if is_on_source { copy.expected(rows, opened.csn)? } else { rows }, round.borrow_mut());
                 round.rows[usize::from(!is_on_source)] += rows.len() as u64;
                 for row in &rows {
-                    let print = self.printer.print(row, &mut buffer);
-                    round.ledger.add_row(print, is_on_source)?;
-                    round.kept.offer(print.identity, row, is_on_source);
+                    let fingerprint = self.fingerprinter.fingerprint(row, &mut buffer);
+                    round.fingerprints.add_row(fingerprint, is_on_source)?;
+                    round.kept.offer(fingerprint.identity, row, is_on_source);
                 }
             }
             Ok(())
@@ -227,7 +227,7 @@ impl<'a> Comparison<'a> {
                 let first = round.needs.entry(identity).or_insert(need);
                 *first = if need == Need::Unclear { need } else { *first };
             }
-            round.ledger.add_change(identity)
+            round.fingerprints.add_change(identity)
         };
         round.knows_all_changes = self.follow(&round.checkpoint, round.csn, note).await?;
         Ok(round)
@@ -251,22 +251,23 @@ impl<'a> Comparison<'a> {
     }
 
     /// Rows of a table that others write to as well are not extra.
-    fn counts(&self, balance: &Balance) -> bool {
-        balance.is_on_source || !self.copy.is_shared
+    fn counts(&self, difference: &IdentitySum) -> bool {
+        difference.is_on_source || !self.copy.is_shared
     }
 
     /// Leaves out the rows that are to stay as they are. Returns whether any others are left.
     fn narrow(&self, mend: &mut Mend) -> bool {
         let (is_keyless, mut buffer) = (self.copy.def().key.is_empty(), Vec::new());
-        if is_keyless && self.printer.has_only_identity() {
+        if is_keyless && self.fingerprinter.has_only_identity() {
             let twins = mend.found.len().min(mend.expected.len());
             mend.found.truncate(if self.copy.is_shared { 0 } else { mend.found.len() - twins });
             mend.expected.drain(..twins);
             mend.has_twins = twins > 0;
         } else if self.copy.is_shared && (is_keyless || mend.found.len() > 1) {
             // Which of them are this table's cannot be told, so none goes.
-            let found: HashSet<_> = mend.found.drain(..).map(|row| self.printer.print(&row, &mut buffer).row).collect();
-            mend.expected.retain(|row| !found.contains(&self.printer.print(row, &mut buffer).row));
+            let found: HashSet<_> =
+                mend.found.drain(..).map(|row| self.fingerprinter.fingerprint(&row, &mut buffer).row).collect();
+            mend.expected.retain(|row| !found.contains(&self.fingerprinter.fingerprint(row, &mut buffer).row));
             mend.has_twins = !found.is_empty();
         }
         !mend.found.is_empty() || !mend.expected.is_empty()
@@ -275,8 +276,9 @@ impl<'a> Comparison<'a> {
     fn describe(&self, Mend { found, expected, .. }: &Mend) -> Vec<Difference> {
         let (mut found, mut missing, mut buffer) = (found.iter().collect::<Vec<_>>(), Vec::new(), Vec::new());
         for row in expected {
-            let print = self.printer.print(row, &mut buffer).row;
-            match found.iter().rposition(|other| self.printer.print(other, &mut buffer).row == print) {
+            let fingerprint = self.fingerprinter.fingerprint(row, &mut buffer).row;
+            match found.iter().rposition(|other| self.fingerprinter.fingerprint(other, &mut buffer).row == fingerprint)
+            {
                 Some(at) => drop(found.swap_remove(at)),
                 None => missing.push(row),
             }
@@ -298,7 +300,7 @@ impl<'a> Comparison<'a> {
                 source: expected[at].to_string(),
                 target: found[at].to_string(),
             };
-            let columns = self.printer.differing_columns(expected, found).into_iter().map(column).collect();
+            let columns = self.fingerprinter.differing_columns(expected, found).into_iter().map(column).collect();
             Some(Difference { kind: Kind::Different, key, columns })
         };
         (0..).map_while(difference).collect()
@@ -306,15 +308,15 @@ impl<'a> Comparison<'a> {
 
     pub async fn run(&self, repair: Repair, report: &mut TableReport) -> Result<()> {
         let first = self.round(Kept::default()).await?;
-        // Each with its balance, unless it is in flight.
+        // Each with its difference, unless it is in flight.
         let (mut suspects, mut flying) = (HashMap::default(), 0);
         [report.source_rows, report.target_rows] = first.rows;
-        first.ledger.settle(|balance| match self.counts(&balance) {
-            true if balance.is_in_flight => {
+        first.fingerprints.for_each_difference(|difference| match self.counts(&difference) {
+            true if difference.is_in_flight => {
                 flying += 1;
-                suspects.extend((flying <= MOST_LISTED as u64 / 2).then_some((balance.identity, None)));
+                suspects.extend((flying <= MOST_LISTED as u64 / 2).then_some((difference.identity, None)));
             }
-            true if suspects.len() < MOST_LISTED => drop(suspects.insert(balance.identity, Some(balance.sum))),
+            true if suspects.len() < MOST_LISTED => drop(suspects.insert(difference.identity, Some(difference.sum))),
             counts => report.unlisted += u64::from(counts),
         })?;
         if suspects.is_empty() {
@@ -332,22 +334,22 @@ impl<'a> Comparison<'a> {
             return Err(error.remedy("let it catch up"));
         }
         let (mut mends, mut standing, mut unkept, mut pending) = (Vec::new(), 0, 0, 0);
-        std::mem::replace(&mut second.ledger, Ledger::new()).settle(|balance| {
-            let (identity, is_counted) = (balance.identity, self.counts(&balance));
+        std::mem::replace(&mut second.fingerprints, FingerprintStore::new()).for_each_difference(|difference| {
+            let (identity, is_counted) = (difference.identity, self.counts(&difference));
             let is_stuck = |mend: &Mend| second.needs.get(&identity).is_some_and(|need| need.is_unmet(mend));
             let stands = match suspects.get(&identity) {
                 // Where a cascade may have reached the row, the stream does not say what it should be.
-                _ if balance.is_in_flight => {
+                _ if difference.is_in_flight => {
                     second.knows_all_changes && !has_passed && second.kept.mends.get(&identity).is_some_and(is_stuck)
                 }
-                Some(Some(sum)) => *sum == balance.sum,
+                Some(Some(sum)) => *sum == difference.sum,
                 Some(None) => second.knows_all_changes && is_counted,
                 None => {
                     unkept += u64::from(second.knows_all_changes && is_counted);
                     false
                 }
             };
-            pending += u64::from(balance.is_in_flight && is_counted && !stands);
+            pending += u64::from(difference.is_in_flight && is_counted && !stands);
             if stands {
                 standing += 1;
                 mends.extend(second.kept.mends.remove_entry(&identity));

@@ -1,9 +1,9 @@
 //! Compares a sink's tables with their source while both are in use, and repairs them.
 
 mod comparison;
+mod fingerprinter;
+mod fingerprints;
 mod form;
-mod ledger;
-mod prints;
 mod report;
 
 pub use report::{ColumnDifference, Difference, Kind, TableReport, page};

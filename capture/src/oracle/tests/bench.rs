@@ -343,7 +343,7 @@ impl Bench {
             excluded_users: vec![],
             full_rows: false,
             input_bus: None,
-            keeping: Default::default(),
+            retention: Default::default(),
             initial_load: false,
             task: None,
             load: Default::default(),

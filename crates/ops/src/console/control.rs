@@ -181,7 +181,7 @@ impl Console {
                 return Err(error.remedy("stop it where it runs"));
             }
             process => {
-                process.iter().try_for_each(|process| process.dismiss(home, name))?;
+                process.iter().try_for_each(|process| process.prevent_restart(home, name))?;
                 say(format_args!("{entry} is already stopped."));
             }
         }

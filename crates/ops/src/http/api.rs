@@ -2,7 +2,7 @@
 
 use super::{Answer, Refusal, answer};
 use crate::inventory::no_such_group;
-use crate::monitor::{Monitor, Sighting};
+use crate::monitor::{GroupSample, Monitor};
 use crate::report::Report;
 use async_trait::async_trait;
 use axum::extract::{Path, State};
@@ -26,7 +26,7 @@ macro_rules! files {
 
 /// Who starts and stops the groups.
 #[async_trait]
-pub trait Switchboard: Send + Sync {
+pub trait GroupControl: Send + Sync {
     /// The command that serves the page.
     fn server(&self) -> &'static str;
 
@@ -44,13 +44,13 @@ pub trait Switchboard: Send + Sync {
 #[derive(Clone)]
 struct App {
     monitor: Arc<Monitor>,
-    switchboard: Arc<dyn Switchboard>,
+    group_control: Arc<dyn GroupControl>,
 }
 
 impl App {
     /// Whether it can be started, and whether stopped.
     fn choices(&self, report: &Report) -> (bool, bool) {
-        let is_on = self.switchboard.is_on(report);
+        let is_on = self.group_control.is_on(report);
         (!is_on && report.kind != "unknown", is_on)
     }
 
@@ -75,7 +75,7 @@ impl App {
     async fn switch(self, name: String, on: bool) -> Answer {
         self.check_name(&name)?;
         let switching = async move {
-            let outcome = self.switchboard.switch(&name, on).await;
+            let outcome = self.group_control.switch(&name, on).await;
             self.monitor.forget().await;
             outcome
         };
@@ -84,9 +84,9 @@ impl App {
 }
 
 async fn groups(State(app): State<App>) -> Answer {
-    let server = app.switchboard.server();
-    let lag_limit = app.switchboard.lag_limit().unwrap_or(LAGGING);
-    let group = |Sighting { report, changes_per_second }: &Sighting| {
+    let server = app.group_control.server();
+    let lag_limit = app.group_control.lag_limit().unwrap_or(LAGGING);
+    let group = |GroupSample { report, changes_per_second }: &GroupSample| {
         let (mut json, (can_start, can_stop)) = (report.json(), app.choices(report));
         json["is_lagging"] = report.lag_seconds().is_some_and(|lag| lag > lag_limit.as_secs_f64()).into();
         json["changes_per_second"] = (*changes_per_second).into();
@@ -108,7 +108,7 @@ async fn verified(State(app): State<App>, Path(name): Path<String>) -> Answer {
     Ok(Json(crate::verify::kept_result(app.monitor.home(), &app.sink(&name)?.name)))
 }
 
-pub fn page_routes(monitor: Arc<Monitor>, switchboard: Arc<dyn Switchboard>) -> Router {
+pub fn page_routes(monitor: Arc<Monitor>, group_control: Arc<dyn GroupControl>) -> Router {
     let mut routes = Router::new()
         .route("/api/groups", get(groups))
         .route("/api/history", get(async |State(app): State<App>| Json(app.monitor.history())))
@@ -137,5 +137,5 @@ pub fn page_routes(monitor: Arc<Monitor>, switchboard: Arc<dyn Switchboard>) -> 
         };
         routes = routes.route(&format!("/{path}"), get(([("content-type", kind)], text)));
     }
-    routes.with_state(App { monitor, switchboard })
+    routes.with_state(App { monitor, group_control })
 }

@@ -4,7 +4,7 @@ mod api;
 mod guard;
 mod token;
 
-pub use api::{Switchboard, page_routes};
+pub use api::{GroupControl, page_routes};
 pub use guard::Hosts;
 
 use crate::monitor::Monitor;

@@ -2,7 +2,7 @@
 
 use super::Supervisor;
 use crate::journal::ogg;
-use crate::monitor::{BACKGROUND, Monitor, Sighting};
+use crate::monitor::{BACKGROUND, GroupSample, Monitor};
 use crate::state::State;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -23,7 +23,7 @@ pub async fn report_for_ever(supervisor: &Supervisor, monitor: &Monitor) -> Infa
     loop {
         let config = supervisor.config();
         let interval = config.lag_report.unwrap_or(USUAL_INTERVAL).max(Duration::from_secs(1));
-        for Sighting { report, .. } in monitor.look().await.iter() {
+        for GroupSample { report, .. } in monitor.look().await.iter() {
             let lag = report.lag_seconds().filter(|_| report.state != State::Stopped).unwrap_or(-1.0);
             let passes =
                 |threshold: Option<Duration>| threshold.is_some_and(|threshold| lag >= threshold.as_secs_f64());

@@ -9,7 +9,7 @@ pub use lag::clock_text;
 pub use managed::run_managed;
 pub use supervisor::Supervisor;
 
-use crate::http::{Server, Switchboard, USUAL_PORT, answer, health_routes, metrics_routes, page_routes};
+use crate::http::{GroupControl, Server, USUAL_PORT, answer, health_routes, metrics_routes, page_routes};
 use crate::inventory::MANAGER;
 use crate::journal::{self, log_error, ogg};
 use crate::monitor::{Monitor, Subjects};
@@ -31,7 +31,7 @@ use tokio::time::sleep;
 const PATROL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[async_trait]
-impl Switchboard for Supervisor {
+impl GroupControl for Supervisor {
     fn server(&self) -> &'static str {
         "manager"
     }
@@ -87,7 +87,7 @@ async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shu
             supervisor.autostart().await.unwrap_or_else(|error| log_error(&error));
         }
         loop {
-            supervisor.patrol().await;
+            supervisor.supervise_all().await;
             sleep(PATROL_INTERVAL).await;
         }
     };

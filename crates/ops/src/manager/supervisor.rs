@@ -152,7 +152,7 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn tend(&self, entry: &Entry, process: &Process, abends: &mut Abends) {
+    async fn supervise(&self, entry: &Entry, process: &Process, abends: &mut Abends) {
         if std::mem::replace(&mut abends.noticed_run_ms, process.record.started_ms) != process.record.started_ms {
             abends.noticed_ms = now_ms();
             let unsaid = process.detail().filter(|_| process.state() == State::Down);
@@ -193,7 +193,7 @@ impl Supervisor {
     }
 
     /// One round.
-    pub async fn patrol(&self) {
+    pub async fn supervise_all(&self) {
         let (mut abends, home) = (self.abends.lock().await, &self.site.folder);
         let has_abended = |name: &String| {
             Process::find(home, name).filter(|process| matches!(process.state(), State::Failed | State::Down))
@@ -211,7 +211,7 @@ impl Supervisor {
             if let Some(entry) =
                 entries.iter().find(|entry| entry.name == name).filter(|_| !process::is_in_use(home, &name))
             {
-                self.tend(entry, &process, abends.entry(name).or_default()).await;
+                self.supervise(entry, &process, abends.entry(name).or_default()).await;
             }
         }
         if *abends != before {

@@ -1,6 +1,6 @@
 //! The metrics, by their names in Prometheus. Dashboards rest on them, so names and labels are only ever added.
 
-use crate::monitor::Sighting;
+use crate::monitor::GroupSample;
 use crate::report::Report;
 use crate::state::State;
 use std::collections::BTreeMap;
@@ -91,12 +91,12 @@ impl Metric {
     }
 
     /// A table that was dropped and made again has two counts under one name, which are added up.
-    pub fn samples(&self, sightings: &[Sighting]) -> BTreeMap<Labels, f64> {
+    pub fn samples(&self, groups: &[GroupSample]) -> BTreeMap<Labels, f64> {
         let mut samples = BTreeMap::new();
         if self.name == BUILD {
             samples.insert(vec![("version", env!("CARGO_PKG_VERSION").into())], 1.0);
         }
-        for Sighting { report, .. } in sightings {
+        for GroupSample { report, .. } in groups {
             let own =
                 vec![("group", report.group.clone()), ("kind", report.kind.into()), ("stream", report.stream.clone())];
             for (labels, value) in (self.of)(report) {
@@ -108,13 +108,13 @@ impl Metric {
 }
 
 /// In Prometheus's text format.
-pub fn exposition(sightings: &[Sighting]) -> String {
+pub fn exposition(groups: &[GroupSample]) -> String {
     let escaped = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
     let mut text = String::new();
     for metric @ Metric { name, help, .. } in METRICS {
         let kind = if metric.counter_name().is_some() { "counter" } else { "gauge" };
         let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        for (labels, value) in metric.samples(sightings) {
+        for (labels, value) in metric.samples(groups) {
             let labels: Vec<_> =
                 labels.iter().map(|(label, value)| format!("{label}=\"{}\"", escaped(value))).collect();
             let _ = writeln!(text, "{name}{{{}}} {value}", labels.join(","));

@@ -6,7 +6,8 @@ use crate::names::check_name;
 use crate::text::{Text, invalid, read_text};
 use crate::vocabulary::{self, EXTRACT, MANAGER, REPLICAT};
 use crate::{
-    Action, BusSettings, CaptureConfig, Group, GroupFile, Input, Keeping, Kind, Registration, Rule, SinkConfig, Toggle,
+    Action, BusSettings, CaptureConfig, Group, GroupFile, Input, Kind, Registration, RetentionConfig, Rule, SinkConfig,
+    Toggle,
 };
 use std::path::{Path, PathBuf};
 use strait_runtime::{Cause, Error, Login};
@@ -56,7 +57,7 @@ impl Setting<'_> {
         stem.unwrap_or(self.path.as_os_str()).to_string_lossy().into_owned()
     }
 
-    fn unwired(&self, command: &str, group: &str) -> Error {
+    fn no_stream_error(&self, command: &str, group: &str) -> Error {
         let named = self.handle();
         invalid(format!("{group} does not say which stream it reads, since GGSCI's ADD command did"))
             .cause(Cause::NoStream)
@@ -202,7 +203,7 @@ impl Draft {
         let input = match (setting.input(&name, is_pump), typed) {
             (Some(stream), _) => Some(Input::Stream(stream)),
             _ if is_pump => {
-                file.needs.push(setting.unwired("capture", &name));
+                file.needs.push(setting.no_stream_error("capture", &name));
                 None
             }
             (None, Some(typed)) => {
@@ -267,7 +268,7 @@ impl Draft {
                     name: name.clone(),
                     input,
                     input_bus: input_bus.clone(),
-                    keeping: Keeping::new(&stream, &purges, self.kept_for.clone()),
+                    retention: RetentionConfig::new(&stream, &purges, self.kept_for.clone()),
                     stream,
                     tables,
                     excluded: [&everywhere[..], &excluded].concat(),
@@ -291,7 +292,7 @@ impl Draft {
         let mut named = self.trails.iter().filter_map(|trail| trail.stream.clone());
         let Some((stream, place)) = named.next() else {
             let input = setting.input(name, true);
-            file.needs.extend(input.is_none().then(|| setting.unwired("sink", name)));
+            file.needs.extend(input.is_none().then(|| setting.no_stream_error("sink", name)));
             return input;
         };
         if let Some((_, second)) = named.next() {

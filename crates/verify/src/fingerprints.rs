@@ -23,7 +23,7 @@ struct Part {
     blocks: Vec<u32>,
 }
 
-pub struct Ledger {
+pub struct FingerprintStore {
     parts: Vec<Part>,
     file: Option<File>,
     blocks: u32,
@@ -31,7 +31,7 @@ pub struct Ledger {
 
 /// What the two sides have under one identity.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Balance {
+pub struct IdentitySum {
     pub identity: u64,
     /// The source's rows less the target's. It is zero if they are the same, duplicates and all.
     pub sum: u64,
@@ -48,7 +48,7 @@ fn offset(block: u32) -> u64 {
     u64::from(block) * (BLOCK_ENTRIES * 16) as u64
 }
 
-impl Ledger {
+impl FingerprintStore {
     pub fn new() -> Self {
         Self { parts: (0..PARTS).map(|_| Part::default()).collect(), file: None, blocks: 0 }
     }
@@ -77,7 +77,7 @@ impl Ledger {
     }
 
     /// Gives each identity whose rows are not the same on both sides.
-    pub fn settle(self, mut take: impl FnMut(Balance)) -> Result<()> {
+    pub fn for_each_difference(self, mut take: impl FnMut(IdentitySum)) -> Result<()> {
         let mut bytes = [0; BLOCK_ENTRIES * 16];
         for Part { open: mut entries, blocks } in self.parts {
             for (block, file) in blocks.into_iter().filter_map(|block| Some((block, self.file.as_ref()?))) {
@@ -93,7 +93,7 @@ impl Ledger {
                 if sum != 0 {
                     let (is_in_flight, is_on_source) =
                         (amounts().any(|a| a == IN_FLIGHT), amounts().any(|a| a & 3 == 1));
-                    take(Balance { identity: run[0][0], sum, is_in_flight, is_on_source });
+                    take(IdentitySum { identity: run[0][0], sum, is_in_flight, is_on_source });
                 }
             }
         }
@@ -107,17 +107,23 @@ mod tests {
 
     #[test]
     fn only_identities_whose_rows_differ_are_left() {
-        let (mut ledger, mut left) = (Ledger::new(), Vec::new());
-        let print = |identity, row| Fingerprint { identity, row };
+        let (mut fingerprints, mut left) = (FingerprintStore::new(), Vec::new());
+        let fingerprint = |identity, row| Fingerprint { identity, row };
         for identity in 0..20_000 {
-            ledger.add_row(print(identity, identity * 31), true).unwrap();
-            ledger.add_row(print(identity, identity * 31 + u64::from(identity == 5 || identity == 6)), false).unwrap();
+            fingerprints.add_row(fingerprint(identity, identity * 31), true).unwrap();
+            fingerprints
+                .add_row(fingerprint(identity, identity * 31 + u64::from(identity == 5 || identity == 6)), false)
+                .unwrap();
         }
         // A duplicate, an extra row, and changes in the stream to a row that differs and to one that does not.
-        ledger.add_row(print(7, 7 * 31), false).unwrap();
-        ledger.add_row(print(20_488, 0), false).unwrap();
-        [6, 9].into_iter().try_for_each(|identity| ledger.add_change(identity)).unwrap();
-        ledger.settle(|balance| left.push((balance.identity, balance.is_in_flight, balance.is_on_source))).unwrap();
+        fingerprints.add_row(fingerprint(7, 7 * 31), false).unwrap();
+        fingerprints.add_row(fingerprint(20_488, 0), false).unwrap();
+        [6, 9].into_iter().try_for_each(|identity| fingerprints.add_change(identity)).unwrap();
+        fingerprints
+            .for_each_difference(|difference| {
+                left.push((difference.identity, difference.is_in_flight, difference.is_on_source))
+            })
+            .unwrap();
         assert_eq!(left, [(5, false, true), (6, true, true), (7, false, true), (20_488, false, false)]);
     }
 }

@@ -1,20 +1,20 @@
 //! Rows as fingerprints. No I/O.
 
+use crate::fingerprints::Fingerprint;
 use crate::form::Form;
-use crate::ledger::Fingerprint;
 use foldhash::quality::RandomState;
 use std::hash::BuildHasher;
 use strait_schemas::{Cell, Change, Row};
 use strait_sink::TableCopy;
 
-pub struct Printer {
+pub struct Fingerprinter {
     identity: Vec<(usize, Form)>,
     /// The other columns that are compared.
     rest: Vec<(usize, Form)>,
     hasher: RandomState,
 }
 
-impl Printer {
+impl Fingerprinter {
     pub fn new(copy: &TableCopy) -> Self {
         let form = |at: usize| {
             let (def, target) = (copy.def(), copy.target_column(at));
@@ -31,7 +31,7 @@ impl Printer {
         self.hasher.hash_one(&buffer)
     }
 
-    pub fn print(&self, row: &Row, buffer: &mut Vec<u8>) -> Fingerprint {
+    pub fn fingerprint(&self, row: &Row, buffer: &mut Vec<u8>) -> Fingerprint {
         let identity = self.identity_of(|at| &row[at], buffer);
         self.rest.iter().for_each(|(at, form)| form.write(&row[*at], buffer));
         Fingerprint { identity, row: self.hasher.hash_one(&buffer) }
