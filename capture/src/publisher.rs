@@ -308,11 +308,9 @@ impl Publisher {
             earlier.map_or(&change.def, TableRecord::source_def).name.clone(),
         );
         let reuses_name = earlier.is_some_and(|record| {
-            let has_ids = |def: &TableDef| def.columns.iter().all(|column| column.id != 0);
             let (old, new) =
                 (record.source_def(), change.shaping.as_ref().map_or(&change.def, |shaping| &shaping.source));
-            (has_ids(old) && has_ids(new) && new.reuses_name_of(old))
-                || record.former_columns.iter().any(|name| new.column_index(name).is_some())
+            new.reuses_name_of(old) || record.former_columns.iter().any(|name| new.column_index(name).is_some())
         });
         let mut change = match self.transformer.announce(earlier, change, &self.service) {
             Ok(change) => change,

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 use strait_bus::{
-    Cursor, Delivery, Hole, Item, ReadRequest, Reader, SinkRecord, State, Stream, TableRecord, Uncovered,
+    Cursor, Deliveries, Delivery, Hole, Item, ReadRequest, Reader, SinkRecord, State, Stream, TableRecord, Uncovered,
 };
 use strait_mapping::selects;
 use strait_params::{CaptureConfig, Toggle};
@@ -309,7 +309,7 @@ impl Log for PumpLog {
                 .iter()
                 .filter_map(|(table, next)| Some((self.records.get(table)?.topic.clone(), *next)));
             let read = read.chain([(self.pump.input.commits_topic(), span.next_commit_offset())]);
-            self.reader.iter().zip([read]).for_each(|(reader, read)| reader.show_applied(read));
+            self.reader.iter().zip([read]).for_each(|(reader, read)| reader.show_applied(read.collect()));
         }
         Ok(entries)
     }

@@ -100,10 +100,10 @@ impl TableDef {
             == (&other.name, &other.columns, &other.key, &other.unique_keys, &other.indexes, &other.foreign_keys)
     }
 
-    /// Whether a name now stands for another column than in `earlier`.
+    /// Whether a name now stands for another column than in `earlier`. Only columns with ids can tell.
     pub fn reuses_name_of(&self, earlier: &Self) -> bool {
         let id_then = |column: &Column| earlier.column_index(&column.name).map(|at| earlier.columns[at].id);
-        self.columns.iter().any(|column| id_then(column).is_some_and(|id| id != column.id))
+        self.columns.iter().any(|column| id_then(column).is_some_and(|id| id != column.id && id != 0 && column.id != 0))
     }
 
     /// The first column whose values may not be what they were under `earlier`.

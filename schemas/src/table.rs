@@ -23,6 +23,11 @@ impl Engine {
         }
     }
 
+    /// Whether [`Self::spell_for`] may change a name on its way to or from this engine, or drop its container.
+    pub fn respells_names(self) -> bool {
+        self == Self::Oracle
+    }
+
     /// One of its names, for `target`. What needs no quotes in Oracle is upper case there, and lower case elsewhere.
     pub fn spell_for(self, target: Self, name: &str) -> String {
         let (lower, upper) = (name.to_ascii_lowercase(), name.to_ascii_uppercase());
@@ -209,6 +214,11 @@ pub struct TableDef {
 impl TableDef {
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// The foreign keys whose actions change this table's rows with no trace in its source's log.
+    pub fn unlogged_cascades(&self) -> impl Iterator<Item = &ForeignKey> {
+        self.foreign_keys.iter().filter(|key| self.engine == Engine::MySql && key.acts())
     }
 
     /// Whether every key refers to columns that exist. Check it on any definition read from outside.

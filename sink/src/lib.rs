@@ -1,39 +1,82 @@
-//! The sink: applies a stream to a target database, exactly once.
+//! The sink: applies a stream to a target, exactly once.
+//!
+//! Data goes one way: read, route, plan, write, commit. Each folder uses only those that are listed before it, and this
+//! file alone names the kinds of target.
 
-mod apply;
-mod binding;
-mod cascade;
-mod checkpoint;
-mod claim;
-mod copies;
-mod counters;
-mod ddl;
-mod discards;
-mod follow;
-mod lane;
-mod load;
-mod mysql;
-mod offsets;
-mod omissions;
-mod oracle;
-mod outlook;
-mod paths;
+// What a sink knows and decides, with no I/O.
+mod model;
+
+mod routing;
+
 mod plan;
-mod postgres;
-mod recovery;
-mod replay;
-mod resolve;
-mod service;
-mod table_checks;
-mod target;
-mod team;
-mod wiring;
-mod worker;
 
-pub use checkpoint::{Checkpoint, Counters, TableState, find_checkpoint_table};
-pub use copies::{Copies, Mend, Route, TableCopy};
-pub use discards::{Discarded, latest_discards};
-pub use load::{LoadRequest, LoadState, LoadedPart, Manifest};
-pub use recovery::{Skip, Start};
-pub use replay::Replayed;
-pub use service::Sink;
+// The traits for what it reads and what it writes to.
+mod input;
+
+mod destination;
+
+// Its work, through those traits.
+mod apply;
+
+mod load;
+
+mod coordinator;
+
+mod commands;
+
+// What implements them.
+mod targets;
+
+#[cfg(test)]
+mod simulation;
+
+pub use apply::{Discarded, latest_discards};
+pub use commands::{Copies, LoadRequest, Mend, Repair, Replayed, RouteCopy, Sink, TableCopy};
+pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableState};
+
+use destination::Connector;
+use std::sync::Arc;
+use strait_bus::Stream;
+use strait_params::SinkConfig;
+use strait_runtime::{Login, Result};
+use strait_schemas::{Engine, TableName};
+use targets::sql::mysql::MySqlDialect;
+use targets::sql::oracle::OracleDialect;
+use targets::sql::postgres::PostgresDialect;
+use targets::sql::{Address, SqlConnector};
+
+/// Picks the kind of target by its login.
+fn connector(address: Address) -> Result<Arc<dyn Connector>> {
+    Ok(match address.login.engine() {
+        Some(Engine::Postgres) => Arc::new(SqlConnector::<PostgresDialect>::new(address)),
+        Some(Engine::MySql) => Arc::new(SqlConnector::<MySqlDialect>::new(address)),
+        Some(Engine::Oracle) => Arc::new(SqlConnector::<OracleDialect>::new(address)),
+        None => return Err(strait_databases::unsupported(&address.login, "target")),
+    })
+}
+
+impl Sink {
+    pub fn new(config: SinkConfig) -> Result<Self> {
+        let stream = Stream::new(&config.bus, &config.stream)?;
+        let connector = connector(Address {
+            login: config.target.clone(),
+            fires_triggers: config.fire_triggers,
+            checkpoint_schema: config.checkpoint_schema.clone(),
+            sink: config.name.clone(),
+            stream: stream.full_name(),
+        })?;
+        Ok(Self::with_connector(config, stream, connector))
+    }
+}
+
+/// The checkpoint table's name on a target, and whether it was there before. With `creates`, it is there now.
+pub async fn find_checkpoint_table(login: &Login, schema: Option<&str>, creates: bool) -> Result<(TableName, bool)> {
+    let connector = connector(Address {
+        login: login.clone(),
+        fires_triggers: false,
+        checkpoint_schema: schema.map(str::to_owned),
+        sink: String::new(),
+        stream: String::new(),
+    })?;
+    connector.connect().await?.checkpoint_table(creates).await
+}

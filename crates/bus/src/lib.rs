@@ -29,7 +29,7 @@ pub use kafka::Administration;
 pub use member::Member;
 pub use names::Names;
 pub use offsets::MovedOffset;
-pub use reader::{Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
+pub use reader::{Deliveries, Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
 pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
 pub use roster::{CAPTURES, Roll, Seat};

@@ -54,8 +54,9 @@ impl Roll {
         self.living().filter(joins).map(|member| member.name().to_owned()).collect()
     }
 
-    pub fn is_alive(&self, name: &str) -> bool {
-        self.living().any(|member| member.name() == name && member.is_ready)
+    /// The names of those that are running, and can reach their database.
+    pub fn alive(&self) -> impl Iterator<Item = &str> {
+        self.living().filter(|member| member.is_ready).map(Member::name)
     }
 }
 

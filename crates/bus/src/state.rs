@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use strait_runtime::{Code, Error, Findings, Login, Secret, Status, Tally, leave_out};
 use strait_schemas::codec::CodecError;
-use strait_schemas::{CommitRecord, Csn, Ddl, Engine, Position, Progress, RestartPoint, TableDef, TableId, TableName};
+use strait_schemas::{CommitRecord, Csn, Ddl, Position, Progress, RestartPoint, TableDef, TableId, TableName};
 
 pub const STREAM_KEY: &str = "stream";
 pub const PROGRESS_KEY: &str = "progress";
@@ -254,6 +254,15 @@ impl TableRecord {
         }
     }
 
+    /// The table as it was just after `position`, given all its DDL in order. None if it did not exist then.
+    pub fn at(&self, position: Position, history: &[Arc<Ddl>]) -> Option<Self> {
+        match history.get(history.partition_point(|ddl| ddl.position <= position)) {
+            Some(next) => Some(Self { def: next.before.clone()?, left: None, ..self.clone() }),
+            None if history.last().is_some_and(|last| last.after.is_none()) => None,
+            None => Some(self.clone()),
+        }
+    }
+
     /// The table as the database has it.
     pub fn source_def(&self) -> &Arc<TableDef> {
         self.shaping.as_ref().map_or(&self.def, |shaping| &shaping.source)
@@ -381,19 +390,14 @@ impl State {
 
     /// The table as it was just after `position`. None before DDL created it, and after DDL dropped it.
     pub fn table_at(&self, record: &TableRecord, position: Position) -> Option<TableRecord> {
-        let is_its = |ddl: &&Arc<Ddl>| ddl.table == record.def.id;
-        match self.ddl_after(position).find(is_its) {
-            Some(next) => Some(TableRecord { def: next.before.clone()?, left: None, ..record.clone() }),
-            None if self.ddl.values().rfind(is_its).is_some_and(|last| last.after.is_none()) => None,
-            None => Some(record.clone()),
-        }
+        record.at(position, &self.ddl.values().filter(|ddl| ddl.table == record.def.id).cloned().collect::<Vec<_>>())
     }
 
-    /// The tables whose changes may cascade to this one, with no trace in a MySQL log.
+    /// The tables whose changes may cascade to this one, with no trace in the log.
     pub fn ancestors(&self, record: &TableRecord) -> Vec<TableId> {
         let (mut found, mut unvisited) = (Vec::new(), vec![&**record.source_def()]);
-        while let Some(child) = unvisited.pop().filter(|def| def.engine == Engine::MySql) {
-            let is_parent = |def: &&TableDef| child.foreign_keys.iter().any(|key| key.acts() && key.parent == def.name);
+        while let Some(child) = unvisited.pop() {
+            let is_parent = |def: &&TableDef| child.unlogged_cascades().any(|key| key.parent == def.name);
             let parents = self.tables.values().map(|record| &**record.source_def()).filter(is_parent);
             for parent in parents.filter(|parent| !found.contains(&parent.id)).collect::<Vec<_>>() {
                 found.push(parent.id);

@@ -39,6 +39,13 @@ impl TextRow {
     }
 }
 
+/// A sequence that no column owns.
+pub struct Sequence {
+    pub name: TableName,
+    pub next: i128,
+    pub step: i64,
+}
+
 /// One connection. Statements are whole SQL text, built with the quoting below.
 #[async_trait]
 pub trait Database: Send + Sync {
@@ -125,6 +132,15 @@ pub trait Database: Send + Sync {
 
     /// Returns whether the column has a counter.
     async fn set_counter(&mut self, table: &TableName, column: &Column, next: i128) -> Result<bool>;
+
+    async fn free_sequences(&mut self, _schemas: &[&str]) -> Result<Vec<Sequence>> {
+        Ok(Vec::new())
+    }
+
+    /// Creates the sequence if it is missing. Returns false if Strait keeps no such sequences on this engine.
+    async fn set_sequence(&mut self, _sequence: &Sequence) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The type that a column would be created with, if it is in no key.
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String;

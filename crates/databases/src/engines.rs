@@ -7,7 +7,7 @@ use crate::snapshot::Snapshot;
 use crate::{oracle, part, postgres, unreachable, unsupported};
 use std::collections::BTreeSet;
 use std::time::Duration;
-use strait_runtime::{Findings, Login, Result};
+use strait_runtime::{Error, Findings, Login, Result};
 use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
 
 /// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
@@ -104,33 +104,35 @@ pub fn is_abandoned(restart: &RestartPoint, csn: Csn) -> bool {
     mysql::Restart::parse(restart).is_ok_and(|restart| restart.has_abandoned(csn))
 }
 
-/// Runs `work` unless the server goes silent. A host that vanishes closes no connection, and the drivers would wait
-/// for its answer for ever. A statement may rightly take hours, so it is a second connection that is timed.
-pub async fn while_alive<T>(login: &Login, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let watching = async {
-        let mut probe: Box<dyn Database> = loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            // The work has reached it, so a refusal here is a limit on connections and not an outage.
-            let connected = match login.engine() {
-                Some(Engine::Postgres) => postgres::Postgres::connect(login).await.map(|probe| Box::new(probe) as _),
-                _ => connect_to_source(login).await,
-            };
-            if let Ok(probe) = connected {
-                break probe;
-            }
+/// Returns once the server has gone silent. A host that vanishes closes no connection, and the drivers would wait for its
+/// answer for ever. A statement may rightly take hours, so it is a second connection that is timed.
+pub async fn await_silence(login: &Login) -> Error {
+    let mut probe: Box<dyn Database> = loop {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        // The work has reached it, so a refusal here is a limit on connections and not an outage.
+        let connected = match login.engine() {
+            Some(Engine::Postgres) => postgres::Postgres::connect(login).await.map(|probe| Box::new(probe) as _),
+            _ => connect_to_source(login).await,
         };
-        loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            match tokio::time::timeout(LONGEST_SILENCE, probe.ping()).await {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => return error,
-                Err(_) => return unreachable(login, format_args!("silent for {} seconds", LONGEST_SILENCE.as_secs())),
-            }
+        if let Ok(probe) = connected {
+            break probe;
         }
     };
+    loop {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        match tokio::time::timeout(LONGEST_SILENCE, probe.ping()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => return error,
+            Err(_) => return unreachable(login, format_args!("silent for {} seconds", LONGEST_SILENCE.as_secs())),
+        }
+    }
+}
+
+/// Runs `work` unless the server goes silent.
+pub async fn while_alive<T>(login: &Login, work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         outcome = work => outcome,
-        error = watching => Err(error),
+        error = await_silence(login) => Err(error),
     }
 }
 

@@ -15,11 +15,11 @@ mod table_info;
 mod tls;
 pub mod tokenizer;
 
-pub use database::{Database, TextRow};
+pub use database::{Database, Sequence, TextRow};
 pub use decode::text_row;
 pub use engines::{
-    OpenTransaction, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned, mark_log,
-    open_snapshot, open_transactions, source_hop, while_alive,
+    OpenTransaction, await_silence, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned,
+    mark_log, open_snapshot, open_transactions, source_hop, while_alive,
 };
 pub use part::Part;
 pub use reshape::Reshape;

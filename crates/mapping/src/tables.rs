@@ -57,8 +57,8 @@ pub fn target_name(rule: &Rule, source: &TableName, [from, to]: [Option<Engine>;
     TableName { container: source.container.clone().filter(|_| !rule.is_map), ..name }
 }
 
-/// One target of a source table.
-pub struct Route<'a> {
+/// The MAPs that send a source table to one target table.
+pub struct MapGroup<'a> {
     pub target: TableName,
     /// Each MAP that applies, in the file's order, with the exception mappings for its errors.
     pub rules: Vec<(&'a Rule, Vec<&'a Rule>)>,
@@ -66,9 +66,16 @@ pub struct Route<'a> {
     pub overruled: Vec<&'a Rule>,
 }
 
+impl MapGroup<'_> {
+    /// Whether the target table is to hold the source's rows, and no history of them.
+    pub fn mirrors(&self) -> bool {
+        self.rules.iter().all(|(rule, _)| rule.mirrors())
+    }
+}
+
 /// Every matching MAP applies, once for each target. The exception lets a file send one schema elsewhere and keep the
 /// names of the rest: `MAP *.*` leaves alone what a plain `MAP schema.*, TARGET other.*` above it takes.
-pub fn routes<'a>(sink: &'a SinkConfig, source: &TableName) -> Vec<Route<'a>> {
+pub fn map_groups<'a>(sink: &'a SinkConfig, source: &TableName) -> Vec<MapGroup<'a>> {
     if sink.excluded.iter().any(|pattern| pattern.matches(source)) {
         return Vec::new();
     }
@@ -85,10 +92,10 @@ pub fn routes<'a>(sink: &'a SinkConfig, source: &TableName) -> Vec<Route<'a>> {
         is_renamed |= takes_all(rule) && !rule.source.schema.is_wild();
         !(is_renamed && takes_all(rule) && rule.source.schema.text == "*")
     });
-    let mut routes: Vec<Route<'_>> = Vec::new();
+    let mut groups: Vec<MapGroup<'_>> = Vec::new();
     let target_of = |rule: &Rule| target_name(rule, source, sink.engines());
     for target in rules.iter().map(|rule| target_of(rule)) {
-        if routes.iter().any(|route| route.target == target) {
+        if groups.iter().any(|group| group.target == target) {
             continue;
         }
         let mut applied: Vec<_> = rules.iter().copied().filter(|rule| target_of(rule) == target).collect();
@@ -102,13 +109,13 @@ pub fn routes<'a>(sink: &'a SinkConfig, source: &TableName) -> Vec<Route<'a>> {
         }
         let exceptions =
             |rule: &'a Rule| rule.exception.as_deref().map_or_else(|| for_exceptions.clone(), |own| vec![own]);
-        routes.push(Route {
+        groups.push(MapGroup {
             target,
             rules: applied.into_iter().map(|rule| (rule, exceptions(rule))).collect(),
             overruled,
         });
     }
-    routes
+    groups
 }
 
 #[cfg(test)]

@@ -95,7 +95,7 @@ fn add_published(report: &mut Report, state: &strait_bus::State) {
             periods: tally.periods,
             owner: String::new(),
             detail: None,
-            tie: 0,
+            group: 0,
         });
     }
     report.tables.sort_by(|a, b| a.source.cmp(&b.source));
@@ -116,9 +116,9 @@ fn add_applied(report: &mut Report, mut rows: Vec<Checkpoint>) {
     }
     report.skipped = rows.iter().map(|row| row.counters.skipped).sum();
     let table =
-        |Checkpoint { source_name, target_table, cursor, state, counters, periods, owner, detail, tie, .. }| {
+        |Checkpoint { source_name, target_table, cursor, state, counters, periods, owner, detail, group, .. }| {
             let (target, position) = (Some(target_table), Some(cursor.position));
-            TableReport { source: source_name, target, position, state, counters, periods, owner, detail, tie }
+            TableReport { source: source_name, target, position, state, counters, periods, owner, detail, group }
         };
     report.tables = rows.into_iter().map(table).collect();
 }

@@ -22,7 +22,7 @@ pub struct TableReport {
     pub periods: Periods,
     pub owner: String,
     pub detail: Option<String>,
-    pub tie: i64,
+    pub group: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -142,8 +142,8 @@ impl Report {
 
     /// How many workers its tables can keep busy.
     pub fn most_workers(&self) -> usize {
-        let ties = self.tables.iter().map(|table| table.tie).collect::<BTreeSet<_>>().len();
-        if self.is_undivided || !self.is_sink() { 1 } else { ties }
+        let groups = self.tables.iter().map(|table| table.group).collect::<BTreeSet<_>>().len();
+        if self.is_undivided || !self.is_sink() { 1 } else { groups }
     }
 
     pub fn tables_of(&self, member: &Member) -> Vec<&str> {

@@ -1,5 +1,6 @@
 //! What a sink does about a change that it cannot apply: REPERROR and DISCARDFILE.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 use strait_runtime::{Code, Error};
@@ -78,6 +79,36 @@ impl ErrorRules {
 
     pub fn actions(&self) -> impl Iterator<Item = Action> {
         self.numbered.iter().map(|(_, action)| *action).chain(self.default).chain(self.second_default)
+    }
+}
+
+/// As REPERROR writes it.
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Abend => f.write_str("ABEND"),
+            Self::Discard => f.write_str("DISCARD"),
+            Self::Ignore => f.write_str("IGNORE"),
+            Self::Exception => f.write_str("EXCEPTION"),
+            Self::RetryOp { retries } => write!(f, "RETRYOP MAXRETRIES {retries}"),
+            Self::TransAbort { retries, delay } => {
+                write!(f, "TRANSABORT, MAXRETRIES {retries}")?;
+                delay.iter().try_for_each(|delay| write!(f, ", DELAYCSECS {}", delay.as_millis() / 10))
+            }
+            Self::TransDiscard => f.write_str("TRANSDISCARD"),
+            Self::TransException => f.write_str("TRANSEXCEPTION"),
+            Self::Park => f.write_str("PARK"),
+        }
+    }
+}
+
+/// As a file would write them.
+impl fmt::Display for ErrorRules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let defaults = [("DEFAULT", self.default), ("DEFAULT2", self.second_default)];
+        let defaults = defaults.into_iter().filter_map(|(name, action)| Some((name, action?)));
+        let mut rules = self.numbered.iter().map(|(number, action)| (&**number, *action)).chain(defaults);
+        rules.try_for_each(|(error, action)| write!(f, "REPERROR ({error}, {action}) "))
     }
 }
 

@@ -84,6 +84,11 @@ impl Toggles {
         true
     }
 
+    /// The toggles as the first release kept them, which a hash that it has stored depends on.
+    pub fn format_1_bits(self) -> u32 {
+        self.on
+    }
+
     /// The words that lead from the defaults to these.
     pub(crate) fn words(self) -> impl Iterator<Item = &'static str> {
         let changed = WORDS.iter().filter(move |(toggle, ..)| self.has(*toggle) != Self::default().has(*toggle));
@@ -160,6 +165,22 @@ impl Rule {
 
     pub fn has(&self, toggle: Toggle) -> bool {
         self.toggles.has(toggle)
+    }
+
+    /// All that the rule does, as text that stays the same from one release to the next. Hashes of it are stored.
+    pub fn defined_form(&self) -> String {
+        let target = self.target.as_ref().map(ToString::to_string).unwrap_or_default();
+        let on = WORDS.iter().filter(|(toggle, ..)| {
+            self.has(*toggle) != Toggles::default().has(*toggle) || self.toggles.choice(*toggle).is_some()
+        });
+        let words: Vec<_> = on.map(|(toggle, on, off)| if self.has(*toggle) { *on } else { *off }).collect();
+        format!(
+            "{}\n{target}\n{}\n{}\n{}",
+            self.source,
+            words.join(" "),
+            self.errors,
+            self.text.as_deref().unwrap_or_default()
+        )
     }
 
     /// Whether it has a filter or a COLMAP.

@@ -374,9 +374,9 @@ impl<'a> Comparison<'a> {
 
     /// Gives the number of differences that it has mended.
     async fn repair(&self, mut mends: Vec<(u64, Mend)>, round: &Round) -> Result<usize> {
-        let (mut copies, mut untouched) =
-            (self.sink.copies().await?, mends.iter().map(|(identity, _)| *identity).collect::<HashSet<_>>());
-        let now = copies.hold(self.copy).await?;
+        let mut untouched: HashSet<_> = mends.iter().map(|(identity, _)| *identity).collect();
+        let repair = self.sink.copies().await?.begin_repair(self.copy).await?;
+        let now = &repair.checkpoint;
         if now.loaded_csn != round.checkpoint.loaded_csn {
             return Err(changed());
         }
@@ -403,6 +403,6 @@ impl<'a> Comparison<'a> {
             mend.expected.clear();
         }
         let mends: Vec<_> = mends.into_iter().map(|(_, mend)| mend).collect();
-        copies.mend(self.copy, &mends).await.map(|()| count)
+        repair.mend(self.copy, &mends).await.map(|()| count)
     }
 }

@@ -14,7 +14,7 @@ use strait_bus::State;
 use strait_databases::while_alive;
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::TableName;
-use strait_sink::{Route, Sink};
+use strait_sink::{RouteCopy, Sink};
 
 /// How often a table is taken up that is being altered or loaded, or whose servers fail.
 const TRIES: u32 = 4;
@@ -27,7 +27,7 @@ pub enum Repair {
     Everything,
 }
 
-async fn routes(sink: &Sink) -> Result<(State, Vec<Route>)> {
+async fn routes(sink: &Sink) -> Result<(State, Vec<RouteCopy>)> {
     let state = sink.stream().state().await?;
     sink.routes(&state).await.map(|routes| (state, routes))
 }
@@ -36,7 +36,7 @@ async fn compare(
     sink: &Sink,
     source: &Login,
     state: &State,
-    route: &Route,
+    route: &RouteCopy,
     repair: Repair,
 ) -> (TableReport, Result<()>) {
     let (from, to) = (route.source.to_string(), route.target.to_string());

@@ -5,37 +5,27 @@
 //! checkpoint names. Tables copied at different CSNs show as loading until the stream has passed the highest, since only
 //! then do they show one moment of the source.
 
-mod beside;
-mod crew;
-mod csv;
-mod files;
-mod indexes;
+mod fingerprint;
+mod pool;
 mod progress;
-mod request;
 mod resume;
-mod state;
 mod table;
-mod upstream;
 
-pub use beside::leaves_others_free;
-pub use crew::fence;
-pub use files::Manifest;
-pub use indexes::without_deferred_indexes;
-pub use request::LoadRequest;
-pub use state::{LoadState, LoadedPart};
-pub use upstream::Upstream;
+pub use pool::fence;
 
-use crate::follow::Context;
-use crate::lane::Lane;
-use crew::Crew;
+use crate::apply::{Connection, Context, Diversions, Goal, Limits, Pipeline, Tables};
+use crate::model::{Checkpoint, Checkpoints};
+use crate::routing::{Route, StreamState};
 use futures_util::future::try_join_all;
+use pool::Pool;
 use progress::Progress;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 use strait_bus::{State, TableRecord};
-use strait_databases::{Opened, Snapshot, mark_log, open_snapshot, parents_first, while_alive};
+use strait_databases::{Opened, Snapshot, parents_first};
 use strait_params::LoadOptions;
-use strait_runtime::{Code, Error, Login, Phase, Result, Service, Throttle, failpoint};
+use strait_runtime::{Code, Error, Login, Phase, Result, Shutdown, Throttle, failpoint};
 use table::TableLoad;
 use tokio::sync::Mutex;
 
@@ -55,25 +45,28 @@ impl From<Error> for Setback {
 }
 
 pub struct Loader<'a> {
-    context: &'a Context<'a>,
-    state: &'a State,
+    context: Context<'a>,
+    state: &'a StreamState,
     source: &'a Login,
     parallelism: usize,
-    crew: Crew<'a>,
+    pool: Pool<'a>,
     throttle: Throttle,
     progress: Progress<'a>,
 }
 
-async fn snapshot_of(source: &Login, state: &State, service: &Service) -> Result<Box<dyn Snapshot>> {
+/// The tables that no reader has begun, each with its checkpoint.
+type Queue<'r> = Mutex<VecDeque<(&'r mut Route, Checkpoint)>>;
+
+pub async fn open_snapshot(context: &Context<'_>, source: &Login, state: &State) -> Result<Box<dyn Snapshot>> {
     let waiting = "taking a snapshot, which may wait for the source's open transactions to end";
-    service.enter(Phase::Loading, Some(waiting.into()));
-    service.info(waiting);
-    let snapshot = open_snapshot(source, &state.restart_point()).await?;
+    context.service.enter(Phase::Loading, Some(waiting.into()));
+    context.service.info(waiting);
+    let snapshot = context.input.open_snapshot(source, &state.restart_point()).await?;
     state.stream.iter().try_for_each(|record| record.check_source(source, &snapshot.source_identity()))?;
     Ok(snapshot)
 }
 
-async fn open_table(
+pub async fn open_table(
     snapshot: &mut dyn Snapshot,
     record: &TableRecord,
     source: &Login,
@@ -88,11 +81,10 @@ async fn open_table(
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(context: &'a Context<'a>, state: &'a State, lanes: &[Lane]) -> Result<Self> {
-        let Context { config, service, .. } = *context;
+    pub fn new(context: Context<'a>, state: &'a StreamState, checkpoints: &Checkpoints) -> Result<Self> {
+        let config = context.config;
         let source = config.source.as_ref().ok_or_else(|| Error::internal("a load has no source"))?;
-        let asked = lanes.iter().map(|lane| &lane.checkpoint.load).filter(|load| load.is_asked);
-        let latest = asked.map(|load| load.request).max();
+        let latest = checkpoints.tables().filter(|row| row.load.is_asked).map(|row| row.load.request).max();
         let request = state.loads_of(&config.name).find(|request| Some(request.number) == latest);
         let parallelism = request.and_then(|request| request.parallelism).or(config.load.parallelism);
         let parallelism = parallelism.unwrap_or(USUAL_PARALLELISM).clamp(1, LoadOptions::MOST_PARALLELISM);
@@ -101,59 +93,100 @@ impl<'a> Loader<'a> {
             state,
             source,
             parallelism,
-            crew: Crew::new(context, state, parallelism),
+            pool: Pool::new(context, state, parallelism),
             throttle: Throttle::new(request.and_then(|request| request.rate).or(config.load.rate)),
-            progress: Progress::new(service),
+            progress: Progress::new(context.service),
         })
     }
 
-    /// Loads the lanes that need it. Returns false if DDL has come in between, so that the sink must start over.
-    pub async fn load(&self, lanes: &mut [Lane]) -> Result<bool> {
-        let mut lanes: Vec<_> = lanes.iter_mut().filter(|lane| lane.needs_load).collect();
-        if lanes.iter().any(|lane| lane.table.is_live) {
-            lanes = parents_first(lanes, |child, parent| child.refers_to(parent));
+    /// Loads the routes that need it. Returns false if DDL has come in between. The checkpoints must then be read again.
+    pub async fn load(&self, routes: &mut [&mut Route], checkpoints: &mut Checkpoints) -> Result<bool> {
+        let mut routes: Vec<_> = routes.iter_mut().map(|route| &mut **route).filter(|route| route.needs_load).collect();
+        routes.sort_by_key(|route| route.depth);
+        if routes.iter().any(|route| route.is_live()) {
+            routes = parents_first(routes, |child, parent| child.refers_to(parent));
         }
-        let (count, are_apart) = (lanes.len(), lanes.iter().all(|lane| lane.plain_outlet().is_some()));
-        let mut snapshots = vec![snapshot_of(self.source, self.state, self.context.service).await?];
+        let count = routes.len();
+        let are_apart = routes.iter().all(|route| route.plain_map().is_some());
+        let mut queue = VecDeque::new();
+        for route in routes {
+            let row = checkpoints.of(&route.key)?.clone();
+            queue.push_back((route, row));
+        }
+        let mut snapshots = vec![open_snapshot(&self.context, self.source, self.state).await?];
         while are_apart && snapshots.len() < count.min(self.parallelism / 2) {
             let twin = snapshots[0].twin().await?;
             snapshots.push(twin);
         }
-        let queue = Mutex::new(lanes.into_iter().collect());
+        let queue = Mutex::new(queue);
         let readers: Vec<_> = snapshots.into_iter().map(|snapshot| self.read_tables(snapshot, &queue, count)).collect();
-        let loading = async {
-            match try_join_all(readers).await {
-                Ok(_) => Ok(true),
-                Err(Setback::Altered) => Ok(false),
-                Err(Setback::Failed(error)) => Err(error),
-            }
-        };
-        tokio::select! {
-            loaded = while_alive(self.source, loading) => loaded,
+        let outcome = tokio::select! {
+            biased;
+            outcome = try_join_all(readers) => outcome,
+            error = self.context.input.await_silence(self.source) => return Err(error),
             never = self.progress.report() => match never {},
+        };
+        match outcome {
+            Ok(loaded) => loaded.into_iter().flatten().for_each(|row| checkpoints.put(row)),
+            Err(Setback::Altered) => return Ok(false),
+            Err(Setback::Failed(error)) => return Err(error),
         }
+        Ok(true)
     }
 
+    /// Loads some tables while a pipeline carries the others, which has come to the CSN in `ahead`. It then brings them
+    /// close to that on a connection of their own, so that only the last moment of catching up holds the others up.
+    ///
+    /// The two sides share no checkpoint, so each is exact by itself, and a crash leaves each where its own says.
+    pub async fn load_and_catch_up(
+        &self,
+        mut tables: Tables<'_>,
+        ahead: &AtomicI64,
+        mut diversions: Diversions,
+    ) -> Result<()> {
+        if !self.load(&mut tables.routes, tables.checkpoints).await? {
+            return Ok(());
+        }
+        self.context.service.enter(Phase::Loading, Some("the loaded tables are catching up".into()));
+        let (session, _slot) = self.pool.take().await?;
+        let limits = Limits {
+            barrier: None,
+            goal: Goal::CloseTo(ahead),
+            deadline: None,
+            interrupt: &Shutdown::new(),
+            progress: None,
+            shows_completeness: false,
+        };
+        // A transaction that fails comes again once the tables are together, which is where its rule is carried out.
+        Pipeline::new(self.context, false)
+            .run(Connection::Idle(session), tables, limits, &mut diversions)
+            .await
+            .map(drop)
+    }
+
+    /// Takes tables from the queue until that is empty, and gives their new checkpoints.
     async fn read_tables(
         &self,
         mut snapshot: Box<dyn Snapshot>,
-        queue: &Mutex<VecDeque<&mut Lane>>,
+        queue: &Queue<'_>,
         count: usize,
-    ) -> Result<(), Setback> {
+    ) -> Result<Vec<Checkpoint>, Setback> {
+        let mut loaded = Vec::new();
         loop {
             // Tables are opened in their order, since a child must not be older than its parent.
             let mut waiting = queue.lock().await;
-            let Some(lane) = waiting.pop_front() else { return Ok(()) };
-            let (number, opened) =
-                (count - waiting.len(), open_table(&mut *snapshot, &lane.record, self.source, self.state).await?);
+            let Some((route, row)) = waiting.pop_front() else { return Ok(loaded) };
+            let number = count - waiting.len();
+            let opened = open_table(&mut *snapshot, &route.record, self.source, self.state).await?;
             drop(waiting);
-            let known = lane.record.source_def();
-            if (!opened.has_columns_of(known) || opened.lacks_key_of(known)) && self.is_altered(&lane.record).await? {
+            let known = route.record.source_def();
+            if (!opened.has_columns_of(known) || opened.lacks_key_of(known)) && self.is_altered(&route.record).await? {
                 return Err(Setback::Altered);
             }
-            let title = format!("{} (table {number} of {count})", lane.checkpoint.source_name);
-            let loaded = TableLoad::new(self, lane, opened, (number, title)).await?.run(&mut *snapshot).await?;
-            (lane.checkpoint, lane.needs_load) = (loaded, false);
+            let title = format!("{} (table {number} of {count})", row.source_name);
+            self.progress.begin(number, &row.source_name, &title, opened.estimate);
+            loaded.push(TableLoad::new(self, route, row, opened, number).await?.run(&mut *snapshot, &title).await?);
+            route.needs_load = false;
             failpoint::reach(failpoint::LOAD_AFTER_COMMIT);
         }
     }
@@ -162,13 +195,14 @@ impl<'a> Loader<'a> {
     async fn is_altered(&self, record: &TableRecord) -> Result<bool> {
         let waiting = format!("waiting for the capture to come to a change to {}", record.def.name);
         self.context.service.enter(Phase::Loading, Some(waiting));
-        let (id, mut latest) = (record.def.id, self.state.clone());
+        let id = record.def.id;
+        let mut latest = State::clone(self.state);
         // The second round is for a capture that finds DDL in the catalog, and publishes it once the log has come that far.
         for _ in 0..2 {
-            let (goal, _) = mark_log(self.source, &latest.restart_point()).await?;
+            let goal = self.context.input.mark_log(self.source, &latest.restart_point()).await?;
             while latest.complete().is_some_and(|complete| complete.csn < goal) {
                 tokio::time::sleep(Duration::from_millis(100)).await;
-                latest = self.context.stream.state().await?;
+                latest = self.context.input.state().await?;
                 if latest.tables.get(&id) != self.state.tables.get(&id) {
                     return Ok(true);
                 }

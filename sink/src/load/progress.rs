@@ -15,7 +15,7 @@ struct Entry {
     rows: u64,
     /// When the rate is counted from, and the rows that there were then.
     since: (Instant, u64),
-    /// What it does in place of copying.
+    /// What the load does in place of copying.
     step: Option<&'static str>,
 }
 
@@ -76,9 +76,10 @@ impl<'a> Progress<'a> {
         lines
     }
 
-    pub fn begin(&self, table: usize, (source, title): (String, String), estimate: Option<u64>) {
+    pub fn begin(&self, table: usize, source: &str, title: &str, estimate: Option<u64>) {
+        let since = (Instant::now(), 0);
         self.entries()
-            .insert(table, Entry { source, title, estimate, rows: 0, since: (Instant::now(), 0), step: None });
+            .insert(table, Entry { source: source.into(), title: title.into(), estimate, rows: 0, since, step: None });
         self.show();
     }
 
@@ -88,7 +89,11 @@ impl<'a> Progress<'a> {
 
     pub fn count_from(&self, table: usize, rows: u64) {
         let since = (Instant::now(), rows);
-        self.entries().entry(table).and_modify(|entry| (entry.rows, entry.since, entry.step) = (rows, since, None));
+        self.entries().entry(table).and_modify(|entry| {
+            entry.rows = rows;
+            entry.since = since;
+            entry.step = None;
+        });
     }
 
     pub fn add(&self, table: usize, rows: usize) {

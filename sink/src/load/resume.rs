@@ -5,19 +5,18 @@
 //! as of one CSN again, and only the source has ever compared two keys. In any doubt the table starts again.
 
 use super::table::TableLoad;
-use super::{LoadedPart, Upstream};
 use crate::apply::Writer;
-use crate::checkpoint::Checkpoint;
-use crate::lane::Lane;
+use crate::model::{Checkpoint, LoadedPart};
 use crate::plan::Step;
+use crate::routing::{Route, Upstream};
 use foldhash::HashSet;
 use strait_bus::{Item, Stretch};
-use strait_databases::{Part, Snapshot, has_ordered_key, is_abandoned, mark_log};
+use strait_databases::{Part, Snapshot, has_ordered_key, is_abandoned};
 use strait_runtime::{Code, Error, Result, failpoint};
 use strait_schemas::{Cell, Position, Row, TableDef};
 use tokio::sync::mpsc;
 
-/// Oracle takes 1,000 in a list, and from there on MariaDB scans the table.
+/// Some sources take only 1,000 in a list, and others scan the table from there on.
 const KEYS_AT_ONCE: usize = 900;
 
 /// Where the source's key is in the stream's rows, and in those that the MAP gives.
@@ -27,11 +26,11 @@ pub struct KeyPlaces {
 }
 
 impl KeyPlaces {
-    /// None unless it finds the target's rows just as it is.
-    pub fn of(def: &TableDef, upstream: &Upstream, lane: &Lane) -> Option<Self> {
-        let binding = lane.plain_outlet().and(lane.binding()).filter(|_| has_ordered_key(def))?;
+    /// None unless the key, unchanged, is what finds the target's rows.
+    pub fn of(def: &TableDef, upstream: &Upstream, route: &Route) -> Option<Self> {
+        let binding = route.plain_map().and(route.bindings.first()).filter(|_| has_ordered_key(def))?;
         let mut stream = def.key.clone();
-        for mapper in &upstream.0 {
+        for mapper in &upstream.mappers {
             stream = mapper.unchanged(&stream).filter(|_| mapper.mirrors())?;
         }
         let (target, identity) = (binding.mapper.unchanged(&stream)?, &binding.shape.identity);
@@ -48,6 +47,7 @@ fn key_of(row: &Row, places: &[usize]) -> Row {
     places.iter().map(|at| row[*at].clone()).collect()
 }
 
+/// Brings the rows that a load has committed up to a new snapshot.
 struct Refresh<'a> {
     load: &'a TableLoad<'a>,
     places: &'a KeyPlaces,
@@ -59,81 +59,86 @@ struct Refresh<'a> {
 impl TableLoad<'_> {
     /// The checkpoint and the key to go on from, unless the table is to start again.
     pub async fn resume(&self, snapshot: &mut dyn Snapshot) -> Result<Option<(Checkpoint, Row)>> {
-        let (row, service) = (&self.lane.checkpoint, self.loader.context.service);
-        let Some(part) = &row.load.part else { return Ok(None) };
+        let service = self.loader.context.service;
+        let name = &self.checkpoint.source_name;
+        let Some(part) = &self.checkpoint.load.part else { return Ok(None) };
         let Some((places, last)) = self.key.as_ref().zip(part.read_key(&self.def)) else {
-            service.info(format_args!("loading {} from its start: it has no key to resume by", row.source_name));
+            service.info(format_args!("loading {name} from its start: it has no key to resume by"));
             return Ok(None);
         };
         self.loader.progress.step(self.number, "waiting for the stream to say which of its loaded rows have changed");
-        let mut hand = self.loader.crew.take().await?;
-        let refresh = Refresh { load: self, places, part, writer: &mut hand.writer, deleted: 0 };
-        let resumed = match refresh.run(snapshot, &last).await {
-            Ok(row) => {
-                service.info(format_args!("resuming the load of {} after {} rows", row.source_name, part.rows_read));
-                Some((row, last))
+        let (session, slot) = self.loader.pool.take().await?;
+        let mut writer = self.begin(session, false).await?;
+        match (Refresh { load: self, places, part, writer: &mut writer, deleted: 0 }).run(snapshot, &last).await {
+            Ok(new) => {
+                let (session, row) =
+                    self.commit(writer, &self.checkpoint, new, Some(failpoint::LOAD_REFRESHED)).await?;
+                slot.put_back(session);
+                service.info(format_args!("resuming the load of {name} after {} rows", part.rows_read));
+                Ok(Some((row, last)))
             }
-            Err(error) if error.is_retryable() => return Err(error),
+            Err(error) if error.is_retryable() => Err(error),
             Err(error) => {
-                hand.writer.roll_back().await?;
-                service.info(format_args!("loading {} from its start: {}", row.source_name, error.message));
-                None
+                slot.put_back(writer.roll_back().await?);
+                service.info(format_args!("loading {name} from its start: {}", error.message));
+                Ok(None)
             }
-        };
-        self.loader.crew.put_back(hand);
-        Ok(resumed)
+        }
     }
 }
 
 impl Refresh<'_> {
+    /// Gives the checkpoint to commit.
     async fn run(mut self, snapshot: &mut dyn Snapshot, last: &Row) -> Result<Checkpoint> {
-        let (TableLoad { loader, lane, csn, recipe, .. }, part) = (self.load, self.part);
-        let (row, restart) = (&lane.checkpoint, loader.state.restart_point());
-        if part.recipe != *recipe || part.csn > *csn || is_abandoned(&restart, part.csn) {
+        let TableLoad { loader, route, checkpoint, csn, fingerprint, .. } = self.load;
+        let part = self.part;
+        let restart = loader.state.restart_point();
+        if !fingerprint.matches(part.fingerprint) || part.csn > *csn || is_abandoned(&restart, part.csn) {
             return Err(doubt("its definition, its rules or its source have changed"));
         }
-        if self.writer.target.count_rows(&lane.table.info).await? != row.counters.loaded_rows {
+        if self.writer.transaction.catalog().count_rows(&route.table()?.info).await? != checkpoint.counters.loaded_rows
+        {
             return Err(doubt("the target no longer has the rows that were loaded"));
         }
-        // So that the log of an idle source comes as far as the snapshot.
-        mark_log(loader.source, &restart).await?;
+        // The mark has the log of an idle source come as far as the snapshot.
+        loader.context.input.mark_log(loader.source, &restart).await?;
         // All go before any comes back, since rows may have swapped the values of another unique key.
-        let (mut stretch, mut is_begun) = (self.stretch()?, false);
+        let mut stretch = self.stretch()?;
+        let mut has_changes = false;
         while let Some(keys) = self.next_keys(&mut stretch).await? {
-            if !keys.is_empty() && !std::mem::replace(&mut is_begun, true) {
-                self.load.begin(self.writer, false).await?;
-            }
+            has_changes |= !keys.is_empty();
             self.delete(&keys).await?;
         }
-        let latest = loader.context.stream.state().await?;
-        let hole = latest.tables.get(&lane.record.def.id).and_then(|record| record.hole.as_ref());
-        if let Some(hole) = hole.filter(|hole| hole.csn > part.csn) {
-            return Err(doubt(&hole.reason));
+        let latest = loader.context.input.state().await?;
+        let marker = latest.tables.get(&route.key.source).and_then(|record| record.hole.as_ref());
+        if let Some(marker) = marker.filter(|marker| marker.csn > part.csn) {
+            return Err(doubt(&marker.reason));
         }
-        if is_begun {
+        if has_changes {
             let mut stretch = self.stretch()?;
             while let Some(keys) = self.next_keys(&mut stretch).await? {
                 for keys in keys.chunks(KEYS_AT_ONCE) {
                     self.read_again(snapshot, Part::Among { keys, last }).await?;
                 }
             }
-        } else {
-            self.load.begin(self.writer, false).await?;
         }
-        let mut new = self.load.with_part(row, part.rows_read, part.last_key.clone());
+        let mut new = self.load.with_part(checkpoint, part.rows_read, part.last_key.clone());
         new.counters.loaded_rows -= self.deleted;
-        self.load.commit(self.writer, row, new, Some(failpoint::LOAD_REFRESHED)).await
+        Ok(new)
     }
 
+    /// The changes between the old snapshot and the new.
     fn stretch(&self) -> Result<Stretch> {
-        let (TableLoad { loader, lane, csn, .. }, part) = (self.load, self.part);
-        let tables = [loader.state.ancestors(&lane.record), vec![lane.record.def.id]].concat();
-        Stretch::new(loader.context.stream, &tables, part.cursor, Position::end_of(part.csn), *csn)
+        let TableLoad { loader, route, csn, .. } = self.load;
+        let tables = [loader.state.ancestors(&route.record), vec![route.key.source]].concat();
+        let open = |request| loader.context.input.read(request);
+        Stretch::reading(open, &tables, self.part.cursor, Position::end_of(self.part.csn), *csn)
     }
 
     /// The keys that the next changes have taken away or written to.
     async fn next_keys(&mut self, stretch: &mut Stretch) -> Result<Option<Vec<Row>>> {
-        let (Some(items), record) = (stretch.next().await?, &self.load.lane.record) else { return Ok(None) };
+        let Some(items) = stretch.next().await? else { return Ok(None) };
+        let record = &self.load.route.record;
         let (id, ancestors, mut keys) = (record.def.id, self.load.loader.state.ancestors(record), HashSet::default());
         for item in items {
             match item {
@@ -160,7 +165,7 @@ impl Refresh<'_> {
     }
 
     async fn delete(&mut self, keys: &[Row]) -> Result<()> {
-        let binding = self.load.lane.binding().ok_or_else(|| Error::internal("a load's lane is not bound"))?;
+        let binding = self.load.route.binding()?;
         let spread = |key: &Row| {
             let mut row = vec![Cell::Absent; binding.source.columns.len()];
             self.places.target.iter().zip(key).for_each(|(at, cell)| row[*at] = cell.clone());
@@ -169,11 +174,12 @@ impl Refresh<'_> {
         let rows: Vec<_> = keys.iter().map(spread).collect();
         let rows: Vec<_> = rows.iter().collect();
         // A key that is yet to be loaded must not take away another that the target's collation has for the same.
-        let found = if rows.is_empty() { Vec::new() } else { self.writer.target.find(binding, &rows, true).await? };
+        let found =
+            if rows.is_empty() { Vec::new() } else { self.writer.transaction.find(binding, &rows, true).await? };
         let present: Vec<_> =
             rows.into_iter().zip(found).filter(|(_, is_there)| *is_there).map(|(row, _)| (row, 1)).collect();
         if !present.is_empty() {
-            self.deleted += self.writer.target.write(binding, &Step::Delete(present)).await?.cast_signed();
+            self.deleted += self.writer.transaction.write(binding, &Step::Delete(present)).await?.cast_signed();
         }
         Ok(())
     }

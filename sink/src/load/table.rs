@@ -4,20 +4,25 @@
 //! that order, each with its last key in the checkpoint. So a crash leaves exactly the rows up to that key, as of one CSN.
 //! Where rows cannot be taken back or told apart, the whole table is one transaction.
 
-use super::crew::Hand;
+use super::Loader;
+use super::fingerprint::Fingerprint;
+use super::pool::Slot;
 use super::resume::KeyPlaces;
-use super::{LoadState, LoadedPart, Loader, Upstream, indexes};
-use crate::apply::{Task, Writer, with_remedies};
-use crate::checkpoint::{Checkpoint, compare_and_set};
-use crate::lane::Lane;
+use crate::apply::ddl::describe_one;
+use crate::apply::{Session, Writer, with_remedies};
+use crate::destination::{Alteration, Catalog, Opening};
+use crate::model::{Checkpoint, LoadState, LoadedPart, Swap};
+use crate::plan::{Task, add_row_tasks};
+use crate::routing::{Route, Upstream, without_deferred_indexes};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_databases::{Opened, Part, Snapshot};
+use strait_databases::{Opened, Part, Reshape, Snapshot};
+use strait_mapping::Mapper;
 use strait_runtime::process::now_ms;
 use strait_runtime::{Error, Result, failpoint};
-use strait_schemas::{Change, Csn, Op, Position, Row, TableDef, Transaction, stable_hash};
+use strait_schemas::{Change, Csn, Op, Position, Row, TableDef, Transaction};
 use tokio::sync::{mpsc, watch};
 
 /// A chunk that waits longer for its turn lets go, since an earlier one may be waiting for its locks.
@@ -25,128 +30,144 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub struct TableLoad<'a> {
     pub loader: &'a Loader<'a>,
-    pub lane: &'a Lane,
+    pub route: &'a Route,
+    /// As it was when this load began.
+    pub checkpoint: Checkpoint,
+    /// The table as the snapshot has it.
     pub def: Arc<TableDef>,
     pub csn: Csn,
+    /// The table's number in the load.
     pub number: usize,
-    /// None unless it is read in order, and so can resume.
+    /// None unless the table is read in order, and so can resume.
     pub key: Option<KeyPlaces>,
-    pub recipe: u64,
-    title: String,
+    pub fingerprint: Fingerprint,
     upstream: Upstream,
     transaction: Transaction,
 }
 
-/// The chunk that is to commit next, and the checkpoint before it.
-type Turn = (u64, Checkpoint);
+/// The chunk that is to commit next.
+struct Turn {
+    number: u64,
+    /// As the chunk before has left it.
+    checkpoint: Checkpoint,
+}
 
-struct Chunk {
+struct Chunk<'a> {
+    /// Chunk 0 is the one that empties the table.
     number: u64,
     rows_before: i64,
     rows: Vec<Row>,
+    session: Session,
+    slot: Slot<'a>,
 }
 
 impl<'a> TableLoad<'a> {
     pub async fn new(
         loader: &'a Loader<'a>,
-        lane: &'a mut Lane,
+        route: &'a mut Route,
+        checkpoint: Checkpoint,
         opened: Opened,
-        (number, title): (usize, String),
+        number: usize,
     ) -> Result<Self> {
-        let (context, is_current) = (loader.context, opened.has_columns_of(lane.record.source_def()));
-        loader.progress.begin(number, (lane.checkpoint.source_name.clone(), title.clone()), opened.estimate);
+        let is_current = opened.has_columns_of(route.record.source_def());
         let def = Arc::new(opened.def);
-        let (upstream, published) = Upstream::new(&lane.record, def.clone(), &context.config.variables)?;
-        let mut hand = loader.crew.take().await?;
-        lane.bind(&published, &mut *hand.writer.target, context.surroundings)?;
-        loader.crew.put_back(hand);
-        let rule = lane.plain_outlet().map(|outlet| &outlet.rule);
+        let upstream = Upstream::new(&route.record, def.clone(), &loader.context.config.variables)?;
+        let (session, slot) = loader.pool.take().await?;
+        route.bind(&upstream.output, &*session.destination, loader.context.surroundings)?;
+        slot.put_back(session);
         Ok(Self {
-            key: KeyPlaces::of(&def, &upstream, lane).filter(|_| is_current),
-            recipe: stable_hash(&format!("{:?}", (&def.columns, &def.key, &lane.record.shaping, rule))),
+            key: KeyPlaces::of(&def, &upstream, route).filter(|_| is_current),
+            fingerprint: Fingerprint::new(&def, &route.record.shaping, route.plain_map().map(|map| &map.rule))?,
             transaction: Transaction { commit_ms: now_ms(), ..Transaction::default() },
             csn: opened.csn,
             loader,
-            lane,
+            route,
+            checkpoint,
             def,
             number,
-            title,
             upstream,
         })
     }
 
-    /// Closes the table, and gives its checkpoint.
-    pub async fn run(&self, snapshot: &mut dyn Snapshot) -> Result<Checkpoint> {
-        let (Loader { context, crew, progress, .. }, lane, started) = (self.loader, self.lane, Instant::now());
-        if let Some(hole) =
-            lane.record.hole.as_ref().filter(|_| lane.checkpoint.loaded_csn.is_some() && !lane.checkpoint.load.is_asked)
-        {
-            context.service.info(format_args!("loading {} again: {}", lane.checkpoint.source_name, hole.reason));
+    /// Closes the table, and gives its checkpoint. `title` names it in the log.
+    pub async fn run(&self, snapshot: &mut dyn Snapshot, title: &str) -> Result<Checkpoint> {
+        let Loader { context, pool, progress, .. } = self.loader;
+        let before = &self.checkpoint;
+        let started = Instant::now();
+        let is_forced = before.loaded_csn.is_some() && !before.load.is_asked;
+        if let Some(marker) = self.route.record.hole.as_ref().filter(|_| is_forced) {
+            context.service.info(format_args!("loading {} again: {}", before.source_name, marker.reason));
         }
-        let (mut hand, row, new) = if lane.plain_outlet().is_some() {
-            let row = self.copy_in_chunks(snapshot).await?;
-            snapshot.close_table().await?;
-            let mut hand = crew.take().await?;
-            self.build_indexes(&mut hand.writer).await?;
-            self.begin(&mut hand.writer, false).await?;
-            (hand, row.clone(), row)
-        } else {
-            let (mut hand, mut new) = (crew.take().await?, lane.checkpoint.clone());
-            self.build_indexes(&mut hand.writer).await?;
-            self.copy_at_once(snapshot, &mut hand.writer).await?;
-            snapshot.close_table().await?;
+        let is_chunked = self.route.plain_map().is_some();
+        let old = if is_chunked { self.copy_in_chunks(snapshot).await? } else { before.clone() };
+        let (mut session, slot) = pool.take().await?;
+        self.build_indexes(&mut *session.destination).await?;
+        let mut writer = self.begin(session, !is_chunked).await?;
+        let load = LoadState { request: old.load.request, ..LoadState::default() };
+        let mut new = Checkpoint { loaded_csn: Some(self.csn), load, ..old.clone() };
+        if !is_chunked {
+            self.copy_at_once(snapshot, &mut writer).await?;
             new.counters.loaded_rows = 0;
-            (hand, lane.checkpoint.clone(), new)
-        };
-        let load = LoadState { request: row.load.request, ..LoadState::default() };
-        let done =
-            self.commit(&mut hand.writer, &row, Checkpoint { loaded_csn: Some(self.csn), load, ..new }, None).await?;
-        let (rows, seconds) = (done.counters.loaded_rows, started.elapsed().as_secs_f64());
-        context.service.info(format_args!("loaded {}: {rows} rows in {seconds:.1} s", self.title));
-        if let discards @ 1.. = done.counters.discards - lane.checkpoint.counters.discards {
-            let path = hand.writer.discards.path().display();
+        }
+        let (session, done) = self.commit(writer, &old, new, None).await?;
+        slot.put_back(session);
+        let seconds = started.elapsed().as_secs_f64();
+        context.service.info(format_args!("loaded {title}: {} rows in {seconds:.1} s", done.counters.loaded_rows));
+        if let discards @ 1.. = done.counters.discards - before.counters.discards {
+            let path = context.config.discards.path.display();
             context.service.warn(format_args!("discarded {discards} rows, which are kept in {path}"));
         }
         progress.end(self.number);
-        crew.put_back(hand);
         Ok(done)
     }
 
-    async fn build_indexes(&self, writer: &mut Writer) -> Result<()> {
-        if self.lane.checkpoint.load.owes_indexes && !self.lane.record.def.indexes.is_empty() {
-            self.loader.progress.step(self.number, "building its indexes");
-            indexes::build(self.lane, &mut *writer.target, self.loader.context.surroundings).await?;
-            failpoint::reach(failpoint::LOAD_INDEXED);
+    /// Builds the indexes that the table was made without. It does only those that are missing, so a crash does no harm.
+    async fn build_indexes(&self, catalog: &mut dyn Catalog) -> Result<()> {
+        let Route { record, target, .. } = self.route;
+        if !self.checkpoint.load.owes_indexes || record.def.indexes.is_empty() {
+            return Ok(());
         }
+        self.loader.progress.step(self.number, "building its indexes");
+        if let Some(table) = &describe_one(catalog, target).await? {
+            let mapper =
+                Mapper::new(&self.route.binding()?.map.rule, &record.def, None, self.loader.context.surroundings)?;
+            let after = &mapper.output().spelt_for(table.def.engine);
+            let reshape =
+                Reshape { table, before: &without_deferred_indexes(after), after, fills: &[], is_empty: false };
+            catalog.alter(&Alteration::Reshape { reshape, empties_as: None }).await.map_err(|mut error| {
+                error.remedy.get_or_insert("create an index on those columns yourself, and start again".into());
+                error.context(format_args!("cannot index {target}"))
+            })?;
+        }
+        failpoint::reach(failpoint::LOAD_INDEXED);
         Ok(())
     }
 
     /// With `empties`, the rows of an earlier copy go.
-    pub async fn begin(&self, writer: &mut Writer, empties: bool) -> Result<()> {
-        // What it deletes must not pass for the application's work either.
-        let sql = writer.target.begin_sql().to_owned() + &writer.mark_sql(None);
-        writer.target.database().execute(sql).await?;
-        writer.discards.cursor = self.lane.checkpoint.cursor;
-        if empties && self.lane.checkpoint.loaded_csn.is_some() {
-            writer.target.delete_all(&self.lane.table.info).await?;
+    pub async fn begin(&self, session: Session, empties: bool) -> Result<Writer> {
+        let mut writer = session.begin(Opening::Chunk).await?;
+        // What a load deletes must not pass for the application's work either.
+        writer.transaction.mark_origin(&writer.settings.origin(None));
+        writer.settings.discards.cursor = self.checkpoint.cursor;
+        if empties && self.checkpoint.loaded_csn.is_some() {
+            writer.transaction.delete_all(&self.route.table()?.info).await?;
         }
-        Ok(())
+        Ok(writer)
     }
 
-    /// The checkpoint comes last, so that nobody waits long for its lock. It gets the writer's tally.
+    /// Gives `new` with the writer's counts. The checkpoint comes last, so that nobody waits long for its lock.
     pub async fn commit(
         &self,
-        writer: &mut Writer,
+        mut writer: Writer,
         old: &Checkpoint,
         mut new: Checkpoint,
         point: Option<&str>,
-    ) -> Result<Checkpoint> {
+    ) -> Result<(Session, Checkpoint)> {
         let tally = writer.tally.get(&0).copied();
         tally.into_iter().for_each(|tally| new.count(tally));
-        let sql = self.loader.context.store.swap_sql(writer.target.database(), old, &new);
-        compare_and_set(writer.target.database(), sql, 1).await?;
+        writer.transaction.swap(&Swap::of_one(old, new.clone())).await?;
         point.or(tally.map(|_| failpoint::LOAD_BEFORE_COMMIT)).into_iter().for_each(failpoint::reach);
-        writer.commit(String::new()).await.map(|()| new)
+        Ok((writer.commit(&Swap::default()).await?, new))
     }
 
     /// The rows as the stream would have them.
@@ -157,20 +178,19 @@ impl<'a> TableLoad<'a> {
 
     pub fn tasks<'c>(&'c self, changes: &'c [Change]) -> Vec<Task<'c>> {
         let mut tasks = Vec::with_capacity(changes.len());
-        changes.iter().for_each(|change| self.lane.add_tasks(&mut tasks, 0, change, &self.transaction));
+        changes.iter().for_each(|change| add_row_tasks(&mut tasks, self.route, 0, change, &self.transaction));
         tasks
     }
 
     pub async fn write(&self, writer: &mut Writer, tasks: &[Task<'_>]) -> Result<()> {
         let halt = writer.write(tasks, true).await?;
         halt.map_or(Ok(()), |halt| {
-            Err(with_remedies(halt.error, self.loader.context.config, &self.lane.record.def.name, None))
+            Err(with_remedies(halt.error, self.loader.context.config, &self.route.record.def.name, None))
         })
     }
 
-    /// Leaves the transaction open.
+    /// Copies and closes the table, and leaves the transaction open.
     async fn copy_at_once(&self, snapshot: &mut dyn Snapshot, writer: &mut Writer) -> Result<()> {
-        self.begin(writer, true).await?;
         let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(1);
         let writing = async {
             let mut rows_before = 0;
@@ -185,27 +205,32 @@ impl<'a> TableLoad<'a> {
             }
             Ok(())
         };
-        tokio::try_join!(snapshot.read(&self.def, Part::Whole, sender), writing).map(drop)
+        tokio::try_join!(snapshot.read(&self.def, Part::Whole, sender), writing)?;
+        snapshot.close_table().await
     }
 
+    /// Copies and closes the table, and gives the checkpoint of its last chunk.
     async fn copy_in_chunks(&self, snapshot: &mut dyn Snapshot) -> Result<Checkpoint> {
-        let (row, last_key) = match self.resume(snapshot).await? {
-            Some((row, last_key)) => (row, Some(last_key)),
-            None => (self.lane.checkpoint.clone(), None),
-        };
-        // Chunk 0 is the one that empties the table.
-        let (mut number, mut rows_before) = if last_key.is_some() { (1, row.load.reached().seq) } else { (0, 0) };
+        let (resumed, last_key) = self.resume(snapshot).await?.unzip();
+        let mut number = u64::from(resumed.is_some());
+        let mut rows_before = resumed.as_ref().map_or(0, |row| row.load.reached().seq);
         self.loader.progress.count_from(self.number, rows_before.cast_unsigned());
-        let turn = watch::Sender::new((number, row));
+        let turn = watch::Sender::new(Turn { number, checkpoint: resumed.unwrap_or_else(|| self.checkpoint.clone()) });
         let part = if self.key.is_some() { Part::InOrder(last_key.as_deref()) } else { Part::Whole };
-        let ((sender, mut read), (dealer, mut dealt)) = (mpsc::channel::<Vec<Row>>(1), mpsc::channel(1));
-        let dealing = async move {
+        let (row_sender, mut read) = mpsc::channel::<Vec<Row>>(1);
+        let (chunk_sender, mut chunks) = mpsc::channel(1);
+        let cutting = async move {
             while let Some(mut rest) = read.recv().await.or((number == 0).then(Vec::new)) {
                 while !rest.is_empty() || number == 0 {
                     let rows = self.loader.throttle.take(&mut rest).await;
-                    let (chunk, hand) = (Chunk { number, rows_before, rows }, self.loader.crew.take().await?);
-                    (number, rows_before) = (number + 1, rows_before + chunk.rows.len() as i64);
-                    dealer.send((chunk, hand)).await.map_err(Error::internal)?;
+                    let count = rows.len() as i64;
+                    let (session, slot) = self.loader.pool.take().await?;
+                    chunk_sender
+                        .send(Chunk { number, rows_before, rows, session, slot })
+                        .await
+                        .map_err(Error::internal)?;
+                    number += 1;
+                    rows_before += count;
                 }
             }
             Ok(())
@@ -214,55 +239,59 @@ impl<'a> TableLoad<'a> {
             let mut running = FuturesUnordered::new();
             loop {
                 tokio::select! {
-                    Some((chunk, hand)) = dealt.recv() => running.push(self.write_chunk(chunk, hand, &turn)),
+                    biased;
                     Some(written) = running.next() => written?,
+                    Some(chunk) = chunks.recv() => running.push(self.write_chunk(chunk, &turn)),
                     else => return Ok(()),
                 }
             }
         };
-        tokio::try_join!(snapshot.read(&self.def, part, sender), dealing, writing)?;
-        Ok(turn.borrow().1.clone())
+        tokio::try_join!(snapshot.read(&self.def, part, row_sender), cutting, writing)?;
+        snapshot.close_table().await?;
+        Ok(turn.borrow().checkpoint.clone())
     }
 
-    async fn write_chunk(
-        &self,
-        Chunk { number, rows_before, rows }: Chunk,
-        mut hand: Hand<'_>,
-        turn: &watch::Sender<Turn>,
-    ) -> Result<()> {
-        let (writer, count) = (&mut hand.writer, rows.len());
+    async fn write_chunk(&self, chunk: Chunk<'_>, turn: &watch::Sender<Turn>) -> Result<()> {
+        let Chunk { number, rows_before, rows, mut session, slot } = chunk;
+        let count = rows.len();
         let last_key = rows.last().filter(|_| self.key.is_some()).map(|row| LoadedPart::write_key(&self.def, row));
         let changes = self.changes(rows, rows_before + 1..)?;
         let tasks = self.tasks(&changes);
-        let await_turn = |number: u64| async move { drop(turn.subscribe().wait_for(|turn| turn.0 >= number).await) };
+        let await_turn =
+            |number: u64| async move { drop(turn.subscribe().wait_for(|turn| turn.number >= number).await) };
         await_turn(number.min(1)).await;
-        let mut is_written = false;
-        if turn.borrow().0 < number {
-            // An error is left for its turn, where the rows that it may collide with are committed.
-            self.begin(writer, false).await?;
-            is_written = matches!(writer.attempt(&tasks, true).await, Ok(Ok(())))
-                && tokio::time::timeout(LONGEST_WAIT, await_turn(number)).await.is_ok();
-            if !is_written {
-                writer.roll_back().await?;
+        let writer = 'written: {
+            if turn.borrow().number < number {
+                // An error is left for the chunk's turn, when the rows that it may collide with are committed.
+                let mut early = self.begin(session, false).await?;
+                let is_written = matches!(early.attempt(&tasks, true).await, Ok(Ok(())));
+                if is_written && tokio::time::timeout(LONGEST_WAIT, await_turn(number)).await.is_ok() {
+                    break 'written early;
+                }
+                session = early.roll_back().await?;
                 await_turn(number).await;
             }
-        }
-        if !is_written {
-            self.begin(writer, number == 0).await?;
-            self.write(writer, &tasks).await?;
-        }
-        let old = turn.borrow().1.clone();
+            let mut writer = self.begin(session, number == 0).await?;
+            self.write(&mut writer, &tasks).await?;
+            writer
+        };
+        let old = turn.borrow().checkpoint.clone();
         let mut new = self.with_part(&old, rows_before + count as i64, last_key.unwrap_or_default());
-        new.counters.loaded_rows *= i64::from(number > 0);
-        turn.send_replace((number + 1, self.commit(writer, &old, new, None).await?));
+        if number == 0 {
+            new.counters.loaded_rows = 0;
+        }
+        let (session, checkpoint) = self.commit(writer, &old, new, None).await?;
+        turn.send_replace(Turn { number: number + 1, checkpoint });
         self.loader.progress.add(self.number, count);
-        self.loader.crew.put_back(hand);
+        slot.put_back(session);
         Ok(())
     }
 
+    /// `row`, saying that this load has committed the rows up to `last_key`.
     pub fn with_part(&self, row: &Checkpoint, rows_read: i64, last_key: Vec<String>) -> Checkpoint {
         let cursor = self.loader.state.end().unwrap_or_default();
-        let part = Some(LoadedPart { csn: self.csn, cursor, recipe: self.recipe, rows_read, last_key });
+        let part =
+            Some(LoadedPart { csn: self.csn, cursor, fingerprint: self.fingerprint.stored(), rows_read, last_key });
         Checkpoint { loaded_csn: Some(0), load: LoadState { part, ..row.load.clone() }, ..row.clone() }
     }
 }

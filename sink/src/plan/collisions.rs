@@ -8,34 +8,17 @@
 //! | key update | has the new key | under HANDLECOLLISIONS, a delete of the row in the way, and then itself |
 //! | delete | lacks the row | nothing |
 
-use super::{Identity, Shape};
+use super::fold::Identity;
+use crate::model::{Leniency, Shape};
 use foldhash::HashMap;
 use std::borrow::Cow;
 use strait_schemas::{Change, IfMissing, Op, Row};
-
-#[derive(Clone, Copy, Default)]
-pub struct Leniency {
-    pub handles_collisions: bool,
-    /// Whether an insert of a key that is there is a collision. In a history table it is the next version.
-    pub has_one_row_a_key: bool,
-    pub inserts_missing_updates: bool,
-}
 
 #[derive(Default)]
 pub struct Resolved<'a> {
     pub changes: Vec<Cow<'a, Change>>,
     pub collisions: i64,
     pub skipped: i64,
-}
-
-impl Leniency {
-    pub fn applies_to(self, change: &Change) -> bool {
-        let is_update = matches!(change.op, Op::Update { .. });
-        let is_insert = matches!(change.op, Op::Insert { .. } | Op::Read { .. });
-        (self.handles_collisions && (self.has_one_row_a_key || !is_insert))
-            || (self.inserts_missing_updates && is_update)
-            || change.if_missing != IfMissing::Fail
-    }
 }
 
 /// The rows whose presence [`resolve`] must know, each once.

@@ -17,6 +17,7 @@ pub use stretch::Stretch;
 
 use crate::store::gap;
 use crate::{Cursor, Stream};
+use async_trait::async_trait;
 use foldhash::HashMap;
 use merge::Merge;
 use span::{Chain, Link};
@@ -79,6 +80,16 @@ pub enum Delivery {
     CatalogChanged(i64),
 }
 
+/// A stream's changes in commit order, as a [`ReadRequest`] has asked for them.
+#[async_trait]
+pub trait Deliveries: Send + Sync {
+    /// Waits for as long as the stream is quiet. Cancelling it loses nothing.
+    async fn next(&mut self) -> Result<Delivery>;
+
+    /// Shows in the consumer group that each topic is applied up to, and not including, its offset.
+    fn show_applied(&self, offsets: Vec<(String, i64)>);
+}
+
 type Offsets = Arc<Mutex<BTreeMap<String, i64>>>;
 
 pub struct Reader {
@@ -100,14 +111,15 @@ impl Reader {
         std::thread::Builder::new().name("stream-reader".into()).spawn(work).map_err(Error::internal)?;
         Ok(Self { deliveries, offsets })
     }
+}
 
-    /// Waits for as long as the stream is quiet. Cancelling it loses nothing.
-    pub async fn next(&mut self) -> Result<Delivery> {
+#[async_trait]
+impl Deliveries for Reader {
+    async fn next(&mut self) -> Result<Delivery> {
         self.deliveries.recv().await.unwrap_or_else(|| Err(Error::internal("the stream's reader ended")))
     }
 
-    /// Shows in the consumer group that each topic is applied up to, and not including, its offset.
-    pub fn show_applied(&self, offsets: impl Iterator<Item = (String, i64)>) {
+    fn show_applied(&self, offsets: Vec<(String, i64)>) {
         self.offsets.lock().unwrap_or_else(PoisonError::into_inner).extend(offsets);
     }
 }

@@ -1,11 +1,11 @@
-use super::{Delivery, Item, ReadRequest, Reader};
+use super::{Deliveries, Delivery, Item, ReadRequest, Reader};
 use crate::{Cursor, Stream};
 use strait_runtime::Result;
 use strait_schemas::{Csn, Position, TableId};
 
 /// What a stream has of some tables between two moments, whatever their definitions.
 pub struct Stretch {
-    reader: Option<Reader>,
+    reader: Option<Box<dyn Deliveries>>,
     after: Position,
     until: Csn,
 }
@@ -13,9 +13,20 @@ pub struct Stretch {
 impl Stretch {
     /// `start` must not be later than `after`.
     pub fn new(stream: &Stream, tables: &[TableId], start: Cursor, after: Position, until: Csn) -> Result<Self> {
+        Self::reading(|request| Ok(Box::new(Reader::start(stream, request)?)), tables, start, after, until)
+    }
+
+    /// The same, from whatever `open` makes of the request.
+    pub fn reading(
+        open: impl FnOnce(ReadRequest) -> Result<Box<dyn Deliveries>>,
+        tables: &[TableId],
+        start: Cursor,
+        after: Position,
+        until: Csn,
+    ) -> Result<Self> {
         let tables = tables.iter().map(|table| (*table, after)).collect();
         let request = ReadRequest { start, tables, catalog_version: i64::MAX, group: None, transactions: false };
-        let reader = (after < Position::end_of(until)).then(|| Reader::start(stream, request)).transpose()?;
+        let reader = (after < Position::end_of(until)).then(|| open(request)).transpose()?;
         Ok(Self { reader, after, until })
     }
 

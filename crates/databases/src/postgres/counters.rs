@@ -2,7 +2,7 @@
 
 use super::ddl::Script;
 use super::{Postgres, quote_name, quote_table, quote_text};
-use crate::Database;
+use crate::{Database, Sequence};
 use strait_runtime::Result;
 use strait_runtime::process::unique_id;
 use strait_schemas::{Column, Kind, TableName};
@@ -53,8 +53,7 @@ impl Postgres {
         self.set_next_value(&sequence, next).await.map(|()| true)
     }
 
-    /// The sequences that no column owns, each with its next value and its step.
-    pub async fn free_sequences(&mut self, schemas: &[&str]) -> Result<Vec<(TableName, i128, i64)>> {
+    pub(super) async fn unowned_sequences(&mut self, schemas: &[&str]) -> Result<Vec<Sequence>> {
         let schemas: String = schemas.iter().map(|schema| format!(", {}", quote_text(schema))).collect();
         let sql = format!(
             "SELECT nspname, relname, seqincrement
@@ -65,13 +64,12 @@ impl Postgres {
         let mut found = Vec::new();
         for row in self.query(sql).await? {
             let name = TableName::new(row.text(0), row.text(1));
-            found.push((name.clone(), self.next_value(&quote_table(&name)).await?, row.parse(2)?));
+            found.push(Sequence { next: self.next_value(&quote_table(&name)).await?, name, step: row.parse(2)? });
         }
         Ok(found)
     }
 
-    /// Creates it if it is missing.
-    pub async fn set_sequence(&mut self, name: &TableName, next: i128, step: i64) -> Result<()> {
+    pub(super) async fn put_sequence(&mut self, &Sequence { ref name, next, step }: &Sequence) -> Result<()> {
         let mut script = Script::new(self);
         script.add_sequence(name).await?;
         let bounds = if step < 0 { " MINVALUE -9223372036854775808" } else { "" };

@@ -19,7 +19,7 @@ pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
 use crate::tls::{self, Tls};
-use crate::{Database, Reshape, TableInfo, TextRow};
+use crate::{Database, Reshape, Sequence, TableInfo, TextRow};
 use async_trait::async_trait;
 use errors::sqlx_error;
 use sqlx::postgres::PgConnection;
@@ -263,6 +263,14 @@ impl Database for Postgres {
 
     async fn set_counter(&mut self, table: &TableName, column: &Column, next: i128) -> Result<bool> {
         self.set_column_counter(table, column, next).await
+    }
+
+    async fn free_sequences(&mut self, schemas: &[&str]) -> Result<Vec<Sequence>> {
+        self.unowned_sequences(schemas).await
+    }
+
+    async fn set_sequence(&mut self, sequence: &Sequence) -> Result<bool> {
+        self.put_sequence(sequence).await.map(|()| true)
     }
 
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String {

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use strait_bus::{Cursor, Delivery, Item, ReadRequest, Reader, State, Stream};
+use strait_bus::{Cursor, Deliveries, Delivery, Item, ReadRequest, Reader, State, Stream};
 use strait_params::{Home, NamePart, check_name};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Result};

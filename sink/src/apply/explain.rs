@@ -1,0 +1,75 @@
+//! An error about one change, in an operator's terms.
+
+use crate::destination::Transaction;
+use crate::plan::{SourceEvent, Task};
+use strait_params::{ErrorRules, SinkConfig, Toggle};
+use strait_runtime::{Code, Error, shell_word};
+use strait_schemas::{Csn, IfMissing, TableName};
+
+/// Adds the table, key, position and statement.
+pub fn name_change(mut error: Error, task: &Task<'_>, target: &dyn Transaction) -> Error {
+    let (binding, position) = (&task.binding, task.position());
+    let entering =
+        task.changes().find(|change| error.code == Code::MissingRow && change.if_missing == IfMissing::Insert);
+    if let Some(column) = entering.and(task.lacks()) {
+        error.message += &format!("; it may have just entered the filter, and the log lacks its column {column}");
+        error.remedy = Some(format!("insert the row, and on the source run: {}", binding.input.whole_rows_sql()));
+    }
+    if let Some(change) = task.changes().last() {
+        error.message += &format!("\nstatement: {}", target.explain(binding, change));
+    }
+    let subject = match task.event {
+        SourceEvent::Row(change) => {
+            format!("{} row {} of", change.op.name(), change.table.describe_key(change.op.subject()))
+        }
+        SourceEvent::Truncate { .. } => "truncate".into(),
+        SourceEvent::Cascade { change, .. } => format!(
+            "cascade the {} of row {} of {} to",
+            change.op.name(),
+            change.table.describe_key(change.op.subject()),
+            change.table.name
+        ),
+    };
+    error.context(format_args!(
+        "cannot {subject} {} in {}, at position {position}",
+        binding.input.name, binding.target.info.def.name
+    ))
+}
+
+/// Adds the ways past an error. `table` is the source's, and `csn` its transaction, if that is in the stream.
+pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
+    let (group, table) = (&config.handle, shell_word(table.pattern()));
+    let restore = format!(
+        "something else has changed the target: put the row back, or load the table again: strait load {} {table}",
+        config.name
+    );
+    let advice = match error.code {
+        Code::MissingRow => &restore,
+        Code::DuplicateRow => {
+            "something else has changed the target, or its keys are stricter: remove the row in the way"
+        }
+        Code::ValueDoesNotFit => "alter the target's column so that it holds the value",
+        Code::Mapping => "correct the MAP",
+        _ => "mend the target",
+    };
+    let mut ways =
+        vec![error.remedy.clone().unwrap_or_else(|| advice.into()), format!("and start again: strait sink {group}")];
+    ways.extend(csn.map(|csn| {
+        format!("or move its transaction to the discard file: strait sink {group} --skiptransaction={csn}")
+    }));
+    let number = ErrorRules::number_of(&error).unwrap_or("DEFAULT");
+    let is_collision = matches!(error.code, Code::MissingRow | Code::DuplicateRow) && error.remedy.is_none();
+    let is_handled = config.maps.iter().all(|rule| rule.has(Toggle::HandleCollisions));
+    let rules = [
+        (is_collision && !is_handled).then(|| "HANDLECOLLISIONS".into()),
+        Some(format!("REPERROR ({number}, DISCARD)")),
+        csn.map(|_| format!("REPERROR ({number}, PARK)")),
+    ];
+    if !matches!(error.code, Code::LoadNeeded | Code::ChoiceNeeded) {
+        ways.push(format!(
+            "or put one of these above the MAP: {}",
+            rules.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        ));
+    }
+    error.remedy(ways.join("\n"))
+}

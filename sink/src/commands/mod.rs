@@ -1,0 +1,15 @@
+//! A sink as commands see it: running it, checking it, and what other processes do to its tables.
+
+mod copies;
+mod counters;
+mod files;
+mod load_request;
+mod offsets;
+mod replay;
+mod sink;
+mod worker;
+
+pub use copies::{Copies, Mend, Repair, RouteCopy, TableCopy};
+pub use load_request::LoadRequest;
+pub use replay::Replayed;
+pub use sink::Sink;

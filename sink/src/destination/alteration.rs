@@ -1,0 +1,28 @@
+use strait_databases::{Reshape, TableInfo};
+use strait_schemas::{TableDef, TableName};
+
+/// A change to a target's tables. Definitions are the source's, as the MAPs give them.
+pub enum Alteration<'a> {
+    Create {
+        name: &'a TableName,
+        def: &'a TableDef,
+    },
+    Drop(&'a TableName),
+    Rename {
+        from: &'a TableName,
+        to: &'a TableName,
+    },
+    /// Each pair is a column of the table, and a name that none has.
+    RenameColumns {
+        table: &'a TableInfo,
+        pairs: Vec<(&'a str, &'a str)>,
+    },
+    Reshape {
+        reshape: Reshape<'a>,
+        /// If the table's rows are out of date, the origin under which to delete them before anything is altered. Such
+        /// rows need not fit the new definition.
+        empties_as: Option<&'a str>,
+    },
+    /// Gives the named types of a table their labels. It must be committed before a transaction uses them.
+    AddLabels(&'a TableDef),
+}

@@ -1,0 +1,49 @@
+//! What a sink reads: its stream, and for loads the source database. The simulation has an input of its own.
+
+mod stream;
+
+pub use stream::StreamInput;
+
+use async_trait::async_trait;
+use strait_bus::{Deliveries, ReadRequest, SinkRecord, State};
+use strait_databases::Snapshot;
+use strait_runtime::{Error, Findings, Login, Result};
+use strait_schemas::{Csn, RestartPoint, TableDef};
+
+#[async_trait]
+pub trait Input: Send + Sync {
+    /// In words, as in "the stream is in …".
+    fn place(&self) -> String;
+
+    fn commits_topic(&self) -> String;
+
+    /// The consumer group under which a sink shows its offsets.
+    fn consumer_group(&self, sink: &str) -> String;
+
+    async fn state(&self) -> Result<State>;
+
+    fn read(&self, request: ReadRequest) -> Result<Box<dyn Deliveries>>;
+
+    /// The first offset that each topic still holds.
+    async fn first_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>>;
+
+    /// The offset that the next record of each topic will get.
+    async fn end_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>>;
+
+    /// Tells retention what a sink still needs.
+    async fn note_sink(&self, record: &SinkRecord) -> Result<()>;
+
+    /// Returns once `sink` has been asked for a load that a state with this `next_offset` lacks.
+    async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()>;
+
+    /// Finds the tables that this login could not load whole.
+    async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()>;
+
+    async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>>;
+
+    /// A CSN that no commit so far exceeds, and that the source's log is sure to reach.
+    async fn mark_log(&self, source: &Login, restart: &RestartPoint) -> Result<Csn>;
+
+    /// Returns once the source has stopped answering.
+    async fn await_silence(&self, source: &Login) -> Error;
+}

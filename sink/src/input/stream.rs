@@ -1,0 +1,75 @@
+use super::Input;
+use async_trait::async_trait;
+use strait_bus::{Deliveries, ReadRequest, Reader, SinkRecord, State, StateLog, Stream};
+use strait_databases::Snapshot;
+use strait_runtime::{Error, Findings, Login, Result};
+use strait_schemas::{Csn, RestartPoint, TableDef};
+use tokio::sync::Mutex;
+
+/// A real stream, and real source databases.
+pub struct StreamInput {
+    stream: Stream,
+    /// What has been read of the state, so that each DDL need not read all of it again.
+    log: Mutex<StateLog>,
+}
+
+impl StreamInput {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, log: Mutex::default() }
+    }
+}
+
+#[async_trait]
+impl Input for StreamInput {
+    fn place(&self) -> String {
+        self.stream.place()
+    }
+
+    fn commits_topic(&self) -> String {
+        self.stream.commits_topic()
+    }
+
+    fn consumer_group(&self, sink: &str) -> String {
+        self.stream.bus().names().sink_group(sink)
+    }
+
+    async fn state(&self) -> Result<State> {
+        self.stream.state_after(&mut *self.log.lock().await).await
+    }
+
+    fn read(&self, request: ReadRequest) -> Result<Box<dyn Deliveries>> {
+        Ok(Box::new(Reader::start(&self.stream, request)?))
+    }
+
+    async fn first_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>> {
+        self.stream.first_offsets(topics).await
+    }
+
+    async fn end_offsets(&self, topics: Vec<String>) -> Result<Vec<i64>> {
+        self.stream.end_offsets(topics).await
+    }
+
+    async fn note_sink(&self, record: &SinkRecord) -> Result<()> {
+        self.stream.add_sink(record).await
+    }
+
+    async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()> {
+        self.stream.await_load_request(sink, next_offset).await
+    }
+
+    async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()> {
+        strait_databases::check_readable(source, tables, findings).await
+    }
+
+    async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
+        strait_databases::open_snapshot(source, restart).await
+    }
+
+    async fn mark_log(&self, source: &Login, restart: &RestartPoint) -> Result<Csn> {
+        strait_databases::mark_log(source, restart).await.map(|(csn, _)| csn)
+    }
+
+    async fn await_silence(&self, source: &Login) -> Error {
+        strait_databases::await_silence(source).await
+    }
+}

@@ -1,0 +1,3 @@
+//! The kinds of target. Each implements the traits in `destination/`, and `lib.rs` picks one by its login.
+
+pub mod sql;

@@ -1,0 +1,218 @@
+//! A connection to an SQL database, as a destination.
+
+mod transaction;
+
+use super::checkpoints::CheckpointTable;
+use super::dialect::Dialect;
+use super::schema;
+use crate::destination::{
+    Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, Transaction,
+};
+use crate::model::{Checkpoint, Ownership};
+use crate::routing::origins::{OtherRoute, PathClaim};
+use crate::routing::{Advisor, Fix, ValueCheck};
+use async_trait::async_trait;
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
+use strait_databases::{ORIGIN, Sequence, TableInfo};
+use strait_runtime::{Error, Findings, Login, Result, Secret};
+use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
+use tokio::sync::mpsc;
+use transaction::SqlTransaction;
+
+/// Where a sink's tables and checkpoints are.
+pub struct Address {
+    pub login: Login,
+    pub fires_triggers: bool,
+    /// With none, the checkpoints are in the login's default schema.
+    pub checkpoint_schema: Option<String>,
+    pub sink: String,
+    /// With its namespace.
+    pub stream: String,
+}
+
+pub struct SqlConnector<D> {
+    address: Address,
+    dialect: PhantomData<D>,
+}
+
+impl<D> SqlConnector<D> {
+    pub fn new(address: Address) -> Self {
+        Self { address, dialect: PhantomData }
+    }
+}
+
+#[async_trait]
+impl<D: Dialect + 'static> Connector for SqlConnector<D> {
+    async fn connect(&self) -> Result<Box<dyn Destination>> {
+        let Address { login, fires_triggers, checkpoint_schema, sink, stream } = &self.address;
+        let mut dialect = Box::new(D::connect(login, *fires_triggers).await?);
+        let table = CheckpointTable::locate(dialect.server(), checkpoint_schema.as_deref(), sink, stream).await?;
+        Ok(Box::new(SqlConnection { dialect, table, is_in_transaction: false }))
+    }
+
+    async fn await_silence(&self) -> Error {
+        strait_databases::await_silence(&self.address.login).await
+    }
+}
+
+pub struct SqlConnection {
+    pub dialect: Box<dyn Dialect>,
+    pub table: CheckpointTable,
+    pub is_in_transaction: bool,
+}
+
+impl Advisor for SqlConnection {
+    fn value_check(&self) -> ValueCheck {
+        self.dialect.value_check()
+    }
+
+    fn check_side_effects(
+        &self,
+        table: &TableInfo,
+        is_mapped: &dyn Fn(&TableName) -> bool,
+        findings: &mut Findings,
+    ) -> bool {
+        self.dialect.check_side_effects(table, is_mapped, findings)
+    }
+
+    fn spell(&self, fix: Fix<'_>) -> String {
+        let database = self.dialect.database();
+        match fix {
+            Fix::AddColumn { table, source, column } => {
+                let name = database.quote_name(&source.engine.spell_for(table.engine, &column.name));
+                let ty = database.column_type_sql(source, column);
+                format!(
+                    "ALTER TABLE {} {} {name} {ty};",
+                    database.quote_table(&table.name),
+                    self.dialect.add_column_sql()
+                )
+            }
+            Fix::Empty(table) => format!("DELETE FROM {};", database.quote_table(table)),
+            Fix::MakeTransactional(table) => {
+                format!("ALTER TABLE {} {};", database.quote_table(table), self.dialect.make_transactional_sql())
+            }
+            Fix::ForgetPaths(sink) => {
+                format!(
+                    "run: DELETE FROM {} WHERE sink = {};",
+                    self.table.paths_table(database),
+                    database.quote_text(sink)
+                )
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Catalog for SqlConnection {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { has_transactional_ddl: self.dialect.has_transactional_ddl() }
+    }
+
+    async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>> {
+        self.table.read(self.dialect.server()).await
+    }
+
+    async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>> {
+        self.table.ownerships(self.dialect.server()).await
+    }
+
+    async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>> {
+        self.dialect.server().describe(names).await
+    }
+
+    async fn table_names(&mut self) -> Result<Vec<TableName>> {
+        self.dialect.server().table_names().await
+    }
+
+    async fn has_rows(&mut self, table: &TableInfo) -> Result<bool> {
+        self.dialect.has_rows(table).await
+    }
+
+    async fn count_rows(&mut self, table: &TableInfo) -> Result<i64> {
+        let sql = format!("SELECT count(*) FROM {}", self.dialect.own_rows_sql(table));
+        self.dialect.server().query_one(sql).await?.parse(0)
+    }
+
+    async fn script(&mut self, alteration: &Alteration<'_>) -> Result<String> {
+        Ok(schema::statements(&mut *self.dialect, alteration).await?.join(";\n") + ";")
+    }
+
+    async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()> {
+        schema::alter(&mut *self.dialect, alteration, self.is_in_transaction).await
+    }
+
+    async fn other_routes(&mut self) -> Result<Vec<OtherRoute>> {
+        self.table.other_routes(self.dialect.server()).await
+    }
+
+    async fn path_claims(&mut self) -> Result<Vec<PathClaim>> {
+        self.table.path_claims(self.dialect.server()).await
+    }
+
+    async fn sites(&mut self, schema: &str) -> Result<Vec<String>> {
+        self.dialect.server().sites(schema).await
+    }
+
+    async fn is_source_of(&mut self, identity: &str, restart: &RestartPoint, table: &TableName) -> Result<bool> {
+        self.dialect.server().is_source_of(identity, restart, table).await
+    }
+}
+
+#[async_trait]
+impl Destination for SqlConnection {
+    async fn prepare(&mut self, secret: Option<&Secret>) -> Result<()> {
+        self.table.create(&mut *self.dialect).await?;
+        self.dialect.prepare_marks(&self.table.neighbour(ORIGIN), secret).await
+    }
+
+    async fn begin(self: Box<Self>, opening: Opening<'_>) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(SqlTransaction::begin(self, opening).await?))
+    }
+
+    async fn try_lock(&mut self, lock: Lock<'_>) -> Result<bool> {
+        self.dialect.try_lock(&self.table.lock_name(lock)).await
+    }
+
+    async fn end_lock_holder(&mut self, lock: Lock<'_>) -> Result<()> {
+        self.dialect.end_lock_holder(&self.table.lock_name(lock)).await
+    }
+
+    async fn forget_sink(&mut self) -> Result<()> {
+        self.table.forget(self.dialect.server()).await
+    }
+
+    async fn checkpoint_table(&mut self, creates: bool) -> Result<(TableName, bool)> {
+        let name = self.table.name.clone();
+        let was_there = match creates {
+            true => !self.table.create(&mut *self.dialect).await?,
+            false => self.dialect.server().has_table(&name).await?,
+        };
+        Ok((name, was_there))
+    }
+
+    async fn claim_path(&mut self, claim: &PathClaim) -> Result<bool> {
+        self.table.claim_path(&mut *self.dialect, claim).await
+    }
+
+    async fn begin_reading(&mut self) -> Result<()> {
+        self.dialect.server().begin_reading().await
+    }
+
+    async fn read_rows(&mut self, table: &TableInfo, def: &TableDef, chunks: mpsc::Sender<Vec<Row>>) -> Result<()> {
+        self.dialect.server().read_rows(def, table.partitioned, chunks).await?;
+        self.dialect.server().execute("COMMIT".into()).await.map(drop)
+    }
+
+    async fn set_counter(&mut self, table: &TableName, column: &Column, next: i128) -> Result<bool> {
+        self.dialect.server().set_counter(table, column, next).await
+    }
+
+    async fn set_sequence(&mut self, sequence: &Sequence) -> Result<bool> {
+        self.dialect.server().set_sequence(sequence).await
+    }
+
+    fn file_loader(&self) -> Result<&dyn FileLoader> {
+        Ok(&self.dialect)
+    }
+}

@@ -1,0 +1,17 @@
+//! SQL databases as targets. What the engines share is written once, against a [`dialect::Dialect`], and never asks which
+//! engine it has. Each engine is a folder that implements that.
+
+mod bookkeeping;
+mod cascade;
+mod checkpoints;
+mod conflicts;
+mod connection;
+mod dialect;
+mod explain;
+mod files;
+pub mod mysql;
+pub mod oracle;
+pub mod postgres;
+mod schema;
+
+pub use connection::{Address, SqlConnector};

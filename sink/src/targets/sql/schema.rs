@@ -1,0 +1,56 @@
+//! Alterations as statements.
+
+use super::dialect::Dialect;
+use crate::destination::Alteration;
+use strait_runtime::{Result, failpoint};
+
+/// A statement that alters a table is cut to this many characters in an error. Its length comes from users' defaults.
+const LONGEST_SHOWN: usize = 2000;
+
+/// The statements that the target still needs.
+pub async fn statements(dialect: &mut dyn Dialect, alteration: &Alteration<'_>) -> Result<Vec<String>> {
+    let server = dialect.server();
+    match alteration {
+        Alteration::Create { name, def } => server.create_table_sql(def, name).await,
+        Alteration::Drop(name) => Ok(vec![format!("DROP TABLE {}", server.quote_table(name))]),
+        Alteration::Rename { from, to } => server.rename_table_sql(from, to).await,
+        Alteration::RenameColumns { table, pairs } => {
+            let table = server.quote_table(&table.def.name);
+            let rename = |(old, new): &(&str, &str)| {
+                format!("ALTER TABLE {table} RENAME COLUMN {} TO {}", server.quote_name(old), server.quote_name(new))
+            };
+            Ok(pairs.iter().map(rename).collect())
+        }
+        Alteration::Reshape { reshape, .. } => server.alter_table_sql(reshape).await,
+        Alteration::AddLabels(def) => server.prepare_types_sql(def).await,
+    }
+}
+
+pub async fn alter(dialect: &mut dyn Dialect, alteration: &Alteration<'_>, is_in_transaction: bool) -> Result<()> {
+    let statements = statements(dialect, alteration).await?;
+    // An ALTER refuses a table that has checks pending.
+    let [mut before, after] =
+        [true, false].map(|is_now| if is_in_transaction { dialect.checks_sql(is_now) } else { "" });
+    if let Alteration::Reshape { reshape, empties_as: Some(origin) } = alteration
+        && (!statements.is_empty() || reshape.before.id != reshape.after.id)
+    {
+        let mark = if dialect.is_marked() { dialect.mark_sql(origin) } else { String::new() };
+        let delete = format!("{mark}DELETE FROM {}", dialect.own_rows_sql(reshape.table));
+        let sql = if is_in_transaction { delete } else { format!("{}{delete}; COMMIT", dialect.begin_sql()) };
+        dialect.server().execute(sql).await?;
+        failpoint::reach(failpoint::SINK_DDL_DONE);
+    }
+    for (number, sql) in statements.iter().enumerate() {
+        let last =
+            if number + 1 == statements.len() && !after.is_empty() { format!(";{after}") } else { String::new() };
+        dialect.server().execute(format!("{}{sql}{last}", std::mem::take(&mut before))).await.map_err(
+            |mut error| {
+                let longest = if matches!(alteration, Alteration::Create { .. }) { sql.len() } else { LONGEST_SHOWN };
+                error.message += &format!("\nstatement: {}", &sql[..sql.floor_char_boundary(longest)]);
+                error
+            },
+        )?;
+        failpoint::reach(failpoint::SINK_DDL_DONE);
+    }
+    Ok(())
+}
