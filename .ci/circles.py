@@ -1,9 +1,11 @@
-"""Fails if modules of one crate import each other in a circle.
+"""Fails if modules of one crate import each other in a circle, or against the order of its layers.
 
 A module counts together with its submodules, so the check is among siblings, at each level. A name is followed
 through `use` to the module that defines it. Test modules are left out.
 
-usage: circles.py SOURCE_FOLDER...
+usage: circles.py SOURCE_FOLDER[=LAYER,LAYER...]...
+
+Layers are all the crate's top modules, each of which may use only those before it.
 """
 
 import graphlib
@@ -65,8 +67,8 @@ class Crate:
                 break
         return module
 
-    def circle(self) -> list[str] | None:
-        """The imports that make one circle."""
+    def uses(self) -> dict[Module, dict[Module, str]]:
+        """For each module, the siblings that it uses, each with one import that shows it."""
         uses: dict[Module, dict[Module, str]] = {}
         for module, paths in self.paths.items():
             for path in sorted(paths):
@@ -75,19 +77,37 @@ class Crate:
                 if fork is not None:
                     how = f"{'::'.join(module)} uses {'::'.join(path)}"
                     uses.setdefault(module[: fork + 1], {}).setdefault(other[: fork + 1], how)
+        return uses
+
+    def circle(self) -> list[str]:
+        """The imports that make one circle, if there is any."""
+        uses = self.uses()
         try:
             graphlib.TopologicalSorter(uses).prepare()
         except graphlib.CycleError as error:
             ring: list[Module] = error.args[1]
             return [uses[user][used] for used, user in itertools.pairwise(ring)]
-        return None
+        return []
+
+    def out_of_order(self, layers: list[str]) -> list[str]:
+        """The top modules that are no layer, and the imports from a later layer."""
+        unlisted = sorted({module[0] for module in self.imports if module} - set(layers))
+        uses = self.uses()
+        pairs = [(uses.get((user,), {}), (later,)) for user, later in itertools.combinations(layers, 2)]
+        return [f"{name} is not listed" for name in unlisted] + [used[later] for used, later in pairs if later in used]
 
 
 def main() -> int:
-    circles = {folder: circle for folder in sys.argv[1:] if (circle := Crate(Path(folder)).circle())}
-    for folder, circle in circles.items():
-        print(f"{folder} has a circle of imports:", *circle, sep="\n  ")
-    return 1 if circles else 0
+    status = 0
+    for argument in sys.argv[1:]:
+        folder, _, layers = argument.partition("=")
+        crate = Crate(Path(folder))
+        disorder = crate.out_of_order(layers.split(",")) if layers else []
+        for fault, imports in (("a circle of imports", crate.circle()), ("layers out of order", disorder)):
+            if imports:
+                print(f"{folder} has {fault}:", *imports, sep="\n  ")
+                status = 1
+    return status
 
 
 if __name__ == "__main__":

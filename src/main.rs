@@ -68,7 +68,8 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             load_parallelism,
             listen,
         } => {
-            let (source, targets) = (Secret::new(source), targets.into_iter().map(Secret::new).collect());
+            let source = Secret::new(source);
+            let targets = targets.into_iter().map(Secret::new).collect();
             let load = LoadOptions { rate, parallelism: load_parallelism.map(usize::from) };
             let request = ReplicateRequest { source, targets, name, tables, excluded, agreed, with_ddl: !no_ddl, load };
             strait_ops::replicate(home, &request, listen.address()).await

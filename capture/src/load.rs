@@ -100,8 +100,8 @@ impl Load<'_> {
                 self.unread = self.log.read().await?.into();
                 continue;
             };
-            let (at, is_progress) =
-                (csn_of(&entry), matches!(entry, Entry::Event(Event::Commit(_) | Event::Heartbeat(_))));
+            let at = csn_of(&entry);
+            let is_progress = matches!(entry, Entry::Event(Event::Commit(_) | Event::Heartbeat(_)));
             if let Some(csn) = until.filter(|csn| at > Some(*csn)) {
                 self.unread.push_front(entry);
                 return Ok(csn);
@@ -136,8 +136,8 @@ impl Load<'_> {
     /// Gives the CSN of its rows, unless it has left the stream.
     async fn publish_table(&mut self, snapshot: &mut dyn Snapshot, table: TableId) -> Result<Option<Csn>> {
         let Some(def) = self.def_of(table) else { return Ok(None) };
-        let (opened, reached) =
-            (snapshot.open_table(&def).await?, self.publisher.progress().map_or(0, |progress| progress.csn));
+        let opened = snapshot.open_table(&def).await?;
+        let reached = self.publisher.progress().map_or(0, |progress| progress.csn);
         if opened.csn > reached {
             // So that the log of an idle source comes as far as the snapshot.
             mark_log(self.source, &self.restart_point()).await?;
@@ -146,7 +146,7 @@ impl Load<'_> {
         let changed = || Error::new(Code::Unavailable, format!("{} was changed as its load began", def.name));
         let def = self.def_of(table).filter(|def| opened.has_columns_of(def) && csn >= reached).ok_or_else(changed)?;
         self.report_progress(format!("publishing the rows of {}, as of CSN {csn}", def.name));
-        self.publisher.close_hole(table, csn)?;
+        self.publisher.close_reload_marker(table, csn)?;
         let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(1);
         let publishing = async {
             while let Some(mut rest) = chunks.recv().await {

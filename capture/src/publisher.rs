@@ -14,7 +14,7 @@ use crate::topics::TableTopics;
 use crate::transformer::Transformer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_bus::{Durable, Hole, State, TableRecord, Uncovered, Writer};
+use strait_bus::{Durable, ReloadMarker, State, TableRecord, Uncovered, Writer};
 use strait_params::Input;
 use strait_runtime::process::{Task, now_ms, unique_id};
 use strait_runtime::{Code, Error, Reporter, Result, Service};
@@ -257,17 +257,18 @@ impl Publisher {
     }
 
     /// For a table whose rows are about to be published, and which therefore lacks none.
-    pub fn close_hole(&mut self, table: TableId, csn: Csn) -> Result<()> {
-        let close =
-            |record: &mut TableRecord| record.def.id == table && record.hole.take_if(|hole| hole.csn <= csn).is_some();
+    pub fn close_reload_marker(&mut self, table: TableId, csn: Csn) -> Result<()> {
+        let close = |record: &mut TableRecord| {
+            record.def.id == table && record.reload_marker.take_if(|reload_marker| reload_marker.csn <= csn).is_some()
+        };
         self.table_topics.edit(close, &mut self.writer)
     }
 
     /// Every change up to `csn` must have been taken, and none after it.
     pub async fn add_loaded(&mut self, table: &Arc<TableDef>, csn: Csn, rows: Vec<Row>) -> Result<()> {
         let load = self.load.clone().unwrap_or_default();
-        let (own, mut last) =
-            (std::mem::replace(&mut self.transaction, load), self.last.max(Position { csn, seq: LOADED_SEQ }));
+        let own = std::mem::replace(&mut self.transaction, load);
+        let mut last = self.last.max(Position { csn, seq: LOADED_SEQ });
         for after in rows {
             last.seq += 1;
             self.take(Entry::Event(Event::Row(Change::new(table.clone(), last, Op::Read { after })))).await?;
@@ -302,14 +303,13 @@ impl Publisher {
 
     async fn redefine(&mut self, redefinition: Redefinition) -> Result<()> {
         let Redefinition { position, change, is_drop, mut fills, only_informs } = redefinition;
-        let (table, earlier) = (change.def.id, self.table_topics.record(change.def.id));
-        let (before, name) = (
-            earlier.map(|record| record.def.clone()),
-            earlier.map_or(&change.def, TableRecord::source_def).name.clone(),
-        );
+        let table = change.def.id;
+        let earlier = self.table_topics.record(change.def.id);
+        let before = earlier.map(|record| record.def.clone());
+        let name = earlier.map_or(&change.def, TableRecord::source_def).name.clone();
         let reuses_name = earlier.is_some_and(|record| {
-            let (old, new) =
-                (record.source_def(), change.shaping.as_ref().map_or(&change.def, |shaping| &shaping.source));
+            let old = record.source_def();
+            let new = change.shaping.as_ref().map_or(&change.def, |shaping| &shaping.source);
             new.reuses_name_of(old) || record.former_columns.iter().any(|name| new.column_index(name).is_some())
         });
         let mut change = match self.transformer.announce(earlier, change, &self.service) {
@@ -331,7 +331,7 @@ impl Publisher {
         // Without the DDL, or through a filter or a COLMAP, a target would keep what the earlier column gave.
         if reuses_name && (ddl.only_informs || self.transformer.reads_values(table)) {
             let reason = "a name now stands for another of its columns".into();
-            change.hole.get_or_insert(Hole { csn: position.csn, reason });
+            change.reload_marker.get_or_insert(ReloadMarker { csn: position.csn, reason });
         }
         let changed = self.table_topics.change_tables(vec![change], Some(position), &mut self.writer).await;
         changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
@@ -377,7 +377,8 @@ impl Publisher {
         self.pause = LONGEST_PAUSE.min(SHORTEST_PAUSE + PAUSE_FOR_AN_EVENT * events);
         let durable = self.writer.commit(progress, open.map(|transaction| &*transaction.id)).await?;
         self.acknowledge.send_replace(Some(durable));
-        (self.is_due, self.committed) = (false, Some(Instant::now()));
+        self.is_due = false;
+        self.committed = Some(Instant::now());
         Ok(())
     }
 }

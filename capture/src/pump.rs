@@ -11,7 +11,8 @@ use async_trait::async_trait;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 use strait_bus::{
-    Cursor, Deliveries, Delivery, Hole, Item, ReadRequest, Reader, SinkRecord, State, Stream, TableRecord, Uncovered,
+    Cursor, Deliveries, Delivery, Item, ReadRequest, Reader, ReloadMarker, SinkRecord, State, Stream, TableRecord,
+    Uncovered,
 };
 use strait_mapping::selects;
 use strait_params::{CaptureConfig, Toggle};
@@ -86,7 +87,8 @@ impl Pump {
 
     /// Retention and `strait drop` then keep the input for it.
     async fn hold_input(&self, from: Cursor) -> Result<()> {
-        let (name, target_address) = (self.reader.clone(), format!("stream {}", self.config.stream));
+        let name = self.reader.clone();
+        let target_address = format!("stream {}", self.config.stream);
         self.input.add_sink(&SinkRecord { name, target_address, needs_from: from.offset }).await
     }
 }
@@ -105,7 +107,9 @@ impl Source for Pump {
     }
 
     async fn inspect(&mut self, state: &State) -> Result<Inspection> {
-        let (input, name, mut inspection) = (self.input.state().await?, self.input.name(), Inspection::default());
+        let input = self.input.state().await?;
+        let name = self.input.name();
+        let mut inspection = Inspection::default();
         input.stream.iter().try_for_each(|record| self.input.check_registry(record))?;
         if input.progress.is_none() {
             inspection.findings.warn(format!("stream {name} does not exist yet, and the pump waits for it"));
@@ -141,7 +145,8 @@ impl Source for Pump {
         acknowledgements: Acknowledgements,
         _: Service,
     ) -> Result<Box<dyn Log>> {
-        let (last, published) = (published.clone(), published.map_or(Position::START, |last| last.last));
+        let last = published.clone();
+        let published = published.map_or(Position::START, |last| last.last);
         let progress = match last {
             Some(last) => last.complete,
             None => {
@@ -204,28 +209,36 @@ struct PumpLog {
 
 impl PumpLog {
     async fn announce(&mut self) -> Result<Vec<Entry>> {
-        let (Pump { config, input, reader }, mut changes, mut taken) = (&self.pump, Vec::new(), BTreeSet::new());
+        let Pump { config, input, reader } = &self.pump;
+        let mut changes = Vec::new();
+        let mut taken = BTreeSet::new();
         let state = input.state().await?;
         for (id, record) in &state.tables {
             // What DDL does to it is passed on when the pump comes to that.
             let at = self.cursor.position.max(self.published);
             taken.extend(state.ddl_after(at).any(|ddl| ddl.table == *id).then_some(*id));
-            let Some(TableRecord { def, mut left, mut hole, shaping, since, .. }) = state.table_at(record, at) else {
+            let Some(TableRecord { def, mut left, mut reload_marker, shaping, since, .. }) = state.table_at(record, at)
+            else {
                 continue;
             };
-            let (is_selected, was_active) = (selects(config, &def.name), self.active.get(id).copied());
+            let is_selected = selects(config, &def.name);
+            let was_active = self.active.get(id).copied();
             if !is_selected && was_active.is_none() {
                 continue;
             }
             let has_passed_some =
                 was_active.map_or(since.position < self.cursor.position, |was| !was && left.is_none());
-            if is_selected && has_passed_some && hole.as_ref().is_none_or(|hole| hole.csn < self.progress.csn) {
-                hole = Some(Hole { csn: self.progress.csn, reason: "the pump left it out for a while".into() });
+            if is_selected
+                && has_passed_some
+                && reload_marker.as_ref().is_none_or(|reload_marker| reload_marker.csn < self.progress.csn)
+            {
+                reload_marker =
+                    Some(ReloadMarker { csn: self.progress.csn, reason: "the pump left it out for a while".into() });
             }
             left = left.or_else(|| (!is_selected).then(|| "the pump no longer selects it".into()));
             self.active.insert(*id, left.is_none());
             taken.extend(is_selected.then_some(*id));
-            changes.push(TableChange { def, left, hole, source_note: String::new(), shaping });
+            changes.push(TableChange { def, left, reload_marker, source_note: String::new(), shaping });
         }
         let request = ReadRequest {
             start: self.cursor,
@@ -237,7 +250,8 @@ impl PumpLog {
         let mut entries = vec![Entry::Tables(changes), Entry::Uncovered(uncovered(config, &state))];
         entries.extend(state.omissions.into_iter().map(|(table, omissions)| Entry::Omissions(table, omissions)));
         entries.push(Entry::Event(Event::Heartbeat(self.progress.clone())));
-        (self.reader, self.records) = (Some(Reader::start(input, request)?), state.tables);
+        self.reader = Some(Reader::start(input, request)?);
+        self.records = state.tables;
         Ok(entries)
     }
 
@@ -247,12 +261,16 @@ impl PumpLog {
         let was_active = self.active.get(&ddl.table) == Some(&true);
         let def = ddl.after.clone().or(ddl.before.clone()).filter(|_| is_selected || was_active)?;
         self.active.insert(ddl.table, is_selected);
-        let joined = Hole { csn: ddl.position.csn, reason: "the pump left it out for a while".into() };
-        let holes = record.hole.clone().into_iter().chain((!was_active && ddl.before.is_some()).then_some(joined));
+        let joined = ReloadMarker { csn: ddl.position.csn, reason: "the pump left it out for a while".into() };
+        let reload_markers =
+            record.reload_marker.clone().into_iter().chain((!was_active && ddl.before.is_some()).then_some(joined));
         let left = (!is_selected).then(|| "it was dropped, or the pump no longer selects it".into());
-        let (hole, shaping) = (holes.max_by_key(|hole| hole.csn), record.shaping.clone());
-        let change = TableChange { def, left, hole, source_note: String::new(), shaping };
-        let (position, is_drop, fills) = (ddl.position, ddl.after.is_none(), ddl.fills.clone());
+        let reload_marker = reload_markers.max_by_key(|reload_marker| reload_marker.csn);
+        let shaping = record.shaping.clone();
+        let change = TableChange { def, left, reload_marker, source_note: String::new(), shaping };
+        let position = ddl.position;
+        let is_drop = ddl.after.is_none();
+        let fills = ddl.fills.clone();
         Some(Entry::Ddl(Redefinition { position, change, is_drop, fills, only_informs: ddl.only_informs }.into()))
     }
 }
@@ -270,7 +288,8 @@ impl Log for PumpLog {
         }
         let Some(reader) = &mut self.reader else { return self.announce().await };
         let Delivery::Piece(piece) = reader.next().await? else { return self.announce().await };
-        let (mut entries, mut latest) = (Vec::with_capacity(piece.items.len() + 2), None);
+        let mut entries = Vec::with_capacity(piece.items.len() + 2);
+        let mut latest = None;
         for item in piece.items {
             let is_taken = |table| {
                 self.active.get(table).is_some_and(|is_active| {
@@ -297,10 +316,9 @@ impl Log for PumpLog {
         }
         if piece.ends_span {
             let span = &piece.span;
-            (self.cursor, self.progress) = (
-                span.end,
-                Progress { restart: restart_point(span.end, &span.complete.restart), ..span.complete.clone() },
-            );
+            self.cursor = span.end;
+            self.progress =
+                Progress { restart: restart_point(span.end, &span.complete.restart), ..span.complete.clone() };
             entries.extend(
                 [Event::Commit(self.progress.clone()), Event::Heartbeat(self.progress.clone())].map(Entry::Event),
             );

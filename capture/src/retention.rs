@@ -6,7 +6,8 @@ use strait_params::RetentionConfig;
 use strait_runtime::{Result, Service};
 
 async fn round(retention: &mut Retention, stream: &Stream) -> Result<Vec<String>> {
-    let (state, name) = (stream.state().await?, stream.name());
+    let state = stream.state().await?;
+    let name = stream.name();
     let trim = retention.trim(&state).await?;
     // A pump is listed under its name and its trail's.
     let is_stopped = |sink: &&String| !sink.contains('.') && state.members_of(sink).next().is_none();

@@ -12,7 +12,7 @@ use crate::topics::TableTopics;
 use crate::transformer::Transformer;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use strait_bus::{Announcer, CAPTURES, LogLost, Purpose, Seat, State, Stream, StreamRecord, TableRecord, Writer};
+use strait_bus::{Announcer, CAPTURES, LogLost, Membership, Purpose, State, Stream, StreamRecord, TableRecord, Writer};
 use strait_params::{CaptureConfig, Input};
 use strait_runtime::process::unique_id;
 use strait_runtime::{Code, Error, Phase, Result, Service, Shutdown, failpoint};
@@ -30,7 +30,7 @@ struct RunContext {
     announcer: Announcer,
     /// Whether it has published anything.
     has_owned: AtomicBool,
-    seat: OnceLock<Arc<Seat>>,
+    membership: OnceLock<Arc<Membership>>,
     ended: Shutdown,
 }
 
@@ -251,24 +251,25 @@ impl Capture {
     }
 
     pub async fn run(&self, service: Service, shutdown: &Shutdown) -> Result<()> {
-        let (announcer, ended) = (Announcer::new(&self.stream, &service), shutdown.child_token());
+        let announcer = Announcer::new(&self.stream, &service);
+        let ended = shutdown.child_token();
         let context =
-            RunContext { service, announcer, has_owned: AtomicBool::new(false), seat: OnceLock::new(), ended };
+            RunContext { service, announcer, has_owned: AtomicBool::new(false), membership: OnceLock::new(), ended };
         let attempt = || async {
             let Err(error) = self.attempt(&context).await else { return Ok(()) };
-            if let Some(seat) = context.seat.get() {
+            if let Some(membership) = context.membership.get() {
                 // Of two that start together, the one that leads second fences the other. That is no failed start.
-                if !seat.leads() {
+                if !membership.leads() {
                     context.service.mark_as_run();
                 }
-                seat.falter();
+                membership.falter();
             }
             Err(self.remember_log_lost(error).await)
         };
         let outcome = context.service.keep_running(&context.ended, attempt).await;
         context.announcer.finish(&outcome).await;
-        if let Some(seat) = context.seat.get() {
-            seat.leave().await;
+        if let Some(membership) = context.membership.get() {
+            membership.leave().await;
         }
         outcome
     }
@@ -328,21 +329,22 @@ impl Capture {
             self.stream.registry().check().await?;
             self.stream.store().create(&self.stream.own_topics()).await?;
         }
-        let seat = match context.seat.get() {
-            Some(seat) => seat,
+        let membership = match context.membership.get() {
+            Some(membership) => membership,
             None => {
                 // Captures of one stream compete, whatever their names.
-                let seats = Seat::take_all(&self.stream, &state, CAPTURES, std::slice::from_ref(service), 0, true)?;
-                context.seat.get_or_init(|| seats[0].clone())
+                let memberships =
+                    Membership::join_all(&self.stream, &state, CAPTURES, std::slice::from_ref(service), 0, true)?;
+                context.membership.get_or_init(|| memberships[0].clone())
             }
         };
-        if !seat.stand_for_election().await? {
+        if !membership.stand_for_election().await? {
             service.mark_as_run();
             announcer.stop();
             service.enter(Phase::Standby, None);
-            let leader = seat.roll().leader().map(|leader| leader.name().to_owned()).unwrap_or_default();
+            let leader = membership.list().leader().map(|leader| leader.name().to_owned()).unwrap_or_default();
             service.info(format_args!("standing by, while {leader} captures into stream {}", self.stream.name()));
-            seat.await_lead(true).await;
+            membership.await_lead(true).await;
             return Ok(());
         }
         if state.stream.is_none() && self.stream.state().await?.stream.is_none() {
@@ -365,7 +367,7 @@ impl Capture {
         announcer.start();
         tokio::select! {
             biased;
-            () = seat.await_lead(false) => announcer.stop(),
+            () = membership.await_lead(false) => announcer.stop(),
             outcome = self.capture(context, &provenance) => return outcome,
             never = trim_for_ever(&self.stream, &self.config.retention, service) => match never {},
         }
@@ -381,7 +383,8 @@ impl Capture {
             writer.commit(&last.complete, (!last.boundary).then_some(&last.open_transaction)).await?;
         }
         let (acknowledge, acknowledgements) = watch::channel(None);
-        let (source, transformer) = (self.connect(&state).await?, Transformer::new(self.config_for(&state)));
+        let source = self.connect(&state).await?;
+        let transformer = Transformer::new(self.config_for(&state));
         let owes_load = state.stream.as_ref().is_some_and(|record| record.begins_with_load && record.input.is_none())
             && published.as_ref().is_none_or(CommitRecord::is_loading);
         // The source knows nothing of a load, so none of its own transactions is unfinished.
@@ -399,8 +402,9 @@ impl Capture {
         let Input::Database(login) = &self.config.input else { return publisher.run(log, on_first_batch).await };
         // The rules may have been edited. A pump announces its tables by itself.
         let again = |record: TableRecord| {
-            let (def, TableRecord { left, source_note, .. }) = (record.source_def().clone(), record);
-            TableChange { def, left, hole: None, source_note, shaping: None }
+            let def = record.source_def().clone();
+            let TableRecord { left, source_note, .. } = record;
+            TableChange { def, left, reload_marker: None, source_note, shaping: None }
         };
         publisher.take(Entry::Tables(state.tables.into_values().map(again).collect())).await?;
         if let Some(record) = state.stream.filter(|_| owes_load) {

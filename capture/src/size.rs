@@ -38,7 +38,8 @@ pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<()> {
         _ if is_too_large(&change.op) => "needs its old and its new values, which together exceed 95 MiB".into(),
         _ => return Ok(()),
     };
-    let (table, key) = (&change.table.name, change.table.describe_key(change.op.subject()));
+    let table = &change.table.name;
+    let key = change.table.describe_key(change.op.subject());
     Err(Error::new(Code::RowTooLarge, format!("row {key} of {table}, at position {}, {size}", change.position)).remedy(
         format!(
             "{} and start again. Once the row is smaller, put the table back; sinks then load it anew",

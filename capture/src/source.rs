@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use std::sync::Arc;
-use strait_bus::{Durable, Hole, Omission, Shaping, State, TableRecord, Uncovered};
+use strait_bus::{Durable, Omission, ReloadMarker, Shaping, State, TableRecord, Uncovered};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Findings, Login, Result, Service};
 use strait_schemas::{CommitRecord, Event, Position, TableDef, TableId, TableName};
@@ -29,7 +29,7 @@ pub struct Inspection {
 pub struct TableChange {
     pub def: Arc<TableDef>,
     pub left: Option<String>,
-    pub hole: Option<Hole>,
+    pub reload_marker: Option<ReloadMarker>,
     pub source_note: String,
     /// What captures further up have done to its rows.
     pub shaping: Option<Shaping>,

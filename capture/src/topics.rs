@@ -81,7 +81,8 @@ impl TableTopics {
                 (&old.def, &old.left, &old.source_note, &old.shaping)
                     != (&change.def, &change.left, &change.source_note, &change.shaping)
                     || taken.is_some()
-                    || change.hole.as_ref().map(|hole| hole.csn) > old.hole.as_ref().map(|hole| hole.csn)
+                    || change.reload_marker.as_ref().map(|reload_marker| reload_marker.csn)
+                        > old.reload_marker.as_ref().map(|reload_marker| reload_marker.csn)
             })
         });
         if changes.is_empty() {
@@ -97,7 +98,7 @@ impl TableTopics {
             self.stream.store().create(&wanted).await?;
         }
         let mut active = Vec::new();
-        for (TableChange { def, left, hole, source_note, shaping }, topic) in changes.into_iter().zip(topics) {
+        for (TableChange { def, left, reload_marker, source_note, shaping }, topic) in changes.into_iter().zip(topics) {
             let earlier = self.records.remove(&def.id);
             let since = earlier.as_ref().map_or(writer.cursor(), |earlier| earlier.since);
             let mut ddl_positions = earlier.as_ref().map(|earlier| earlier.ddl_positions.clone()).unwrap_or_default();
@@ -108,10 +109,22 @@ impl TableTopics {
                 earlier.source_def().columns.iter().map(|column| &column.name).chain(&earlier.former_columns)
             });
             let former_columns = names.filter(|name| source.column_index(name).is_none()).cloned().collect();
-            let hole = hole.into_iter().chain(earlier.and_then(|earlier| earlier.hole)).max_by_key(|hole| hole.csn);
+            let reload_marker = reload_marker
+                .into_iter()
+                .chain(earlier.and_then(|earlier| earlier.reload_marker))
+                .max_by_key(|reload_marker| reload_marker.csn);
             active.extend(left.is_none().then(|| def.clone()));
-            let record =
-                TableRecord { def, topic, since, left, hole, source_note, former_columns, ddl_positions, shaping };
+            let record = TableRecord {
+                def,
+                topic,
+                since,
+                left,
+                reload_marker,
+                source_note,
+                former_columns,
+                ddl_positions,
+                shaping,
+            };
             writer.put_table(&record)?;
             self.records.insert(record.def.id, record);
         }

@@ -77,7 +77,8 @@ impl CompiledRule {
 
     /// Errors go to the stream's state too, so they show only what the stream has.
     fn describe_key(&self, change: &Change) -> String {
-        let (table, mut row) = (&change.table, change.op.subject().clone());
+        let table = &change.table;
+        let mut row = change.op.subject().clone();
         self.hidden().filter_map(|name| table.column_index(name)).for_each(|at| row[at] = Cell::Absent);
         table.describe_key(&row)
     }
@@ -150,7 +151,8 @@ impl Transformer {
             let Some(compiled) = findings.keep(self.compile(&table.def, table.shaping.clone())).flatten() else {
                 continue;
             };
-            let (name, rule) = (table.def.name.clone(), &compiled.rule);
+            let name = table.def.name.clone();
+            let rule = &compiled.rule;
             let refuse =
                 |message: String, fix: &str| rule.place.locate(Error::new(Code::Parameters, message).remedy(fix));
             for other in table_rules(&self.config, &name).into_iter().skip(1) {
@@ -268,7 +270,8 @@ impl Transformer {
         let Some(compiled @ CompiledRule { mapper, rule, .. }) = self.compiled_rules.get(&table.id) else {
             return Ok(None);
         };
-        let (table, position) = (table.clone(), change.position);
+        let table = table.clone();
+        let position = change.position;
         let change = if self.config.full_rows { with_old_values(change) } else { change };
         let lack = |change: &Change| self.config.full_rows.then(|| lacks_part(change, &table)).flatten();
         if mapper.is_transparent() && lack(&change).is_none() {
@@ -283,7 +286,8 @@ impl Transformer {
             },
         };
         error.remedy.get_or_insert_with(|| format!("correct {rule} and start again; nothing is lost"));
-        let (op, key) = (change.op.name(), compiled.describe_key(&change));
+        let op = change.op.name();
+        let key = compiled.describe_key(&change);
         Err(error
             .context(format_args!("cannot capture the {op} of row {key} of {}, at position {position}", table.name)))
     }

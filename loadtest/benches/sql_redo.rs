@@ -25,7 +25,8 @@ fn statements(id: usize) -> [String; 3] {
     let join = |part: fn(&str, &str) -> String, between| {
         columns.each_ref().map(|(name, value)| part(name, value)).join(between)
     };
-    let (names, values) = (join(|name, _| format!("\"{name}\""), ","), join(|_, value| value.into(), ","));
+    let names = join(|name, _| format!("\"{name}\""), ",");
+    let values = join(|_, value| value.into(), ",");
     let old = join(|name, value| format!("\"{name}\" = {value}"), " and ").replace("= NULL", "IS NULL");
     [
         format!("insert into \"SHOP\".\"ORDERS\"({names}) values ({values})"),
@@ -37,7 +38,8 @@ fn statements(id: usize) -> [String; 3] {
 fn main() {
     let all: Vec<_> = (0..10_000).flat_map(statements).collect();
     let mut rates = [(); 3].map(|()| {
-        let (started, mut values) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut values = 0;
         for sql in all.iter().cycle().take(STATEMENTS) {
             let statement = black_box(parse(black_box(sql))).unwrap();
             values += statement.set.len() + statement.condition.len();

@@ -14,7 +14,9 @@ pub fn run() {
     let targets = [Engine::Postgres, Engine::MySql].map(|engine| world.target_on(&far, engine));
     let sinks = targets.each_ref().map(|target| world.sink(&world.loading_sink_file(target)));
     let _traffic = world.source.pgbench(&["-n", "-c", "2", "-R", RATE, "-T", "3600"]);
-    let (mut source, mut target, mut id) = (world.source.session(), targets[0].session(), 0);
+    let mut source = world.source.session();
+    let mut target = targets[0].session();
+    let mut id = 0;
     let mut measure = |title: &str| {
         let mut probe = |_| {
             id += 1;

@@ -11,7 +11,8 @@ use strait_test_support::{Engine, Stack, World};
 
 /// A source with pgbench's tables, and a second stack for the targets, so that their writes are not in its log.
 fn pgbench_world(scale: u32) -> (World, Arc<Stack>) {
-    let (near, far) = (Stack::private(&["kafka", "postgres"]), Stack::private(&["postgres", "mysql"]));
+    let near = Stack::private(&["kafka", "postgres"]);
+    let far = Stack::private(&["postgres", "mysql"]);
     let world = World::new("strait", Some(&near), &near, Engine::Postgres);
     world.source.pgbench(&["-i", "-q", "-s", &scale.to_string()]).finish().expect_status(0);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");

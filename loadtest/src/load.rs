@@ -11,7 +11,9 @@ const DIGEST: &str = "SELECT count(*), sum(aid::int8 * bid), sum(length(filler::
 
 /// Seconds, and peak megabytes. A process that has ended shows no memory, so that is read as it goes.
 fn measure(command: &mut Command) -> [f64; 2] {
-    let (started, mut process, mut megabytes) = (Instant::now(), Process::start(command, None), 0);
+    let started = Instant::now();
+    let mut process = Process::start(command, None);
+    let mut megabytes = 0;
     while process.is_running() {
         megabytes = process.try_peak_megabytes().unwrap_or(megabytes);
         std::thread::sleep(Duration::from_millis(20));
@@ -22,25 +24,30 @@ fn measure(command: &mut Command) -> [f64; 2] {
 }
 
 fn side_by_side(rows: u32) {
-    let (near, far) = (Stack::private(&["kafka", "postgres"]), Stack::private(&["postgres"]));
+    let near = Stack::private(&["kafka", "postgres"]);
+    let far = Stack::private(&["postgres"]);
     let world = World::new("strait", Some(&near), &near, Engine::Postgres);
     world.source.script(&format!(
         "{TABLE}; INSERT INTO accounts SELECT n, n / 100000, 0, '' FROM generate_series(1, {rows}) n; VACUUM ANALYZE; CHECKPOINT;"
     ));
-    let (_capture, mut results) = (world.capture(), [const { Vec::new() }; 3]);
+    let _capture = world.capture();
+    let mut results = [const { Vec::new() }; 3];
     let fresh = || {
         let target = world.target_on(&far, Engine::Postgres);
         target.script(&format!("{TABLE}; CHECKPOINT;"));
         target
     };
     for _ in 0..RUNS {
-        let (target, mut pipe) = (fresh(), Command::new("sh"));
+        let target = fresh();
+        let mut pipe = Command::new("sh");
         let script = r#"psql -Xqc 'COPY accounts TO STDOUT' "$0?sslmode=disable" | psql -Xqc 'COPY accounts FROM STDIN' "$1?sslmode=disable""#;
         results[0].push(measure(pipe.args(["-c", script, &world.source.url, &target.url])));
         assert_eq!(target.text(DIGEST), world.source.text(DIGEST));
         drop(target);
         let target = fresh();
-        let (group, from, to) = (format!("r{}", target.name), &world.source.url, &target.url);
+        let group = format!("r{}", target.name);
+        let from = &world.source.url;
+        let to = &target.url;
         let logins = format!("SOURCEDB {from}?sslmode=disable\nTARGETDB {to}?sslmode=disable");
         let text = format!("REPLICAT {group}\n{logins}\nEXTTRAIL {}\nMAP public.*, TARGET public.*;", world.name);
         world.write(&format!("dirprm/{group}.prm"), &text);
@@ -59,9 +66,13 @@ fn side_by_side(rows: u32) {
 /// Writes to a table of its own, one row at a time, and times each until the target has it.
 fn resync(title: &str, world: &World, target: &Database, table: &str, start_traffic: impl Fn() -> Process) {
     world.source.run("CREATE TABLE probe (n int PRIMARY KEY)");
-    let (_strait, _traffic) = (world.replicated(&[target]), start_traffic());
-    let (mut from, mut to, mut lags) = (world.source.session(), target.session(), Vec::new());
-    let (started, mut load) = (Instant::now(), world.start(&["load", &world.name, table]));
+    let _strait = world.replicated(&[target]);
+    let _traffic = start_traffic();
+    let mut from = world.source.session();
+    let mut to = target.session();
+    let mut lags = Vec::new();
+    let started = Instant::now();
+    let mut load = world.start(&["load", &world.name, table]);
     while load.is_running() {
         from.run(&format!("INSERT INTO probe VALUES ({})", lags.len()));
         let written = Instant::now();
@@ -71,7 +82,8 @@ fn resync(title: &str, world: &World, target: &Database, table: &str, start_traf
         lags.push(written.elapsed().as_secs_f64());
     }
     load.finish().expect_status(0);
-    let (seconds, of) = (started.elapsed().as_secs_f64(), |share| quantile(lags.iter().copied(), share));
+    let seconds = started.elapsed().as_secs_f64();
+    let of = |share| quantile(lags.iter().copied(), share);
     println!("| {title} | {seconds:.1} | {:.2} | {:.2} |", of(0.5), of(1.0));
     world.run(&["verify", &world.name]).expect_status(0);
 }
@@ -97,8 +109,8 @@ pub fn run_resync() {
     drop(world);
 
     let near = Stack::private(&["kafka", "mysql"]);
-    let (world, size) =
-        (World::new("strait", Some(&near), &near, Engine::MySql), ["--tables=2", "--table-size=100000"]);
+    let world = World::new("strait", Some(&near), &near, Engine::MySql);
+    let size = ["--tables=2", "--table-size=100000"];
     world.source.sysbench(&[&size[..], &["prepare"]].concat()).finish().expect_status(0);
     world
         .source

@@ -18,7 +18,8 @@ fn world_with(tables: usize) -> World {
 
 /// Seconds from a commit on the source until the target shows it.
 fn probe(world: &World, target: &Database, table: usize, id: usize) -> f64 {
-    let (mut from, mut to) = (world.source.session(), target.session());
+    let mut from = world.source.session();
+    let mut to = target.session();
     from.run(&format!("INSERT INTO t{table} VALUES ({id})"));
     let written = Instant::now();
     while to.run(&format!("SELECT 1 FROM t{table} WHERE id = {id}")).is_empty() {
@@ -29,12 +30,14 @@ fn probe(world: &World, target: &Database, table: usize, id: usize) -> f64 {
 }
 
 pub fn run_sinks() {
-    let (world, far) = (world_with(16), Stack::private(&["postgres"]));
+    let world = world_with(16);
+    let far = Stack::private(&["postgres"]);
     let mut capture = world.capture();
     println!("| Sinks | Seconds | Changes a second |\n|---|---|---|");
     for count in [1, 4] {
         let target = world.target_on(&far, Engine::Postgres);
-        let (proxy, group) = (Proxy::before(&target, ROUND_TRIP), format!("r{count}"));
+        let proxy = Proxy::before(&target, ROUND_TRIP);
+        let group = format!("r{count}");
         let file = format!("REPLICAT {group}\nTARGETDB {}\nEXTTRAIL {}\nCREATETABLES", proxy.url, world.name);
         world.write(&format!("dirprm/{group}.prm"), &format!("{file}\nGETTRUNCATES\nMAP public.*, TARGET public.*;"));
         let sinks: Vec<_> = (0..count).map(|_| world.start(&["sink", &group])).collect();
@@ -55,7 +58,8 @@ pub fn run_sinks() {
             .source
             .run(&format!("DO $$ BEGIN FOR n IN 0..{} LOOP {inserts} COMMIT; END LOOP; END $$", BACKLOG_ROUNDS - 1));
         world.wait_for("ext");
-        let (last, started) = (first + BACKLOG_ROUNDS * 25, Instant::now());
+        let last = first + BACKLOG_ROUNDS * 25;
+        let started = Instant::now();
         blocker.run("COMMIT");
         (0..16).for_each(|n| target.await_true(&format!("SELECT true FROM t{n} WHERE id = {last}")));
         let seconds = started.elapsed().as_secs_f64();
@@ -69,8 +73,10 @@ pub fn run_sinks() {
 pub fn run_tables() {
     println!("| Tables | Seconds to the first change | Median ms | p95 ms |\n|---|---|---|---|");
     for count in [10, 1000] {
-        let (world, far) = (world_with(count), Stack::private(&["postgres"]));
-        let (target, started) = (world.target_on(&far, Engine::Postgres), Instant::now());
+        let world = world_with(count);
+        let far = Stack::private(&["postgres"]);
+        let target = world.target_on(&far, Engine::Postgres);
+        let started = Instant::now();
         let _strait = world.replicated(&[&target]);
         let seconds = started.elapsed().as_secs_f64();
         world.source.run(&(0..count).map(|n| format!("INSERT INTO t{n} VALUES (-1);")).collect::<String>());
@@ -83,10 +89,12 @@ pub fn run_tables() {
 }
 
 pub fn run_failover() {
-    let (world, far) = (world_with(1), Stack::private(&["postgres"]));
+    let world = world_with(1);
+    let far = Stack::private(&["postgres"]);
     let target = world.target_on(&far, Engine::Postgres);
     let group = world.sink_file(&target, "CREATETABLES");
-    let (commands, mut leaders) = ([["capture", "ext"], ["sink", &group]], [world.capture(), world.sink(&group)]);
+    let commands = [["capture", "ext"], ["sink", &group]];
+    let mut leaders = [world.capture(), world.sink(&group)];
     let cases = [
         ("A capture is killed", 0, false),
         ("A capture is frozen", 0, true),

@@ -18,7 +18,9 @@ pub fn parse_date(text: &[u8]) -> Option<i32> {
     if text.len() != 10 || text[4] != b'-' || text[7] != b'-' {
         return None;
     }
-    let (year, month, day) = (number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?);
+    let year = number(&text[..4])?;
+    let month = number(&text[5..7])?;
+    let day = number(&text[8..])?;
     let date = Date::new(year as i16, month as i8, day as i8).ok().filter(|_| year > 0)?;
     Some((date.duration_since(EPOCH).as_hours() / 24) as i32)
 }
@@ -28,7 +30,9 @@ pub fn parse_time(text: &[u8]) -> Option<i64> {
     if text.len() < 8 || text[2] != b':' || text[5] != b':' {
         return None;
     }
-    let (hour, minute, second) = (number(&text[..2])?, number(&text[3..5])?, number(&text[6..8])?);
+    let hour = number(&text[..2])?;
+    let minute = number(&text[3..5])?;
+    let second = number(&text[6..8])?;
     let fraction = match &text[8..] {
         [] => 0,
         [b'.', digits @ ..] if digits.len() <= 6 => number(digits)? * 10_i64.pow(6 - digits.len() as u32),
@@ -57,7 +61,8 @@ pub fn write_date(out: &mut Vec<u8>, days: i64) {
 }
 
 pub fn write_time(out: &mut Vec<u8>, micros: i64) {
-    let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
+    let seconds = micros / 1_000_000;
+    let fraction = micros % 1_000_000;
     write_digits(out, seconds / 3600, 2);
     out.push(b':');
     write_digits(out, seconds / 60 % 60, 2);

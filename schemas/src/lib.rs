@@ -8,6 +8,7 @@ mod commit;
 mod ddl;
 mod event;
 mod json;
+mod misfit;
 mod position;
 mod table;
 mod types;
@@ -16,6 +17,7 @@ mod value;
 pub use commit::{CommitRecord, TableEvents};
 pub use ddl::{Ddl, DdlKind};
 pub use event::{Change, Event, IfMissing, Op, Progress, RestartPoint, Row, Transaction, Truncation};
+pub use misfit::Misfit;
 pub use position::{Csn, Position};
 pub use table::{
     Column, ColumnDefault, Engine, ForeignKey, Index, ReferentialAction, TableDef, TableId, TableName, UniqueKey,

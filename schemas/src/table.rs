@@ -30,7 +30,8 @@ impl Engine {
 
     /// One of its names, for `target`. What needs no quotes in Oracle is upper case there, and lower case elsewhere.
     pub fn spell_for(self, target: Self, name: &str) -> String {
-        let (lower, upper) = (name.to_ascii_lowercase(), name.to_ascii_uppercase());
+        let lower = name.to_ascii_lowercase();
+        let upper = name.to_ascii_uppercase();
         match (self == Self::Oracle, target == Self::Oracle) {
             (true, false) if name == upper => lower,
             // Oracle refuses that one name even in quotes.

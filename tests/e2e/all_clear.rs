@@ -19,7 +19,8 @@ fn a_table_that_is_not_covered_is_refused_at_first_and_named_later() {
     world
         .source
         .script(&format!("{NOTES} CREATE UNLOGGED TABLE scratch (id int PRIMARY KEY); INSERT INTO scratch VALUES (1)"));
-    let (target, make_logged) = (world.target(Engine::Postgres), r#"ALTER TABLE "public"."scratch" SET LOGGED;"#);
+    let target = world.target(Engine::Postgres);
+    let make_logged = r#"ALTER TABLE "public"."scratch" SET LOGGED;"#;
     world.replicate(&[&target]).finish().expect(1, &["[not-covered]", make_logged, "--exclude public.scratch"]);
     world.source.run(make_logged);
     let _strait = world.replicated(&[&target]);
@@ -40,7 +41,8 @@ fn rows_in_heirs_that_are_not_selected_are_not_taken_for_none() {
     let heir =
         "CREATE TABLE chunks.one (PRIMARY KEY (id)) INHERITS (notes); INSERT INTO chunks.one VALUES (3, 'three');";
     let world = world(&format!("{NOTES} CREATE SCHEMA chunks; {heir}"));
-    let (target, named) = (world.target(Engine::Postgres), ["public.notes is not replicated", "chunks.one"]);
+    let target = world.target(Engine::Postgres);
+    let named = ["public.notes is not replicated", "chunks.one"];
     let arguments = ["replicate", &world.source.url, &target.url, "--tables", "public.*"];
     world.run(&arguments).expect(1, &named);
     world.source.run("DROP TABLE chunks.one");
@@ -72,7 +74,8 @@ fn a_versioned_table_is_replicated_as_its_current_rows_or_named() {
 #[test]
 fn verify_judges_rows_in_flight_and_mends_the_row_that_a_sink_has_failed_on() {
     let world = world(NOTES);
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let sink = world.sink(&group);
     target.run("DELETE FROM notes WHERE id = 1");
@@ -110,8 +113,9 @@ fn the_load_that_a_missing_row_names_gets_past_any_change_to_it() {
 fn a_wildcard_is_refused_to_a_login_that_sees_only_some_tables() {
     let mut world =
         source_on(Engine::MySql, &Stack::shared(), &format!("{NOTES} CREATE TABLE unseen (id int PRIMARY KEY)"));
-    let (name, target, mut administrator) =
-        (world.name.clone(), world.target(Engine::Postgres), world.source.session());
+    let name = world.name.clone();
+    let target = world.target(Engine::Postgres);
+    let mut administrator = world.source.session();
     administrator.run(&format!(
         "CREATE USER {name} IDENTIFIED BY 'pw'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name};
          GRANT SELECT ON notes TO {name}"

@@ -1,6 +1,6 @@
 //! MySQL and MariaDB as a source: their settings, their logs' odd corners, and their failures.
 
-use crate::{ENGINES, NOTES, assert_caught_up, following, has_reloaded, source_on};
+use crate::{ENGINES, NOTES, assert_caught_up, following, latest_load, source_on};
 use std::sync::Arc;
 use strait_test_support::{Database, Engine, Process, Stack, World, assert_same, eventually, tool};
 
@@ -16,13 +16,15 @@ pub fn mysql(version: &str) -> Arc<Stack> {
 }
 
 fn sysbench_under_kills(stack: &Arc<Stack>) {
-    let (world, size) = (source_on(Engine::MySql, stack, EVENTS), ["--tables=2", "--table-size=20000", "--threads=3"]);
+    let world = source_on(Engine::MySql, stack, EVENTS);
+    let size = ["--tables=2", "--table-size=20000", "--threads=3"];
     world.source.sysbench(&[&size[..], &["prepare"]].concat()).finish().expect_status(0);
     let start = |rate| {
         world.source.sysbench(&[&size[..], &[rate, "--time=3600", "--mysql-ignore-errors=1213,1062", "run"]].concat())
     };
     let mut traffic = start("--rate=0");
-    let (targets, mut round) = (ENGINES.map(|engine| world.target(engine)), 0);
+    let targets = ENGINES.map(|engine| world.target(engine));
+    let mut round = 0;
     let targets = [&targets[0], &targets[1]];
     for point in [
         "load-before-commit:3",
@@ -61,13 +63,16 @@ fn sysbench_ends_equal_through_kills() {
 fn prepared_transactions_survive_a_restart(stack: &Arc<Stack>) {
     let world = source_on(Engine::MySql, stack, EVENTS);
     let prepare = |name: &str, rows: &str| {
-        let (mut session, xid) = (world.source.session(), format!("'{}{name}'", world.name));
+        let mut session = world.source.session();
+        let xid = format!("'{}{name}'", world.name);
         session.run(&format!("XA START {xid}; INSERT INTO events {rows}; XA END {xid}; XA PREPARE {xid}"));
         move |end: &str| drop(session.run(&format!("XA {end} {xid}")))
     };
     let (target, strait) = following(&world, Engine::Postgres);
+    let loaded = latest_load(&target);
     let many = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 200) SELECT a.n FROM s a, s b";
-    let (mut kept, mut undone) = (prepare("kept", many), prepare("undone", "VALUES (-1)"));
+    let mut kept = prepare("kept", many);
+    let mut undone = prepare("undone", "VALUES (-1)");
     world.source.run("INSERT INTO events VALUES (1000)");
     assert_caught_up(&world, &world.name, &target);
     strait.kill();
@@ -79,7 +84,8 @@ fn prepared_transactions_survive_a_restart(stack: &Arc<Stack>) {
     crashing.await_log("crashing");
     let strait = world.replicate(&[&target]);
     assert_caught_up(&world, &world.name, &target);
-    assert!(!has_reloaded(&strait.stop().all));
+    strait.stop();
+    assert_eq!(latest_load(&target), loaded);
 }
 
 #[test]
@@ -98,6 +104,7 @@ fn small_images(stack: &Arc<Stack>) {
     );
     let targets = ENGINES.map(|engine| world.target(engine));
     let strait = world.replicated(&[&targets[0], &targets[1]]);
+    let loaded = latest_load(&targets[0]);
     for (image, id) in [("MINIMAL", 10), ("NOBLOB", 20)] {
         world.source.script(&format!(
             "SET binlog_row_image = {image}; INSERT INTO docs (id) VALUES ({id}), ({id} + 1); UPDATE docs SET n = n + 1;
@@ -106,7 +113,8 @@ fn small_images(stack: &Arc<Stack>) {
         ));
     }
     targets.iter().for_each(|target| assert_caught_up(&world, &world.name, target));
-    assert!(!has_reloaded(&strait.stop().all));
+    strait.stop();
+    assert_eq!(latest_load(&targets[0]), loaded);
 }
 
 #[test]
@@ -124,9 +132,10 @@ fn a_write_that_is_logged_as_a_statement_stops_capture_until_its_table_is_loaded
     world.source.run("INSERT INTO events VALUES (2)");
     target.await_true("SELECT count(*) = 3 FROM events");
     without.stop();
-    let mut strait = world.replicate(&[&target]);
-    strait.await_log("notes again");
+    let loaded = latest_load(&target);
+    let _strait = world.replicated(&[&target]);
     assert_caught_up(&world, &world.name, &target);
+    assert!(latest_load(&target) > loaded);
 }
 
 #[test]
@@ -146,7 +155,8 @@ fn a_cascade_from_a_table_that_is_not_captured_or_not_mapped_still_arrives() {
          CREATE TABLE pets (id int PRIMARY KEY, owner int, FOREIGN KEY (owner) REFERENCES owners (id) ON DELETE CASCADE);
          INSERT INTO pets VALUES (1, 1), (2, 2), (3, 3);",
     );
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let loads = format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\n", world.source.url);
     let narrow = world.sink_with(&target, &format!("{loads}MAP S.pets, TARGET T.pets, COLSEXCEPT (owner);"));
     world.run(&["sink", &narrow]).expect(2, &["cascades to", "leaves out or computes a column"]);
@@ -178,7 +188,8 @@ fn mariadb_settings_own_types_compression_and_a_purge() {
            (2, '00000000-0000-7000-8000-000000000000', '0.0.0.1', '1:0:2:3:4:5:6:0', '', REPEAT('é', 900), NULL, ''), (3, NULL, NULL, '::', NULL, NULL, NULL, NULL);
          CREATE USER reader IDENTIFIED BY 'pw'; SET GLOBAL binlog_format = MIXED, binlog_row_metadata = MINIMAL;",
     );
-    let (reader, targets) = (world.source.url_as("reader", "pw"), ENGINES.map(|engine| world.target(engine)));
+    let reader = world.source.url_as("reader", "pw");
+    let targets = ENGINES.map(|engine| world.target(engine));
     world.source.run(&format!("GRANT SELECT ON {}.* TO reader", world.name));
     let arguments = ["replicate", &reader, &targets[0].url, &targets[1].url];
     let fixes = [
@@ -190,6 +201,8 @@ fn mariadb_settings_own_types_compression_and_a_purge() {
     world.source.run(&fixes.concat());
     let mut strait = world.start(&arguments);
     strait.await_log("applying stream");
+    world.wait();
+    let loaded = latest_load(&targets[0]);
     let copy = |step: u8| {
         format!("INSERT INTO own SELECT id + {step}, u, v4, v6, packed, small, NULL, note FROM own WHERE id < 4;")
     };
@@ -203,7 +216,8 @@ fn mariadb_settings_own_types_compression_and_a_purge() {
     stack.restart("crash", "mysql");
     world.source.run("UPDATE own SET more = 3");
     targets.iter().for_each(|target| assert_caught_up(&world, &world.name, target));
-    assert!(!has_reloaded(&strait.stop().all));
+    strait.stop();
+    assert_eq!(latest_load(&targets[0]), loaded);
 
     world.source.run("DELETE FROM own; FLUSH BINARY LOGS");
     eventually("the log is purged", || {
@@ -217,13 +231,16 @@ fn mariadb_settings_own_types_compression_and_a_purge() {
 fn a_second_capture_takes_over_and_a_cut_connection_resumes_at_a_boundary() {
     let stack = Stack::private(&["mysql"]);
     let world = source_on(Engine::MySql, &stack, EVENTS);
-    let (first, target) = (world.capture(), world.target(Engine::Postgres));
+    let first = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
-    let (_sink, mut second) = (world.sink(&group), world.start(&["capture", "ext"]));
+    let _sink = world.sink(&group);
+    let mut second = world.start(&["capture", "ext"]);
     second.await_log("standing by");
     first.freeze(true);
     second.await_log("capturing");
-    first.kill();
+    // The second may have ended it already, as it does one that is frozen with the local file's lock.
+    drop(first);
     second.freeze(true);
     world.source.run("INSERT INTO events SELECT seq FROM seq_1_to_300000; SET GLOBAL net_write_timeout = 1");
     for id in world.source.run("SELECT id FROM information_schema.processlist WHERE command = 'Binlog Dump'").concat() {
@@ -236,8 +253,8 @@ fn a_second_capture_takes_over_and_a_cut_connection_resumes_at_a_boundary() {
 
 /// The same database on a server that replicates from `primary`'s.
 pub fn replica_of(primary: &Database, stack: &Arc<Stack>, is_mariadb: bool) -> Database {
-    let ([user, password, host, port], replica) =
-        (primary.login(), Database::create(stack, Engine::MySql, &primary.name));
+    let [user, password, host, port] = primary.login();
+    let replica = Database::create(stack, Engine::MySql, &primary.name);
     // A replica takes its primary's accounts, so it is given no more than this database.
     let start = match is_mariadb {
         true => format!(
@@ -261,6 +278,7 @@ fn fails_over(stacks: [Arc<Stack>; 2], is_mariadb: bool) {
     // Its files and offsets are nothing like the primary's.
     world.source.run(&format!("FLUSH LOCAL BINARY LOGS; FLUSH LOCAL BINARY LOGS; {EVENTS}{NOTES}"));
     let (target, strait) = following(&world, Engine::Postgres);
+    let loaded = latest_load(&target);
     replica.await_true("SELECT count(*) = 2 FROM notes");
     replica.run("STOP REPLICA");
     world.source.run("INSERT INTO events VALUES (1)");
@@ -285,7 +303,8 @@ fn fails_over(stacks: [Arc<Stack>; 2], is_mariadb: bool) {
     let mut strait = world.replicate(&[&target]);
     strait.await_log("going on by GTID");
     assert_caught_up(&world, &world.name, &target);
-    assert!(!has_reloaded(&strait.stop().all));
+    strait.stop();
+    assert_eq!(latest_load(&target), loaded);
 
     let other = world.target(Engine::MySql);
     let _strait = world.replicated(&[&target, &other]);
@@ -324,10 +343,13 @@ fn other_versions_mysql_compression_partial_json_tags_and_no_gtids() {
            CREATE USER reader IDENTIFIED BY 'pw'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader;"#,
     );
     world.source.run(&format!("GRANT SELECT, LOCK TABLES ON {}.* TO reader", world.name));
-    let (reader, target) = (world.source.url_as("reader", "pw") + "?sslmode=disable", world.target(Engine::Postgres));
+    let reader = world.source.url_as("reader", "pw") + "?sslmode=disable";
+    let target = world.target(Engine::Postgres);
     let start = || world.start(&["replicate", &reader, &target.url]);
     let mut strait = start();
     strait.await_log("applying stream");
+    world.wait();
+    let loaded = latest_load(&target);
     world.source.run(
         r#"SET binlog_row_value_options = PARTIAL_JSON, binlog_transaction_compression = ON, gtid_next = 'AUTOMATIC:tag';
            UPDATE docs SET a = JSON_REMOVE(JSON_SET(a, '$."a b".x', 'short', '$.k[1]', 9), '$.k[0]', '$."a b".y');
@@ -337,7 +359,8 @@ fn other_versions_mysql_compression_partial_json_tags_and_no_gtids() {
            XA START 'x'; DELETE FROM docs WHERE id = 5; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';"#,
     );
     assert_caught_up(&world, &world.name, &target);
-    assert!(!has_reloaded(&strait.stop().all));
+    strait.stop();
+    assert_eq!(latest_load(&target), loaded);
     world.source.run("DELETE FROM docs WHERE id = 6; FLUSH LOCAL PRIVILEGES");
     let strait = start();
     assert_caught_up(&world, &world.name, &target);

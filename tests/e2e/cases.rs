@@ -3,7 +3,7 @@
 //! Scripts with the same source, targets and expectations share one database and one stream, so their tables and types
 //! need names of their own. `STRAIT_TEST_CASES=word,word` runs only the scripts whose names hold one of the words.
 
-use crate::{ENGINES, source_on};
+use crate::{ENGINES, latest_load, source_on};
 use std::sync::Arc;
 use strait_test_support::{
     Database, Engine, Process, Stack, World, assert_has, assert_same_schema, eventually, root, tool,
@@ -115,6 +115,7 @@ fn run_together(scripts: &[&Script], setting: Setting) -> String {
     if !is_level(&world, &mut strait, &targets, word) {
         return strait.terminate().all;
     }
+    let loaded = latest_load(&targets[0]);
     if setting.lagging {
         strait.stop();
         change();
@@ -125,6 +126,8 @@ fn run_together(scripts: &[&Script], setting: Setting) -> String {
     if !is_level(&world, &mut strait, &targets, word) {
         return strait.terminate().all;
     }
+    // With no event trigger, a load is the only way past some DDL.
+    assert!(first.may_reload || setting.as_owner || latest_load(&targets[0]) <= loaded, "the stream was not enough");
     // The comparison above shares nothing with Strait's own, so each checks the other.
     if setting.lagging && (Arc::ptr_eq(setting.source, &Stack::shared()) || first.name == XA) && !setting.as_owner {
         world.run(&["verify", &world.name]).expect_status(0);
@@ -147,8 +150,7 @@ fn run_all(scripts: &[Script], source: &Arc<Stack>, targets: &Arc<Stack>, laggin
         }
     }
     for scripts in streams {
-        let log = run_together(&scripts, Setting { source, targets, lagging, as_owner: false });
-        assert!(scripts[0].may_reload || !crate::has_reloaded(&log), "the stream was not enough:\n{log}");
+        run_together(&scripts, Setting { source, targets, lagging, as_owner: false });
     }
 }
 

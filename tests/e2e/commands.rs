@@ -41,7 +41,8 @@ fn status_and_dump_show_what_happened() {
 #[test]
 fn drop_asks_first_and_keeps_what_other_sinks_read() {
     let world = kafka_world(NOTES);
-    let ((target, strait), other) = (following(&world, Engine::Postgres), world.target(Engine::MySql));
+    let (target, strait) = following(&world, Engine::Postgres);
+    let other = world.target(Engine::MySql);
     let group = world.loading_sink_file(&other);
     let sink = world.start(&["sink", &group]);
     world.wait_for(&group);
@@ -70,7 +71,8 @@ fn drop_asks_first_and_keeps_what_other_sinks_read() {
 
 #[test]
 fn a_stream_refuses_a_second_source_and_a_sink_a_second_target() {
-    let (first, second) = (kafka_world(NOTES), kafka_world(NOTES));
+    let first = kafka_world(NOTES);
+    let second = kafka_world(NOTES);
     let (target, _strait) = following(&first, Engine::Postgres);
     let other = first.target(Engine::Postgres);
     let saved = || std::fs::read_to_string(first.home().join(format!("dirprm/{}_out.prm", first.name))).unwrap();
@@ -91,7 +93,8 @@ fn a_stream_refuses_a_second_source_and_a_sink_a_second_target() {
 
 #[test]
 fn groups_move_to_another_host_with_only_their_arguments() {
-    let (world, elsewhere) = (kafka_world(NOTES), kafka_world(""));
+    let world = kafka_world(NOTES);
+    let elsewhere = kafka_world("");
     let (target, strait) = following(&world, Engine::MySql);
     strait.kill();
     world.source.run("INSERT INTO notes VALUES (3, 'three')");
@@ -109,7 +112,8 @@ fn an_unreachable_server_fails_a_first_start_and_is_waited_for_later() {
     // A port of this test's own, where nobody answers.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let nowhere = silent.local_addr().unwrap().to_string();
-    let (source, lost) = (&world.source.url, format!("mysql://app:s3cret@{nowhere}/shop"));
+    let source = &world.source.url;
+    let lost = format!("mysql://app:s3cret@{nowhere}/shop");
     for arguments in [&["replicate", source, &lost][..], &["replicate", source, &target.url, "--kafka", &nowhere]] {
         assert!(!world.run(arguments).expect(1, &["[unavailable]", &nowhere, "fix:"]).all.contains("s3cret"));
     }

@@ -10,7 +10,8 @@ const TABLES: &str =
 /// A running capture, and a target whose `notes` has a row 2 that the source lacks.
 pub fn drifted(engine: Engine, rules: &str) -> (World, Process, Database, String) {
     let world = world(TABLES);
-    let (capture, target) = (world.capture(), world.target(engine));
+    let capture = world.capture();
+    let target = world.target(engine);
     target.run(&format!("{TABLES} INSERT INTO notes VALUES (2, 'in the way')"));
     let group = world.sink_with(&target, &format!("{rules}\nMAP public.*, TARGET T.*;"));
     (world, capture, target, group)
@@ -45,7 +46,8 @@ fn handlecollisions_makes_the_target_agree() {
              CREATE TABLE docs (id int PRIMARY KEY, n int, body text); ALTER TABLE docs ALTER body SET STORAGE EXTERNAL;
              INSERT INTO docs VALUES (1, 0, repeat('x', 9000));"
         ));
-        let (_capture, target) = (world.capture(), world.target(engine));
+        let _capture = world.capture();
+        let target = world.target(engine);
         target.run(&format!(
             "{TABLES} CREATE TABLE bag (n int); INSERT INTO bag VALUES (1);
              INSERT INTO notes VALUES (1, 'x'), (13, 'old'), (23, 'x'), (24, 'x'), (15, 'old')"
@@ -206,7 +208,8 @@ fn a_parked_table_waits_with_those_tied_to_it_while_the_others_flow() {
 #[test]
 fn handlecollisions_spares_history_and_a_key_that_only_changes_its_letter_case() {
     let world = world("CREATE TABLE users (name varchar(9) PRIMARY KEY, n int)");
-    let (_capture, target) = (world.capture(), world.target(Engine::MySql));
+    let _capture = world.capture();
+    let target = world.target(Engine::MySql);
     target.run("CREATE TABLE users (name varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, n int); CREATE TABLE history (name varchar(9), n int)");
     let rules =
         "HANDLECOLLISIONS\nMAP public.users, TARGET T.users;\nMAP public.users, TARGET T.history, INSERTALLRECORDS;";
@@ -226,7 +229,8 @@ fn handlecollisions_spares_history_and_a_key_that_only_changes_its_letter_case()
 fn a_check_that_waits_for_the_commit_spans_the_pieces_of_a_transaction_and_of_a_load() {
     let tree = "CREATE TABLE tree (id int PRIMARY KEY, parent int); CREATE TABLE bulk (id int PRIMARY KEY);";
     let world = world(&format!("{tree} INSERT INTO tree SELECT n, 60000 FROM generate_series(1, 60000) n;"));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run(&format!("{tree} ALTER TABLE tree ADD FOREIGN KEY (parent) REFERENCES tree DEFERRABLE"));
     let rules = format!(
         "SOURCEDB {}\nINITIALLOAD\nDBOPTIONS NOSUPPRESSTRIGGERS\nDISCARDFILE d.dsc, MEGABYTES 500

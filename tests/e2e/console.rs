@@ -16,8 +16,12 @@ fn first_exercise(engine: Engine) {
          INSERT INTO tcustord VALUES ('WILL', 100, 17520), ('JANE', 256, 133300);",
     );
     // Streams are named after trails and loads, and the tests share a Kafka.
-    let (trail, rini) = (format!("./dirdat/{}", world.name), format!("{}i", world.name));
-    let (shop, copy, from, to) = (world.source.schema(), target.schema(), &world.source.url, &target.url);
+    let trail = format!("./dirdat/{}", world.name);
+    let rini = format!("{}i", world.name);
+    let shop = world.source.schema();
+    let copy = target.schema();
+    let from = &world.source.url;
+    let to = &target.url;
     let map = format!("ASSUMETARGETDEFS\nMAP {shop}.*, TARGET {copy}.*;");
     let files = [
         ("mgr.prm".into(), "PORT 0".into()),
@@ -197,7 +201,8 @@ fn mistakes_and_commands_for_trail_files_say_what_to_do() {
 #[test]
 fn begin_now_holds_however_the_replicat_is_started_and_delete_frees_the_stream() {
     let world = world(NOTES);
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.script(NOTES);
     let group = world.sink_file(&target, "");
     world.source.run("INSERT INTO notes VALUES (3, 'before')");
@@ -227,7 +232,8 @@ fn begin_now_holds_however_the_replicat_is_started_and_delete_frees_the_stream()
 fn a_csn_that_has_not_taken_effect_is_never_forgotten() {
     const BAG: &str = "CREATE TABLE bag (n int); ALTER TABLE bag REPLICA IDENTITY FULL;";
     let world = world(BAG);
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.sink_file(&target, "");
     world.source.run("INSERT INTO bag VALUES (1), (2)");
     world.wait_for("ext");

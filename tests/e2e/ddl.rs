@@ -1,7 +1,7 @@
 //! DDL: through crashes, rules and pumps, with no event trigger, and at a cut-over.
 
 use crate::{ENGINES, NOTES, assert_caught_up, following, source_on, world};
-use strait_test_support::{Engine, Process, Stack, assert_same_schema};
+use strait_test_support::{Engine, Process, Proxy, Stack, assert_same_schema};
 
 #[test]
 fn a_crash_after_any_statement_of_a_ddl_is_safe_on_mysql() {
@@ -66,8 +66,8 @@ fn rules_select_ddl_in_a_capture_a_pump_and_a_sink() {
         let _capture = world.capture_with("DDL INCLUDE MAPPED &\n EXCLUDE OPTYPE DROP OBJNAME S.kept\nTABLE S.people, COLSEXCEPT (secret*);\nTABLE S.*;");
         let pumped = format!("{}p", world.name);
         world.write("dirprm/pump.prm", &format!("EXTRACT pump\nPASSTHRU\nRMTTRAIL {pumped}\nTABLE *.*;"));
-        let (_pump, target) =
-            (world.start(&["capture", "pump", "--stream", &world.name]), world.target(Engine::Postgres));
+        let _pump = world.start(&["capture", "pump", "--stream", &world.name]);
+        let target = world.target(Engine::Postgres);
         let rules = format!(
             "REPLICAT rep\nTARGETDB {}\nSOURCEDB {}\nEXTTRAIL {pumped}\nCREATETABLES\nINITIALLOAD\nDDL EXCLUDE OPTYPE TRUNCATE OBJNAME *.spared
              MAP {2}.*, TARGET public.*;\nINSERTALLRECORDS\nMAP {2}.people, TARGET public.history;",
@@ -178,4 +178,29 @@ fn after_a_cut_over_the_target_has_the_counters_defaults_and_indexes() {
         assert_eq!(targets[1].run("SHOW INDEX FROM a").len(), 2);
         assert!(engine == Engine::MySql || targets[0].number("SELECT nextval('tickets')") == 6);
     }
+}
+
+/// The bytes that a sink sends to its target for ten ALTERs of one table, with a row after each.
+fn cost_of_alters(tables: usize) -> usize {
+    let others: String = (1..tables).map(|number| format!("CREATE TABLE t{number} (id int PRIMARY KEY);")).collect();
+    let world = world(&format!("{NOTES}{others}"));
+    let mut target = world.target(Engine::Postgres);
+    let proxy = Proxy::before(&target, std::time::Duration::ZERO);
+    let direct = std::mem::replace(&mut target.url, proxy.url.clone());
+    let _strait = world.replicated(&[&target]);
+    target.url = direct;
+    let before = proxy.sent();
+    for number in 10..20 {
+        world.source.script(&format!("ALTER TABLE notes ADD c{number} int; INSERT INTO notes VALUES ({number}, '');"));
+        target.await_true(&format!("SELECT count(*) = 1 FROM notes WHERE id = {number}"));
+    }
+    proxy.sent() - before
+}
+
+#[test]
+fn full_a_ddl_costs_no_more_among_a_thousand_tables_than_among_ten() {
+    let [few, many] = [10, 1000].map(cost_of_alters);
+    eprintln!("ten ALTERs sent {few} bytes among 10 tables, and {many} among 1,000");
+    // The checkpoints of idle tables move by the clock, so a slower run sends a little more.
+    assert!(many < few * 2, "{few} bytes among 10 tables, and {many} among 1,000");
 }

@@ -23,12 +23,14 @@ fn a_truncate_stops_a_sink_that_has_not_been_told_what_to_do() {
 #[test]
 fn a_chain_stops_until_its_middle_says_whether_to_pass_a_sinks_writes_on() {
     for engine in ENGINES {
-        let (first, middle) =
-            (world("CREATE TABLE notes (id int PRIMARY KEY)"), source_on(engine, &Stack::shared(), ""));
+        let first = world("CREATE TABLE notes (id int PRIMARY KEY)");
+        let middle = source_on(engine, &Stack::shared(), "");
         middle.source.run("CREATE TABLE notes (id int PRIMARY KEY)");
-        let (_capture, last) = (first.capture(), middle.target(Engine::Postgres));
+        let _capture = first.capture();
+        let last = middle.target(Engine::Postgres);
         let _sink = first.sink(&first.sink_file(&middle.source, ""));
-        let (capture, group) = (middle.capture(), middle.loading_sink_file(&last));
+        let capture = middle.capture();
+        let group = middle.loading_sink_file(&last);
         let sink = middle.sink(&group);
         first.source.run("INSERT INTO notes VALUES (1)");
         sink.finish().expect(1, &["[choice-needed]", "GETREPLICATES", "IGNOREREPLICATES"]);
@@ -43,7 +45,8 @@ fn a_chain_stops_until_its_middle_says_whether_to_pass_a_sinks_writes_on() {
 #[test]
 fn an_assignment_cuts_nothing_and_the_function_that_its_error_names_does() {
     let world = world("CREATE TABLE pay (id int PRIMARY KEY, iban text, amount numeric(9, 3), at timestamp)");
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run("CREATE TABLE pay (id int PRIMARY KEY, account varchar(8), total numeric(5, 1), day date)");
     world.source.run("INSERT INTO pay VALUES (1, 'XX00123456789', 9.999, '2026-03-04 05:06:07')");
     let mut assignments = [("account", "iban".to_owned()), ("total", "amount".into()), ("day", "at".into())];
@@ -71,7 +74,8 @@ fn a_rule_that_needs_a_value_which_the_log_lacks_stops_and_its_remedy_works() {
     let _capture = world.capture();
     let options = ["COLMAP (id = id, title = @STRCAT(title, body))", "WHERE (title <> '' AND body > 'b')"];
     let sinks = options.map(|option| {
-        let (target, source) = (world.target(Engine::Postgres), &world.source.url);
+        let target = world.target(Engine::Postgres);
+        let source = &world.source.url;
         let rules = format!("SOURCEDB {source}\nCREATETABLES\nINITIALLOAD\nMAP S.docs, TARGET T.docs, {option};");
         let group = world.sink_with(&target, &rules);
         (world.sink(&group), group, target)
@@ -109,7 +113,8 @@ fn a_second_replicate_stands_by_and_takes_over() {
 fn with_no_ddl_a_lagging_sink_goes_by_the_name_that_a_table_had_at_the_time() {
     let tables = "CREATE TABLE live (id int PRIMARY KEY); CREATE TABLE old (id int PRIMARY KEY)";
     let world = source_on(Engine::MySql, &Stack::shared(), "CREATE TABLE live (id int PRIMARY KEY)");
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run(tables);
     let group = world.sink_file(&target, "");
     world.sink(&group).stop();

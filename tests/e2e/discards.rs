@@ -137,7 +137,8 @@ fn a_replay_loses_nothing_of_a_value_and_puts_no_old_one_over_a_newer() {
         "CREATE TABLE things ({columns}); INSERT INTO things VALUES {}; INSERT INTO things (id) VALUES (3);",
         row(1)
     ));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run(&format!("CREATE TABLE things ({})", columns.replace("label text", "label varchar(3)")));
     let rules =
         format!("SOURCEDB {}\nINITIALLOAD\nREPERROR (DEFAULT, DISCARD)\nMAP public.*, TARGET T.*;", world.source.url);

@@ -42,7 +42,8 @@ fn what_an_altered_publication_left_out_comes_by_a_load() {
     let world = world(NOTES);
     let (target, strait) = following(&world, Engine::Postgres);
     let publish = |what| format!("ALTER PUBLICATION strait_{} SET (publish = '{what}');", world.name);
-    let (only_inserts, all) = (publish("insert"), publish("insert, update, delete, truncate"));
+    let only_inserts = publish("insert");
+    let all = publish("insert, update, delete, truncate");
     world.source.script(&format!("BEGIN; {only_inserts} UPDATE notes SET body = 'unseen'; {all} COMMIT;"));
     assert_caught_up(&world, &world.name, &target);
 
@@ -65,7 +66,8 @@ fn a_generated_column_holds_what_the_source_stored_when_its_rule_changes() {
          CREATE TABLE freed (id int PRIMARY KEY, g int GENERATED ALWAYS AS (id * 2) STORED);",
         function(2)
     ));
-    let (postgres, mysql) = (world.target(Engine::Postgres), world.target(Engine::MySql));
+    let postgres = world.target(Engine::Postgres);
+    let mysql = world.target(Engine::MySql);
     let mut command = world.replicate_command(&[&postgres]);
     let mut strait = Process::start(command.args(["--name", "freed", "--tables", "freed"]), None);
     strait.await_log("applying stream");
@@ -99,8 +101,8 @@ fn a_column_that_takes_a_dropped_ones_name_leaves_nothing_of_that() {
     }
     for (in_capture, in_sink) in [(", WHERE (x = 1)", ""), ("", ", WHERE (x = 1)")] {
         let world = world(setup);
-        let (_capture, target) =
-            (world.capture_with(&format!("DDL\nTABLE S.t{in_capture};")), world.target(Engine::Postgres));
+        let _capture = world.capture_with(&format!("DDL\nTABLE S.t{in_capture};"));
+        let target = world.target(Engine::Postgres);
         let rules = format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\nMAP S.t, TARGET T.t{in_sink};", world.source.url);
         let group = world.sink_with(&target, &rules);
         let _sink = world.sink(&group);

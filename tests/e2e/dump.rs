@@ -21,7 +21,8 @@ fn it_seeks_filters_counts_and_follows() {
         output.stdout.lines().map(|line| line.parse().unwrap()).collect()
     };
     let all = dump(&[]);
-    let (csn, time) = (|at: usize| all[at]["csn"].to_string(), |at: usize| all[at]["committed"].as_str().unwrap());
+    let csn = |at: usize| all[at]["csn"].to_string();
+    let time = |at: usize| all[at]["committed"].as_str().unwrap();
     let cases: [(&[&str], &[usize]); 9] = [
         (&[], &[0, 1, 2, 3, 4]),
         (&["--from-csn", &csn(1), "--to-csn", &csn(3)], &[1, 2, 3]),

@@ -47,7 +47,8 @@ fn a_crash_at_any_failpoint_loses_and_repeats_nothing() {
 #[test]
 fn a_crash_inside_a_large_transaction_resumes_inside_it() {
     let world = world(EVENTS);
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let _sink = world.start(&["sink", &group]);
     world.wait_for(&group);
@@ -66,9 +67,11 @@ fn a_crash_inside_a_large_transaction_resumes_inside_it() {
 #[test]
 fn a_standby_capture_takes_over_and_one_that_wakes_up_late_stands_by() {
     let world = world(EVENTS);
-    let (mut old, target) = (world.capture(), world.target(Engine::MySql));
+    let mut old = world.capture();
+    let target = world.target(Engine::MySql);
     let group = world.loading_sink_file(&target);
-    let (_sink, mut new) = (world.sink(&group), world.start(&["capture", "ext"]));
+    let _sink = world.sink(&group);
+    let mut new = world.start(&["capture", "ext"]);
     new.await_log("standing by");
     world.await_status("ext", "\"standby\"");
     old.freeze(true);
@@ -89,7 +92,8 @@ fn a_standby_capture_takes_over_and_one_that_wakes_up_late_stands_by() {
 fn a_sink_frozen_in_a_transaction_is_replaced_and_writes_nothing_when_it_wakes() {
     for engine in ENGINES {
         let world = world(&format!("{EVENTS}{NOTES}"));
-        let (_capture, target) = (world.capture(), world.target(engine));
+        let _capture = world.capture();
+        let target = world.target(engine);
         let group = world.loading_sink_file(&target);
         let mut old = world.start(&["sink", &group]);
         world.wait_for(&group);

@@ -35,7 +35,8 @@ fn the_samples_of_format_1_open_whole() {
         let target = world.target(engine);
         // The sample names its tables in the database that it was taken from.
         target.run(&sample(&format!("{sink}.sql")).replace("'copy.", &format!("'{}.", target.name)));
-        let (url, schema) = (&target.url, target.schema());
+        let url = &target.url;
+        let schema = target.schema();
         world.write(
             "r.prm",
             &format!("REPLICAT {sink}\nTARGETDB {url}\nEXTTRAIL shop\nGETTRUNCATES\nMAP public.*, TARGET {schema}.*;"),
@@ -56,12 +57,14 @@ fn the_samples_of_format_1_open_whole() {
 #[test]
 fn a_newer_format_is_refused_with_both_versions_and_the_checkpoint_untouched() {
     let world = kafka_world(NOTES);
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let sink = world.start(&["sink", &group]);
     world.wait_for(&group);
     capture.stop();
-    let (commits, state) = (format!("{}._commits", world.name), format!("{}._state", world.name));
+    let commits = format!("{}._commits", world.name);
+    let state = format!("{}._state", world.name);
     let published = world.status("ext")["complete_csn"].to_string();
     target.await_true(&format!("SELECT min(complete_csn) = {published} FROM strait_checkpoints"));
     let position = "SELECT csn, seq, complete_csn, inserts, epoch FROM strait_checkpoints ORDER BY source_table";

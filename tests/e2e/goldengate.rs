@@ -47,7 +47,8 @@ fn an_online_check_weighs_tables_columns_types_and_keys_before_the_stream_exists
     let world = world("CREATE TABLE emp (id int PRIMARY KEY, name text, sal numeric(9, 3), code int)");
     let target = world.target(Engine::MySql);
     target.run("CREATE TABLE emp (id int, name varchar(5), sal decimal(9, 3)); CREATE TABLE strict (id int PRIMARY KEY, must int NOT NULL)");
-    let (source, stream) = (&world.source.url, &world.name);
+    let source = &world.source.url;
+    let stream = &world.name;
     world.write(
         "dirprm/ext.prm",
         &format!("EXTRACT ext\nSOURCEDB {source}\nEXTTRAIL {stream}\nTABLE public.emp, COLSEXCEPT (code);"),
@@ -79,9 +80,11 @@ fn an_online_check_weighs_tables_columns_types_and_keys_before_the_stream_exists
 #[test]
 fn an_extract_its_pumps_and_a_replicat_run_from_goldengates_files() {
     let world = kafka_world(&format!("{NOTES} CREATE TABLE private (id int PRIMARY KEY);"));
-    let (target, stream) = (world.target(Engine::MySql), &world.name);
+    let target = world.target(Engine::MySql);
+    let stream = &world.name;
     let (login, place) = target.url.strip_prefix("mysql://").unwrap().split_once('@').unwrap();
-    let ((user, password), (address, _)) = (login.split_once(':').unwrap(), place.split_once('/').unwrap());
+    let (user, password) = login.split_once(':').unwrap();
+    let (address, _) = place.split_once('/').unwrap();
     let (source_login, source_place) = world.source.url.split_once('@').unwrap();
     let (source_user, source_password) = source_login.rsplit_once(':').unwrap();
     world.write("GLOBALS", &format!("GGSCHEMA ggs\nCHECKPOINTTABLE {}.ggschkpt", target.name));
@@ -153,10 +156,11 @@ fn an_extract_its_pumps_and_a_replicat_run_from_goldengates_files() {
 #[test]
 fn a_sink_takes_over_from_another_replicator_with_no_reload() {
     let world = world(NOTES);
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     // Capture began first, and the other replicator has applied this much.
-    let (history, group) =
-        ("INSERT INTO notes VALUES (3, 'three'); DELETE FROM notes WHERE id = 1;", world.sink_file(&target, ""));
+    let history = "INSERT INTO notes VALUES (3, 'three'); DELETE FROM notes WHERE id = 1;";
+    let group = world.sink_file(&target, "");
     world.source.script(history);
     target.script(&format!("{NOTES}{history}"));
     let quiet_point = world.source.text("SELECT pg_current_wal_lsn()");

@@ -7,7 +7,8 @@ use strait_test_support::{Engine, MockRegistry, RegistryMode};
 fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
     for topic in ["public.notes", "_commits"] {
         let world = kafka_world(NOTES);
-        let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+        let _capture = world.capture();
+        let target = world.target(Engine::Postgres);
         let group = world.loading_sink_file(&target);
         let sink = world.start(&["sink", &group]);
         world.wait_for(&group);
@@ -32,7 +33,8 @@ fn capture_resumes_when_its_commits_have_expired() {
     let world = kafka_world(NOTES);
     world.capture().stop();
     world.kafka().expire_all(&format!("{}._commits", world.name));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let _sink = world.start(&["sink", &group]);
     world.wait_for(&group);
@@ -52,7 +54,8 @@ fn repeated_rows_and_commit_records_are_dropped() {
         world.kafka().write(&topic, &[world.kafka().read(&topic)]);
     }
     world.source.run("INSERT INTO events VALUES (4)");
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     world.wait_for("ext");
     let group = world.sink_file(&target, "CREATETABLES");
     let _sink = world.start(&["sink", &group]);
@@ -96,7 +99,8 @@ fn topics_with_wrong_settings_are_refused() {
 
 #[test]
 fn a_failing_registry_holds_the_stream_visibly_and_loses_nothing() {
-    let (world, registry) = (kafka_world(NOTES), MockRegistry::start());
+    let world = kafka_world(NOTES);
+    let registry = MockRegistry::start();
     let target = world.target(Engine::Postgres);
     world.write("GLOBALS", &format!("REGISTRY {}", registry.url("not-the-s3cret")));
     let refusal = world.replicate(&[&target]).finish().expect(1, &["[denied]", "401"]).all;

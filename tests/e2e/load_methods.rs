@@ -30,18 +30,21 @@ fn change(world: &World, round: &mut i32) {
 }
 
 fn extract(world: &World, lines: &str) {
-    let (url, schema) = (&world.source.url, world.source.schema());
+    let url = &world.source.url;
+    let schema = world.source.schema();
     world.write("dirprm/ext.prm", &format!("EXTRACT ext\nSOURCEDB {url}\n{lines}\nTABLE {schema}.*;"));
 }
 
 #[test]
 fn a_stream_that_begins_with_a_load_feeds_sinks_with_no_login_to_the_source() {
     for engine in ENGINES {
-        let (world, mut round) = (family(engine), 0);
+        let world = family(engine);
+        let mut round = 0;
         extract(&world, &format!("EXTTRAIL {}\nINITIALLOAD\nLOADOPTIONS RATE 100", world.name));
         let targets = ENGINES.map(|engine| world.target(engine));
         let groups = targets.each_ref().map(|target| world.sink_file(target, "CREATETABLES"));
-        let (name, schema) = (&world.name, world.source.schema());
+        let name = &world.name;
+        let schema = world.source.schema();
         world.write("dirprm/pump.prm", &format!("EXTRACT pump\nRMTTRAIL {name}far\nTABLE {schema}.*;"));
         let far = world.home().join(format!("dirprm/{}.prm", groups[1]));
         std::fs::write(
@@ -75,8 +78,11 @@ fn a_stream_that_begins_with_a_load_feeds_sinks_with_no_login_to_the_source() {
 
 #[test]
 fn goldengates_load_tasks_run_and_end_and_say_where_the_changes_join() {
-    let (world, mut round) = (family(Engine::Postgres), 0);
-    let (_capture, name, source) = (world.capture(), &world.name, &world.source.url);
+    let world = family(Engine::Postgres);
+    let mut round = 0;
+    let _capture = world.capture();
+    let name = &world.name;
+    let source = &world.source.url;
     for (engine, output, input) in [
         (Engine::Postgres, format!("RMTTASK REPLICAT, GROUP {name}a"), format!("REPLICAT {name}a")),
         (Engine::MySql, format!("RMTTASK REPLICAT, GROUP {name}b"), format!("REPLICAT {name}b\nBULKLOAD")),
@@ -86,13 +92,15 @@ fn goldengates_load_tasks_run_and_end_and_say_where_the_changes_join() {
             format!("SPECIALRUN\nEND RUNTIME\nEXTFILE ./dirdat/{name}c.dat"),
         ),
     ] {
-        let (target, is_direct) = (world.target(engine), output.starts_with("RMTTASK"));
+        let target = world.target(engine);
+        let is_direct = output.starts_with("RMTTASK");
         let sink = if is_direct { output.rsplit(' ').next().unwrap() } else { "special" };
         world.write(
             "dirprm/load.prm",
             &format!("SOURCEISTABLE\nSOURCEDB {source}\nRMTHOST far.invalid, MGRPORT 7809\n{output}\nTABLE public.*;"),
         );
-        let (url, schema) = (&target.url, target.schema());
+        let url = &target.url;
+        let schema = target.schema();
         world.write(
             &format!("dirprm/{sink}.prm"),
             &format!("{input}\nTARGETDB {url}\nCREATETABLES\nMAP public.*, TARGET {schema}.*;"),
@@ -108,7 +116,8 @@ fn goldengates_load_tasks_run_and_end_and_say_where_the_changes_join() {
             1
         );
         change(&world, &mut round);
-        let (group, csn) = (world.sink_file(&target, ""), ended.stdout.split_whitespace().last().unwrap());
+        let group = world.sink_file(&target, "");
+        let csn = ended.stdout.split_whitespace().last().unwrap();
         let _sink = world.start(&["sink", &group, "--aftercsn", csn]);
         assert_caught_up(&world, &group, &target);
     }
@@ -122,7 +131,8 @@ fn files_are_read_by_the_targets_own_loader_and_join_the_stream_exactly() {
         (Engine::Postgres, ["pg-awkward-names", "pg-generated-identity", "pg-arrays-null-elements"]),
         (Engine::MySql, ["mysql-all-types", "mysql-bit-year", "mysql-charsets"]),
     ] {
-        let (world, mut round) = (family(engine), 0);
+        let world = family(engine);
+        let mut round = 0;
         for case in cases {
             world.source.script(&std::fs::read_to_string(root().join(format!("tests/cases/{case}.sql"))).unwrap());
         }
@@ -133,7 +143,8 @@ fn files_are_read_by_the_targets_own_loader_and_join_the_stream_exactly() {
         );
         let _capture = world.capture();
         for target in ENGINES.map(|engine| world.target(engine)) {
-            let (group, folder) = (world.sink_file(&target, "CREATETABLES"), world.home().join(&target.name));
+            let group = world.sink_file(&target, "CREATETABLES");
+            let folder = world.home().join(&target.name);
             change(&world, &mut round);
             world.run(&["load", &group, "--csv", &target.name]).expect(0, &["load.sql", "--from-files"]);
             world.run(&["load", &group, "--csv", &target.name]).expect(2, &["not empty"]);
@@ -152,7 +163,8 @@ fn files_are_read_by_the_targets_own_loader_and_join_the_stream_exactly() {
 #[test]
 fn a_backup_as_of_a_csn_is_joined_at_that_csn() {
     let world = world(&format!("{NOTES} CREATE TABLE events (n int); ALTER TABLE events REPLICA IDENTITY FULL;"));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     world.source.run("INSERT INTO events VALUES (1)");
     // As the manual has it: a temporary slot gives a snapshot and its place, and pg_dump reads that snapshot.
     let script = r#"CREATE_REPLICATION_SLOT strait_backup_NAME TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT \gset

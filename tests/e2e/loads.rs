@@ -41,8 +41,11 @@ impl Busy {
 fn a_load_that_is_killed_three_times_keeps_every_chunk_that_it_has_committed() {
     for engine in ENGINES {
         let busy = Busy::new(engine);
-        let (world, largest, target) = (&busy.world, busy.largest, busy.world.target(Engine::Postgres));
-        let (mut kept, mut writers) = (0, Vec::new());
+        let world = &busy.world;
+        let largest = busy.largest;
+        let target = busy.world.target(Engine::Postgres);
+        let mut kept = 0;
+        let mut writers = Vec::new();
         let resumes = |log: &str, rows| assert_has(log, &[&format!("{largest} after {rows} rows")]);
         for kill in 0..3 {
             let log =
@@ -69,7 +72,8 @@ fn a_load_that_is_killed_three_times_keeps_every_chunk_that_it_has_committed() {
 fn the_other_tables_flow_during_a_resync_also_after_a_kill() {
     for (engine, target_engine) in [(Engine::Postgres, Engine::MySql), (Engine::MySql, Engine::Postgres)] {
         let busy = Busy::new(engine);
-        let (world, largest) = (&busy.world, busy.largest);
+        let world = &busy.world;
+        let largest = busy.largest;
         let (target, strait) = following(world, target_engine);
         let key = if engine == Engine::Postgres { "aid" } else { "id" };
         target.run(&format!("INSERT INTO {largest} ({key}, {}) VALUES (-1, 0)", if key == "id" { "k" } else { "bid" }));
@@ -167,7 +171,8 @@ fn a_load_starts_again_where_its_earlier_chunks_cannot_be_trusted() {
 fn a_load_that_is_frozen_is_replaced_and_writes_nothing_when_it_wakes() {
     for engine in ENGINES {
         let world = pairs(Engine::Postgres);
-        let (_capture, target) = (world.capture(), world.target(engine));
+        let _capture = world.capture();
+        let target = world.target(engine);
         let group = world.sink_file(
             &target,
             &format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\nLOADOPTIONS RATE 40", world.source.url),
@@ -186,7 +191,8 @@ fn a_load_that_is_frozen_is_replaced_and_writes_nothing_when_it_wakes() {
 #[test]
 fn load_adds_a_target_or_a_table_and_overwrites_only_when_told_to() {
     let world = world(&format!("{NOTES} CREATE TABLE later (id int PRIMARY KEY); INSERT INTO later VALUES (1);"));
-    let (_capture, target) = (world.capture(), world.target(Engine::MySql));
+    let _capture = world.capture();
+    let target = world.target(Engine::MySql);
     target.run("CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (9, 'mine')");
     let group = world.sink_with(&target, "CREATETABLES\nMAP S.notes, TARGET T.*;");
     world.run(&["load", &group]).expect(1, &["holds rows", "--overwrite"]);
@@ -211,7 +217,8 @@ fn load_adds_a_target_or_a_table_and_overwrites_only_when_told_to() {
 fn load_refuses_a_table_whose_rows_the_source_could_not_give_back() {
     let world =
         world(&format!("{NOTES} CREATE TABLE more (LIKE notes INCLUDING ALL); INSERT INTO more VALUES (5, 'five');"));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run("CREATE TABLE history (id int, body text)");
     let rules =
         "CREATETABLES\nINITIALLOAD\nMAP S.*, TARGET T.merged;\nINSERTALLRECORDS\nMAP S.notes, TARGET T.history;";

@@ -29,7 +29,8 @@ fn slots(world: &World) -> i64 {
 
 /// Runs `strait replicate` from a new folder, with no broker named.
 fn replicate_from_elsewhere(world: &World, target: &Database) -> strait_test_support::Output {
-    let (folder, mut command) = (world.home().join("elsewhere"), world.replicate_command(&[target]));
+    let folder = world.home().join("elsewhere");
+    let mut command = world.replicate_command(&[target]);
     std::fs::create_dir(&folder).unwrap();
     Process::start(command.current_dir(folder).env_remove("STRAIT_KAFKA"), None).finish()
 }
@@ -105,12 +106,14 @@ fn a_lost_or_damaged_file_stops_the_stream_and_the_remedy_works() {
 #[test]
 fn a_file_that_cannot_grow_holds_capture_up_and_loses_nothing() {
     let world = local_world();
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let _sink = world.sink(&group);
     capture.stop();
     // A write past the limit then fails, as on a full disk.
-    let (strait, mut limited) = (world.command(&[]), Command::new("bash"));
+    let strait = world.command(&[]);
+    let mut limited = Command::new("bash");
     limited.args(["-c", r#"trap '' XFSZ; ulimit -S -f 2048; exec "$0" capture ext"#]).arg(strait.get_program());
     let mut capture = Process::start(limited.current_dir(world.home()).env("STRAIT_LISTEN", "127.0.0.1:0"), None);
     capture.await_log("capturing");
@@ -125,7 +128,8 @@ fn a_file_that_cannot_grow_holds_capture_up_and_loses_nothing() {
 #[test]
 fn a_process_that_is_frozen_with_the_write_lock_is_ended() {
     let world = local_world();
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let _sink = world.sink(&group);
     capture.stop();
@@ -145,7 +149,8 @@ fn retention_gives_the_space_back_once_a_stopped_sink_has_caught_up() {
         "dirprm/mgr.prm",
         "PORT 0\nPURGEOLDEXTRACTS ./dirdat/*, USECHECKPOINTS, MINKEEPMINUTES 0, FREQUENCYSECONDS 1",
     );
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     world.sink(&group).stop();
     world.source.run(NOISE);
@@ -169,8 +174,8 @@ fn a_move_to_kafka_is_finished_after_a_kill_at_each_step_and_loads_nothing() {
         "dirprm/mgr.prm",
         "PORT 0\nPURGEOLDEXTRACTS ./dirdat/*, USECHECKPOINTS, MINKEEPMINUTES 0, FREQUENCYSECONDS 1",
     );
-    let (capture, targets) =
-        (world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;"), ENGINES.map(|engine| world.target(engine)));
+    let capture = world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;");
+    let targets = ENGINES.map(|engine| world.target(engine));
     let rules = format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\nDDL INCLUDE MAPPED", world.source.url);
     let groups = targets.each_ref().map(|target| world.sink_file(target, &rules));
     let [ahead, behind] = groups.each_ref().map(|group| world.sink(group));
@@ -183,7 +188,8 @@ fn a_move_to_kafka_is_finished_after_a_kill_at_each_step_and_loads_nothing() {
     );
     world.wait_for(&groups[0]);
     let loads = || targets.each_ref().map(|target| target.text("SELECT max(loaded_csn) FROM strait_checkpoints"));
-    let (before, brokers) = (loads(), Stack::shared().setting("STRAIT_KAFKA").to_owned());
+    let before = loads();
+    let brokers = Stack::shared().setting("STRAIT_KAFKA").to_owned();
     let moving = ["move", &world.name.clone(), "--kafka", &brokers].map(String::from);
     let moving = moving.each_ref().map(String::as_str);
     world.run(&moving).expect(1, &["stop its capture"]);

@@ -39,6 +39,7 @@ mod source;
 mod target;
 mod telemetry;
 mod topologies;
+mod upgrade;
 mod verify;
 mod volume;
 mod web;
@@ -97,9 +98,9 @@ fn crash_at(point: &str, command: &mut std::process::Command) -> String {
     output.all
 }
 
-/// Whether a log says that a table was loaded a second time.
-fn has_reloaded(log: &str) -> bool {
-    log.lines().any(|line| line.contains(": loading ") && line.contains(" again: "))
+/// The CSN of the latest load into any of a target's tables, which each further load raises.
+fn latest_load(target: &Database) -> i64 {
+    target.number("SELECT coalesce(max(loaded_csn), 0) FROM strait_checkpoints")
 }
 
 /// Has a manager run `ext` and a sink that has loaded a new PostgreSQL target. Gives that, and the sink's name.

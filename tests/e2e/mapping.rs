@@ -231,7 +231,8 @@ fn what_the_log_lacks_is_never_taken_for_null() {
     let world = world(
         "CREATE TABLE docs (id int PRIMARY KEY, state text, body text); ALTER TABLE docs ALTER body SET STORAGE EXTERNAL;",
     );
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.sink_with(
         &target,
         "CREATETABLES
@@ -289,7 +290,8 @@ fn quotes_and_semicolons_in_names_and_values_stay_text() {
 #[test]
 fn a_pump_keeps_out_a_renamed_column_and_an_error_shows_no_excluded_value() {
     let world = kafka_world("CREATE TABLE people (ssn text, n int); ALTER TABLE people REPLICA IDENTITY FULL;");
-    let (_capture, output) = (world.capture(), format!("{}b", world.name));
+    let _capture = world.capture();
+    let output = format!("{}b", world.name);
     let pump = |rule: &str| {
         world.write("dirprm/p.prm", &format!("EXTRACT p\nRMTTRAIL {output}\nTABLE public.people, {rule};"));
         world.start(&["capture", "p", "--stream", &world.name])
@@ -316,7 +318,8 @@ fn a_row_outside_a_filter_never_takes_another_row_with_it() {
          CREATE TABLE jobs (id int PRIMARY KEY, state text, note text); CREATE TABLE names (id text PRIMARY KEY, state text);
          CREATE TABLE versions (id int, version int, is_current bool, PRIMARY KEY (id, version));",
     );
-    let (_capture, target) = (world.capture(), world.target(Engine::MySql));
+    let _capture = world.capture();
+    let target = world.target(Engine::MySql);
     target.run(
         "CREATE TABLE names (id varchar(5) COLLATE utf8mb4_general_ci PRIMARY KEY, state text);
          CREATE TABLE regions (id int PRIMARY KEY, region text); CREATE TABLE latest (id int PRIMARY KEY, version int)",

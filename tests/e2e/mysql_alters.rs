@@ -14,12 +14,16 @@ const ROUNDS: usize = 14;
 
 fn clause(random: &mut Rng, table: usize) -> String {
     let mut pick = |words: &[&str]| (*random.choice(words).unwrap()).to_owned();
-    let (column, other) = (pick(&["a", "b", "c", "d"]), pick(&["a", "b", "c", "d"]));
+    let column = pick(&["a", "b", "c", "d"]);
+    let other = pick(&["a", "b", "c", "d"]);
     // These are the names that the server gives to keys that have none.
-    let (key, new_key) = (pick(&["a", "a_2", "b", "b_2", "c", "k"]), pick(&["a", "a_2", "b", "k"]));
+    let key = pick(&["a", "a_2", "b", "b_2", "c", "k"]);
+    let new_key = pick(&["a", "a_2", "b", "k"]);
     let foreign = pick(&[&format!("t{table}_ibfk_1"), &format!("t{table}_ibfk_2"), &format!("f{table}")]);
-    let (if_exists, if_not) = (pick(&["", "IF EXISTS"]), pick(&["", "IF NOT EXISTS"]));
-    let (unique, action) = (pick(&["", "UNIQUE"]), pick(&["", "ON DELETE CASCADE", "ON DELETE SET NULL"]));
+    let if_exists = pick(&["", "IF EXISTS"]);
+    let if_not = pick(&["", "IF NOT EXISTS"]);
+    let unique = pick(&["", "UNIQUE"]);
+    let action = pick(&["", "ON DELETE CASCADE", "ON DELETE SET NULL"]);
     let storage = pick(&["VIRTUAL", "STORED"]);
     pick(&[
         &format!("ADD {unique} KEY ({column})"),
@@ -56,7 +60,8 @@ fn run(stack: &Arc<Stack>) {
     let owners = "CREATE TABLE owners (id int PRIMARY KEY); INSERT INTO owners VALUES (1), (2), (3), (4), (5);";
     let world = source_on(Engine::MySql, stack, &format!("{owners}{}", (0..TABLES).map(create).collect::<String>()));
     let (target, strait) = following(&world, Engine::Postgres);
-    let (mut random, mut session) = (Rng::with_seed(seed), world.source.session());
+    let mut random = Rng::with_seed(seed);
+    let mut session = world.source.session();
     for _ in 0..ROUNDS {
         for table in 0..TABLES {
             // Most of what is drawn is refused by the server.

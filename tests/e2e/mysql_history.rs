@@ -50,7 +50,8 @@ fn a_replica_that_does_not_log_what_it_applies_is_refused_with_the_least_rights(
     std::fs::write(&options, "--skip-log-slave-updates\n").unwrap();
     stacks[1].restart("down", "mysql");
     let world = source_on(Engine::MySql, &stacks[0], "");
-    let (replica, target) = (replica_of(&world.source, &stacks[1], true), world.target(Engine::Postgres));
+    let replica = replica_of(&world.source, &stacks[1], true);
+    let target = world.target(Engine::Postgres);
     world.source.run(NOTES);
     replica.await_true("SELECT count(*) = 2 FROM notes");
     replica.run(&format!(

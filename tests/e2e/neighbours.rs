@@ -7,7 +7,8 @@ use strait_test_support::{Database, Engine, Process, Session, Stack, World, asse
 
 /// PgBouncer before a database, and the URL through it.
 fn pooler(world: &World, database: &Database, mode: &str) -> (Process, String) {
-    let ([user, password, host, port], own) = (database.login(), free_address().port());
+    let [user, password, host, port] = database.login();
+    let own = free_address().port();
     let settings = format!(
         "[databases]\n* = host={host} port={port} user={user} password={password}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
          listen_port = {own}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\nignore_startup_parameters = extra_float_digits, options\n"
@@ -84,7 +85,8 @@ fn topics_are_as_durable_as_the_cluster_allows_and_check_judges_those_that_other
 #[test]
 fn a_capture_that_died_in_a_commit_hides_nothing_that_others_write_to_the_state() {
     let world = kafka_world(NOTES);
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     world.sink(&group).stop();
     capture.stop();
@@ -131,7 +133,8 @@ fn an_ordinary_role_can_neither_hide_its_writes_nor_have_its_function_run() {
            AS $$ ALTER ROLE {name} CREATEDB; SELECT 'key' $$;
          CREATE FUNCTION strait_{name}.announce() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END'"
     ));
-    let (_capture, target) = (world.capture_with("DDL\nTABLE S.*;"), world.target(Engine::Postgres));
+    let _capture = world.capture_with("DDL\nTABLE S.*;");
+    let target = world.target(Engine::Postgres);
     world.run(&["check", "ext"]).expect(0, &["which is not Strait's"]);
     assert_eq!(world.source.text(&format!("SELECT rolcreatedb FROM pg_roles WHERE rolname = '{name}'")), "f");
 
@@ -143,8 +146,10 @@ fn an_ordinary_role_can_neither_hide_its_writes_nor_have_its_function_run() {
 
 #[test]
 fn a_named_authority_is_the_only_one_that_is_trusted() {
-    let (world, stranger) = (world(NOTES), Stack::private(&["mysql"]));
-    let (ca, other_ca) = (world.source.stack.setting("STRAIT_TEST_CA"), stranger.setting("STRAIT_TEST_CA"));
+    let world = world(NOTES);
+    let stranger = Stack::private(&["mysql"]);
+    let ca = world.source.stack.setting("STRAIT_TEST_CA");
+    let other_ca = stranger.setting("STRAIT_TEST_CA");
     for engine in ENGINES {
         let target = world.target(engine);
         let url = format!("{}?sslmode=verify-ca&sslrootcert={other_ca}", target.url);

@@ -21,9 +21,11 @@ fn replicate(world: &World, source: &str, targets: &[&str], more: &[&str]) -> Pr
 fn from_oracle(source: &Oracle, copy: &Oracle) {
     let world = world("");
     source.run(PARCELS);
-    let (postgres, mariadb) = (world.target(Engine::Postgres), world.target(Engine::MySql));
+    let postgres = world.target(Engine::Postgres);
+    let mariadb = world.target(Engine::MySql);
     let maps = [(&postgres.url, "public"), (&mariadb.url, &mariadb.name), (&copy.owner_url, &copy.schema)];
-    let (schema, login) = (&source.schema, format!("SOURCEDB {}\nEXTTRAIL {}\nGETTRUNCATES", source.url, world.name));
+    let schema = &source.schema;
+    let login = format!("SOURCEDB {}\nEXTTRAIL {}\nGETTRUNCATES", source.url, world.name);
     world.write(
         "dirprm/ext.prm",
         &format!("EXTRACT ext\n{login}\nDDL\nDDLOPTIONS ADDTRANDATA\nEOFDELAYCSECS 20\nTABLE {schema}.*;"),
@@ -41,7 +43,8 @@ fn from_oracle(source: &Oracle, copy: &Oracle) {
     let sinks: Vec<_> = maps.iter().enumerate().map(start_sink).collect();
     let wait = || sinks.iter().for_each(|(_, group)| world.wait_for(group));
 
-    let (open, undone) = (source.session(), source.session());
+    let open = source.session();
+    let undone = source.session();
     open.run(&[&source.spelt(r#"insert into "S"."SCAN"("K","WHO") values ('2','early')"#)]);
     undone.run(&[&source.spelt(r#"insert into "S"."SCAN"("K","WHO") values ('3','never')"#)]);
     source.run(
@@ -151,16 +154,15 @@ fn real_oracle_is_reached_from_postgres() {
 
 #[test]
 fn two_tables_never_become_one_in_oracle_by_their_letter_case() {
-    let (world, oracle) = (
-        world(r#"CREATE TABLE dup (id int PRIMARY KEY); CREATE TABLE "DUP" (id int PRIMARY KEY)"#),
-        Oracle::stand_in(),
-    );
+    let world = world(r#"CREATE TABLE dup (id int PRIMARY KEY); CREATE TABLE "DUP" (id int PRIMARY KEY)"#);
+    let oracle = Oracle::stand_in();
     world.run(&["replicate", &world.source.url, &oracle.owner_url]).expect(2, &["would put both", "TEST_OGG.DUP"]);
 }
 
 #[test]
 fn a_conflict_on_oracle_is_named_and_its_discard_is_replayed() {
-    let (world, oracle) = (world(""), Oracle::stand_in());
+    let world = world("");
+    let oracle = Oracle::stand_in();
     world.source.run("CREATE TABLE notes (id int PRIMARY KEY, body varchar(9))");
     oracle.run("create table \"S\".\"NOTES\" (id number(9) primary key, body varchar2(9))\ninsert into \"S\".\"NOTES\" values (2, 'mine')");
     let _capture = world.capture();
@@ -189,7 +191,8 @@ fn a_conflict_on_oracle_is_named_and_its_discard_is_replayed() {
 
 /// `ORCLPDB.TEST_OGG.INFO_TAB`, an EXTRACT for it, and `info_tab` in MariaDB with its REPLICAT.
 fn info_tab(world: &World, more: &str) -> (Oracle, Database, String) {
-    let (oracle, target) = (Oracle::stand_in(), world.target(Engine::MySql));
+    let oracle = Oracle::stand_in();
+    let target = world.target(Engine::MySql);
     oracle.run(
         r#"create table "S"."INFO_TAB" ("ID" number(9) primary key, "NAME" varchar2(4000), "BODY" clob)
            alter table "S"."INFO_TAB" add supplemental log data (all) columns"#,
@@ -255,10 +258,8 @@ fn scripted_redo_reaches_mariadb_through_errors_and_plays_again_from_its_recordi
     ));
     oracle.await_faults();
     world.wait_for(&group);
-    let (sql, wanted) = (
-        "SELECT * FROM info_tab ORDER BY id",
-        format!("1|early|NULL\n2|{}|NULL\n4|NULL|box 📦", long.replace("''", "'")),
-    );
+    let sql = "SELECT * FROM info_tab ORDER BY id";
+    let wanted = format!("1|early|NULL\n2|{}|NULL\n4|NULL|box 📦", long.replace("''", "'"));
     assert_eq!(target.text(sql), wanted);
     let log = capture.stop().all;
     assert_has(&log, &["ORA-03113", "ORA-04036", "will try again"]);
@@ -266,7 +267,8 @@ fn scripted_redo_reaches_mariadb_through_errors_and_plays_again_from_its_recordi
     assert_has(&world.run(&["dump", &world.name]).stdout, &["ORCLPDB.TEST_OGG.INFO_TAB"]);
 
     drop(oracle);
-    let (player, copy) = (crate::world(""), world.target(Engine::Postgres));
+    let player = crate::world("");
+    let copy = world.target(Engine::Postgres);
     let source = format!("oracle-recording:{}", world.home().join("redo.jsonl").display());
     player.write(
         "dirprm/ext.prm",
@@ -355,7 +357,8 @@ fn a_long_transaction_arrives_whole_and_a_pluggable_database_that_goes_back_is_n
 
 #[test]
 fn fault_15_check_prints_the_sql_for_every_problem_and_refuses_long_names() {
-    let (world, oracle) = (world(""), Oracle::stand_in());
+    let world = world("");
+    let oracle = Oracle::stand_in();
     oracle.run("create table \"S\".\"T\" (a_column_name_of_thirty_one_chr number, old_text long)");
     oracle.script("UPDATE v_database SET log_mode = 'NOARCHIVELOG', supplemental_log_data_min = 'NO', force_logging = 'NO'; DELETE FROM session_privs");
     let check = |url: &str| {
@@ -385,7 +388,8 @@ fn fault_15_check_prints_the_sql_for_every_problem_and_refuses_long_names() {
 
 #[test]
 fn fault_20_a_load_whose_undo_expires_goes_on_at_a_new_scn_and_keeps_the_tables_it_has() {
-    let (world, oracle) = (world(""), Oracle::stand_in());
+    let world = world("");
+    let oracle = Oracle::stand_in();
     oracle.run(PARCELS);
     oracle.fail("\"WHO\" FROM \"TEST_OGG\".\"SCAN\" AS OF SCN", 1555);
     let target = world.target(Engine::Postgres);

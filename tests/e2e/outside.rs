@@ -101,7 +101,8 @@ fn a_stream_runs_through_apicurio() {
 #[test]
 fn kafkas_own_tool_shows_a_sinks_lag() {
     let world = kafka_world(NOTES);
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     let lag = || {
         let arguments =
@@ -126,7 +127,8 @@ fn kafkas_own_tool_shows_a_sinks_lag() {
 #[test]
 fn the_example_consumer_regroups_transactions() {
     let world = kafka_world(&format!("{NOTES} CREATE TABLE tags (id int PRIMARY KEY);"));
-    let (_capture, mut registry) = (world.capture(), world.start(&["registry", "--listen", "127.0.0.1:0"]));
+    let _capture = world.capture();
+    let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0"]);
     world.source.run("INSERT INTO tags VALUES (1); DELETE FROM notes WHERE id = 1; TRUNCATE tags");
     world.source.run("INSERT INTO tags SELECT generate_series(1, 30000)");
     world.wait_for("ext");

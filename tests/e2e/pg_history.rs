@@ -33,7 +33,8 @@ fn a_restored_copy_is_not_followed_however_far_it_has_grown() {
         assert_eq!(target.number("SELECT count(*) FROM notes"), 12);
     }
 
-    let (world, target) = (&worlds[1], &targets[1]);
+    let world = &worlds[1];
+    let target = &targets[1];
     world.run(&["drop", &world.name, "--yes"]).expect_status(0);
     world.source.run("DROP TABLE bulk");
     target.run("TRUNCATE notes");

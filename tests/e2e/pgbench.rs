@@ -72,7 +72,8 @@ fn world_to_crash() -> (World, Arc<Stack>) {
 
 fn survives_every_crash(engine: Engine) {
     let server = if engine == Engine::Postgres { "postgres" } else { "mysql" };
-    let ((world, near), far) = (world_to_crash(), Stack::private(&[server]));
+    let (world, near) = world_to_crash();
+    let far = Stack::private(&[server]);
     world.source.pgbench(&["-i", "-q"]).finish().expect_status(0);
     let target = world.target_on(&far, engine);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");
@@ -117,7 +118,8 @@ fn replicate_into_mysql_survives_every_crash() {
 
 #[test]
 fn separate_processes_feed_two_targets_and_one_does_not_hold_up_the_other() {
-    let ((world, near), far) = (world_to_crash(), Stack::private(&["postgres", "mysql"]));
+    let (world, near) = world_to_crash();
+    let far = Stack::private(&["postgres", "mysql"]);
     world.source.pgbench(&["-i", "-q"]).finish().expect_status(0);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");
     let mut traffic = start_traffic(&world.source);
@@ -157,7 +159,8 @@ fn a_load_blocks_no_writes_and_its_tables_come_level_across_snapshots() {
     let world = world("");
     world.source.pgbench(&["-i", "-q"]).finish().expect_status(0);
     world.source.run("ALTER TABLE pgbench_history REPLICA IDENTITY FULL");
-    let (target, traffic) = (world.target(Engine::Postgres), start_traffic(&world.source));
+    let target = world.target(Engine::Postgres);
+    let traffic = start_traffic(&world.source);
     // Each start loads one table and dies, so no two are of the same moment.
     for _ in 0..3 {
         let mut command = world.replicate_command(&[&target]);

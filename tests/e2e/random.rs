@@ -101,7 +101,8 @@ impl Application {
     }
 
     fn column(&mut self) -> ((String, &'static Type), String) {
-        let (name, ty) = (self.name("c"), &self.types[self.random.usize(..self.types.len())]);
+        let name = self.name("c");
+        let ty = &self.types[self.random.usize(..self.types.len())];
         let is_large = self.is_mysql && ["text", "blob", "json"].contains(&ty.0);
         let default = if is_large { format!("({})", self.pick(ty.1)) } else { self.pick(ty.1).into() };
         let options = [String::new(), format!("DEFAULT {default}"), format!("NOT NULL DEFAULT {default}")];
@@ -110,7 +111,8 @@ impl Application {
 
     fn create(&mut self) {
         let (columns, lines): (Vec<_>, Vec<_>) = (0..self.random.usize(1..7)).map(|_| self.column()).unzip();
-        let (name, key) = (self.name("t"), self.pick(&["PRIMARY KEY", "PRIMARY KEY", "NOT NULL"]));
+        let name = self.name("t");
+        let key = self.pick(&["PRIMARY KEY", "PRIMARY KEY", "NOT NULL"]);
         let identity = if self.is_mysql || key == "PRIMARY KEY" {
             String::new()
         } else {
@@ -123,8 +125,9 @@ impl Application {
 
     fn write(&mut self) {
         let at = self.random.usize(..self.tables.len());
-        let (table, columns, id) =
-            (self.tables[at].name.clone(), self.tables[at].columns.clone(), self.random.u8(..12));
+        let table = self.tables[at].name.clone();
+        let columns = self.tables[at].columns.clone();
+        let id = self.random.u8(..12);
         let mut value = |(name, ty): &(String, &Type)| {
             self.random.bool().then(|| (name.clone(), if self.random.u8(..8) == 0 { "NULL" } else { self.pick(ty.1) }))
         };
@@ -155,15 +158,18 @@ impl Application {
 
     fn alter(&mut self) {
         let at = self.random.usize(..self.tables.len());
-        let (table, count) = (self.tables[at].name.clone(), self.tables[at].columns.len());
-        let (place, other) = (self.random.usize(..count), self.random.usize(..count));
-        let ((column, ty), (second, _)) =
-            (self.tables[at].columns[place].clone(), self.tables[at].columns[other].clone());
-        let (alter, is_mysql) = (format!("ALTER TABLE {table}"), self.is_mysql);
+        let table = self.tables[at].name.clone();
+        let count = self.tables[at].columns.len();
+        let place = self.random.usize(..count);
+        let other = self.random.usize(..count);
+        let (column, ty) = self.tables[at].columns[place].clone();
+        let (second, _) = self.tables[at].columns[other].clone();
+        let alter = format!("ALTER TABLE {table}");
+        let is_mysql = self.is_mysql;
         match self.random.u8(..14) {
             0..=2 => {
-                let ((new, line), position) =
-                    (self.column(), if is_mysql { self.pick(&["", "FIRST", "AFTER id"]) } else { "" });
+                let (new, line) = self.column();
+                let position = if is_mysql { self.pick(&["", "FIRST", "AFTER id"]) } else { "" };
                 let is_done = self.ddl(&format!("{alter} ADD COLUMN {line} {position}"));
                 self.tables[at].columns.extend(is_done.then_some(new));
             }
@@ -188,7 +194,8 @@ impl Application {
                 }
             }
             6 | 7 if !ty.2.is_empty() => {
-                let (new, position) = (self.pick(ty.2), self.pick(&["", "FIRST"]));
+                let new = self.pick(ty.2);
+                let position = self.pick(&["", "FIRST"]);
                 let sql = match is_mysql {
                     true => format!("{alter} MODIFY {column} {new} {position}"),
                     false => {
@@ -200,7 +207,8 @@ impl Application {
                 }
             }
             8 => {
-                let (name, unique) = (self.name("i"), self.pick(&["", "UNIQUE"]));
+                let name = self.name("i");
+                let unique = self.pick(&["", "UNIQUE"]);
                 self.ddl(&format!("CREATE {unique} INDEX {name} ON {table} ({column}, id)"));
             }
             9 => {
@@ -233,10 +241,12 @@ impl Application {
 }
 
 pub fn run(world: &World, seed: u64) {
-    let (stack, is_mysql) = (&world.source.stack, world.source.engine == Engine::MySql);
+    let stack = &world.source.stack;
+    let is_mysql = world.source.engine == Engine::MySql;
     let seed = std::env::var("STRAIT_TEST_SEED").map_or(seed, |seed| seed.parse().unwrap());
-    let (random, session, types) =
-        (Rng::with_seed(seed), world.source.session(), if is_mysql { MYSQL_TYPES } else { POSTGRES_TYPES });
+    let random = Rng::with_seed(seed);
+    let session = world.source.session();
+    let types = if is_mysql { MYSQL_TYPES } else { POSTGRES_TYPES };
     let mut application = Application { random, session, is_mysql, types, tables: vec![], names_used: 0, done: (0, 0) };
     while application.tables.len() < 3 {
         application.create();

@@ -82,7 +82,8 @@ fn each_resolution_leaves_its_row_and_is_counted_and_logged() {
     let cases = || CASES.iter().enumerate().map(|(number, case)| (format!("c{number:02}"), case));
     for engine in ENGINES {
         let world = world(&cases().map(|(name, _)| table(&name)).collect::<String>());
-        let (_capture, target) = (world.capture(), world.target(engine));
+        let _capture = world.capture();
+        let target = world.target(engine);
         let compare = "COMPARECOLS (ON UPDATE ALL, ON DELETE ALL)";
         let maps: String = cases()
             .map(|(name, [rule, ..])| format!("MAP S.{name}, TARGET T.*, {compare}, RESOLVECONFLICT {rule};\n"))
@@ -96,7 +97,8 @@ fn each_resolution_leaves_its_row_and_is_counted_and_logged() {
             world.source.run(&format!("UPDATE {name} SET n = 1 WHERE id = 9"));
         }
         world.wait_for(&group);
-        let (status, log) = (world.status(&group), sink.log());
+        let status = world.status(&group);
+        let log = sink.log();
         for (number, (name, [rule, .., rows])) in cases().enumerate() {
             assert_eq!(target.text(&format!("SELECT * FROM {name} WHERE id < 9 ORDER BY id")), *rows, "{rule}");
             assert_eq!(target.number(&format!("SELECT n FROM {name} WHERE id = 9")), 1);
@@ -114,7 +116,8 @@ fn each_resolution_leaves_its_row_and_is_counted_and_logged() {
 #[test]
 fn a_conflict_with_no_resolution_stops_the_sink_and_old_rows_must_be_logged() {
     let world = world(&format!("{} CREATE TABLE keyed (id int PRIMARY KEY, n int);", table("t")));
-    let (_capture, target) = (world.capture(), world.target(ENGINES[0]));
+    let _capture = world.capture();
+    let target = world.target(ENGINES[0]);
     let file = |tables: &str| {
         let map = format!("MAP S.{tables}, TARGET T.*, COMPARECOLS (ON UPDATE KEYINCLUDING (n));");
         world.sink_with(&target, &format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\n{map}", world.source.url))

@@ -8,7 +8,8 @@ const PURGE: &str = "PURGEOLDEXTRACTS ./dirdat/*, USECHECKPOINTS, MINKEEPMINUTES
 #[test]
 fn records_go_once_they_are_old_and_every_sink_has_passed_them() {
     let world = world(NOTES);
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.loading_sink_file(&target);
     world.sink(&group).stop();
     world.source.script("INSERT INTO notes VALUES (3, 'three'); INSERT INTO notes VALUES (4, 'four');");
@@ -41,7 +42,8 @@ fn records_go_once_they_are_old_and_every_sink_has_passed_them() {
 #[test]
 fn keepfor_holds_what_a_consumer_group_has_not_read() {
     let world = kafka_world(NOTES);
-    let (reader, topic) = (format!("reader-{}", world.name), format!("{}.public.notes", world.name));
+    let reader = format!("reader-{}", world.name);
+    let topic = format!("{}.public.notes", world.name);
     let _capture = world.capture_with(&format!("{PURGE}\nKEEPFOR {reader}\nTABLE S.*;"));
     world.source.run("INSERT INTO notes SELECT n, 'new' FROM generate_series(3, 7) n");
     world.wait_for("ext");

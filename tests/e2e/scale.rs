@@ -26,7 +26,8 @@ fn await_shares(world: &World, group: &str, wanted: &[&[usize]]) -> Value {
 
 /// Runs `during` while each transaction writes to all of the first `count` logs.
 fn under_load(world: &World, count: usize, during: impl FnOnce()) {
-    let (ends, mut session) = (AtomicBool::new(false), world.source.session());
+    let ends = AtomicBool::new(false);
+    let mut session = world.source.session();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for n in (0..).take_while(|_| !ends.load(Ordering::Relaxed)) {
@@ -44,9 +45,11 @@ fn under_load(world: &World, count: usize, during: impl FnOnce()) {
 fn sinks_going_one_three_two_under_load_and_ddl_end_equal() {
     for engine in ENGINES {
         let world = world(&logs(6));
-        let (_capture, target) = (world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;"), world.target(engine));
+        let _capture = world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;");
+        let target = world.target(engine);
         let group = world.loading_sink_file(&target);
-        let (first, mut others) = (world.sink(&group), Vec::new());
+        let first = world.sink(&group);
+        let mut others = Vec::new();
         under_load(&world, 6, || {
             others.extend([(); 2].map(|()| world.start(&["sink", &group])));
             assert_eq!(await_shares(&world, &group, &[&[2, 2, 2]])["most_workers"], 6);
@@ -70,7 +73,8 @@ fn sinks_going_one_three_two_under_load_and_ddl_end_equal() {
 #[test]
 fn a_ddl_does_not_wait_for_ever_for_a_worker_whose_table_needs_a_load() {
     let world = kafka_world(&logs(2));
-    let (_capture, target) = (world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;"), world.target(Engine::Postgres));
+    let _capture = world.capture_with("DDL INCLUDE MAPPED\nTABLE S.*;");
+    let target = world.target(Engine::Postgres);
     let group = world.sink_file(&target, &format!("SOURCEDB {}\nCREATETABLES\nPARALLELISM 2", world.source.url));
     let mut sink = world.sink(&group);
     let status = await_shares(&world, &group, &[&[1, 1]]);
@@ -79,7 +83,8 @@ fn a_ddl_does_not_wait_for_ever_for_a_worker_whose_table_needs_a_load() {
     blocker.run(&format!("BEGIN; LOCK {helpers}"));
     world.source.script(&format!("INSERT INTO {helpers} VALUES (1); ALTER TABLE {leaders} ADD more int;"));
     crate::target::await_blocked_writer(&target);
-    let (load, state) = (world.start(&["load", &group, helpers]), format!("{}._state", world.name));
+    let load = world.start(&["load", &group, helpers]);
+    let state = format!("{}._state", world.name);
     eventually("the load is asked for", || world.kafka().read(&state).iter().any(|(key, _)| key.starts_with(b"load")));
     target.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'");
     sink.await_log("will try again");
@@ -94,7 +99,8 @@ fn tied_tables_stay_with_one_worker() {
     let tables =
         "CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (id int PRIMARY KEY, of int REFERENCES parent);";
     let world = world(&format!("{tables}{}", logs(3)));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     target.run(tables);
     let rules =
         "PARALLELISM 4\nCREATETABLES\nDBOPTIONS NOSUPPRESSTRIGGERS\nMAP S.parent, TARGET T.*;\nMAP S.child, TARGET T.*;
@@ -112,9 +118,11 @@ fn tied_tables_stay_with_one_worker() {
 #[test]
 fn a_process_stands_by_under_consistency_transaction_or_with_other_rules() {
     let world = world(&logs(2));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.sink_file(&target, "CREATETABLES\nCONSISTENCY TRANSACTION");
-    let (first, mut second) = (world.sink(&group), world.start(&["sink", &group]));
+    let first = world.sink(&group);
+    let mut second = world.start(&["sink", &group]);
     second.await_log("one worker keeps all the tables");
     assert_eq!(await_shares(&world, &group, &[&[0, 2]])["most_workers"], 1);
     world.run(&["sink", &group, "--skiptransaction"]).expect(2, &["stop all its processes first"]);
@@ -131,8 +139,10 @@ fn a_process_stands_by_under_consistency_transaction_or_with_other_rules() {
 #[test]
 fn a_crash_while_tables_change_hands_loses_and_repeats_nothing() {
     let world = world(&logs(4));
-    let (_capture, target) = (world.capture(), world.target(Engine::MySql));
-    let (group, mut sinks) = (world.sink_file(&target, "CREATETABLES"), Vec::new());
+    let _capture = world.capture();
+    let target = world.target(Engine::MySql);
+    let group = world.sink_file(&target, "CREATETABLES");
+    let mut sinks = Vec::new();
     under_load(&world, 4, || {
         world.sink(&group).stop();
         let mut giver = world.command(&["sink", &group]);
@@ -149,7 +159,8 @@ fn a_crash_while_tables_change_hands_loses_and_repeats_nothing() {
 #[test]
 fn a_parked_table_of_another_worker_waits_and_comes_back() {
     let world = world(&format!("{NOTES} CREATE TABLE more (LIKE notes INCLUDING ALL); INSERT INTO more TABLE notes;"));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let rules = "CREATETABLES\nINITIALLOAD\nPARALLELISM 2\nREPERROR (DEFAULT, PARK)\nMAP S.*, TARGET T.*;";
     let group = world.sink_with(&target, &format!("SOURCEDB {}\n{rules}", world.source.url));
     let _sink = world.sink(&group);
@@ -167,7 +178,8 @@ fn a_parked_table_of_another_worker_waits_and_comes_back() {
 #[test]
 fn offsets_that_were_moved_from_outside_draw_the_command_that_would_do_it() {
     let world = kafka_world(&logs(1));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.sink_file(&target, "CREATETABLES");
     let sink = world.sink(&group);
     world.source.run("INSERT INTO log0 VALUES (1)");
@@ -176,7 +188,8 @@ fn offsets_that_were_moved_from_outside_draw_the_command_that_would_do_it() {
     assert!(!world.sink(&group).stop().all.contains("was moved"));
     world.source.script("INSERT INTO log0 VALUES (2); INSERT INTO log0 VALUES (3);");
     world.wait_for("ext");
-    let (kafka_group, topic) = (format!("strait.{group}"), format!("{}.public.log0", world.name));
+    let kafka_group = format!("strait.{group}");
+    let topic = format!("{}.public.log0", world.name);
     let reset = ["--reset-offsets", "--group", &kafka_group, "--topic", &topic, "--to-earliest", "--execute"];
     world.source.stack.run(&[&["kafka-tool", "consumer.group.ConsumerGroupCommand"], &reset[..]].concat());
     let sink = world.sink(&group);

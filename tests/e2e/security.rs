@@ -7,8 +7,10 @@ const PASSWORD: &str = "s3cret-p@ss/w#rd";
 
 #[test]
 fn databases_are_verified_over_tls() {
-    let (world, stranger) = (world(NOTES), Stack::private(&["mysql"]));
-    let (ca, wrong_ca) = (world.source.stack.setting("STRAIT_TEST_CA"), stranger.setting("STRAIT_TEST_CA"));
+    let world = world(NOTES);
+    let stranger = Stack::private(&["mysql"]);
+    let ca = world.source.stack.setting("STRAIT_TEST_CA");
+    let wrong_ca = stranger.setting("STRAIT_TEST_CA");
     let bundle = [wrong_ca, ca].map(|path| std::fs::read_to_string(path).unwrap()).concat();
     world.write("bundle.pem", &bundle);
     let secure = |url: &str, host: &str, ca: &str| {
@@ -38,7 +40,8 @@ fn databases_are_verified_over_tls() {
 fn no_password_is_ever_printed() {
     let world = world(NOTES);
     let targets = ENGINES.map(|engine| world.target(engine));
-    let (source, secret) = (&world.source.url, format!("sasl.password={PASSWORD}"));
+    let source = &world.source.url;
+    let secret = format!("sasl.password={PASSWORD}");
     let wrong = [&world.source, &targets[0], &targets[1]].map(|database| database.url_as("nobody", PASSWORD));
     for arguments in [
         &["replicate", &wrong[0], &targets[0].url][..],
@@ -66,7 +69,8 @@ fn it_runs_with_the_least_rights() {
         "{NOTES} CREATE ROLE reader LOGIN REPLICATION PASSWORD '{PASSWORD}'; CREATE ROLE writer LOGIN PASSWORD '{PASSWORD}';"
     );
     let world = world_on(Some(&stack), &stack, &setup);
-    let (postgres, mysql) = (world.target_on(&stack, Engine::Postgres), world.target_on(&stack, Engine::MySql));
+    let postgres = world.target_on(&stack, Engine::Postgres);
+    let mysql = world.target_on(&stack, Engine::MySql);
     postgres.run("GRANT CREATE ON SCHEMA public TO writer");
     mysql.run(&format!("CREATE USER writer IDENTIFIED BY '{PASSWORD}'; GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, TRIGGER ON {}.* TO writer", mysql.name));
     let scram = format!("SCRAM-SHA-256=[password={PASSWORD}]");
@@ -95,7 +99,8 @@ fn it_runs_with_the_least_rights() {
     };
     world.write("dirprm/e.prm", &format!("EXTRACT e\n{}TABLE public.*;", kafka("publisher")));
     for (group, target) in [("p", &postgres), ("m", &mysql)] {
-        let (url, schema) = (target.url_as("writer", PASSWORD), target.schema());
+        let url = target.url_as("writer", PASSWORD);
+        let schema = target.schema();
         let text = format!(
             "REPLICAT {group}\nTARGETDB {url}\n{}CREATETABLES\nINITIALLOAD\nMAP public.*, TARGET {schema}.*;",
             kafka("applier")

@@ -14,7 +14,8 @@ fn await_slot_is_free(world: &World) {
 #[test]
 fn idle_tables_do_not_pin_the_log_of_other_databases() {
     let world = world(NOTES);
-    let (_capture, other) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let other = world.target(Engine::Postgres);
     other.run("CREATE TABLE busy AS SELECT generate_series(1, 100000)");
     let end = other.text("SELECT pg_current_wal_lsn()");
     world.source.await_true(&format!("SELECT {} >= '{end}'", slot(&world, "confirmed_flush_lsn")));
@@ -158,7 +159,8 @@ fn partitions_that_come_and_go_with_rows_make_the_table_load_again() {
 #[test]
 fn a_sink_that_cannot_load_stops_when_a_partition_is_dropped() {
     let world = world(&format!("{HARVESTS} DELETE FROM harvests;"));
-    let (capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let group = world.sink_file(&target, "CREATETABLES");
     let sink = world.start(&["sink", &group]);
     world.source.run("INSERT INTO harvests VALUES (1, 'rye'), (11, 'flax')");
@@ -249,7 +251,8 @@ fn check_prints_the_sql_for_every_problem_at_once() {
 #[test]
 fn wait_covers_a_new_table_and_a_sink_that_cannot_load_does_not_miss_its_first_rows() {
     let world = world("CREATE TABLE ticks (n serial PRIMARY KEY)");
-    let ((target, _strait), other) = (following(&world, Engine::Postgres), world.target(Engine::MySql));
+    let (target, _strait) = following(&world, Engine::Postgres);
+    let other = world.target(Engine::MySql);
     let mut sink = world.start(&["sink", &world.sink_file(&other, "CREATETABLES")]);
     sink.await_log("applying stream");
     world.write("tick.sql", "INSERT INTO ticks DEFAULT VALUES");

@@ -16,7 +16,8 @@ fn a_missing_table_is_reported_with_its_fix_before_anything_is_applied() {
         let world = world(
             "CREATE TABLE customers (id int PRIMARY KEY); CREATE TABLE orders (id int PRIMARY KEY, total numeric(8, 2) NOT NULL);",
         );
-        let (_capture, target) = (world.capture(), world.target(engine));
+        let _capture = world.capture();
+        let target = world.target(engine);
         target.run("CREATE TABLE customers (id int PRIMARY KEY); CREATE TABLE order_s (id int); CREATE TABLE unrelated (id int)");
         world.source.run("INSERT INTO customers VALUES (1); INSERT INTO orders VALUES (1, 9.5)");
         let group = world.sink_file(&target, "");
@@ -266,7 +267,8 @@ fn checkpoints_stay_where_they_are_when_the_search_path_gains_a_schema() {
 #[test]
 fn a_sink_refuses_its_own_source_under_another_address_and_cascades_that_would_fire() {
     let world = world(&format!("{FAMILY}{FAMILY_ROWS} ALTER TABLE audit REPLICA IDENTITY FULL;"));
-    let (_capture, target) = (world.capture(), world.target(Engine::Postgres));
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
     let url = world.source.url.replace("127.0.0.1", "localhost");
     world.write("loop.prm", &format!("REPLICAT r\nTARGETDB {url}\nEXTTRAIL {}\nMAP *.*, TARGET *.*;", world.name));
     world.run(&["sink", "loop.prm"]).expect(2, &["endless loop"]);
@@ -278,7 +280,8 @@ fn a_sink_refuses_its_own_source_under_another_address_and_cascades_that_would_f
 
 #[test]
 fn a_target_that_goes_silent_is_given_up_and_connected_anew() {
-    let (world, stack) = (world(NOTES), Stack::private(&["postgres"]));
+    let world = world(NOTES);
+    let stack = Stack::private(&["postgres"]);
     let target = world.target_on(&stack, Engine::Postgres);
     let mut strait = world.replicated(&[&target]);
     let connections = "FROM pg_stat_activity WHERE application_name = 'strait'";

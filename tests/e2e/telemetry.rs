@@ -43,7 +43,8 @@ fn prometheus_scrapes_all_that_the_dashboard_and_the_alerts_use() {
 
 #[test]
 fn one_trace_spans_capture_and_sink_and_each_has_metrics_health_and_json_logs() {
-    let (world, collector) = (world(NOTES), Collector::start());
+    let world = world(NOTES);
+    let collector = Collector::start();
     let target = world.target(Engine::MySql);
     world.capture_file("TABLE S.*;");
     let group = world.loading_sink_file(&target);

@@ -42,10 +42,12 @@ fn two_way_replication_with_conflicting_writes_converges_and_goes_quiet() {
     let clock = std::sync::atomic::AtomicI64::new(2);
     std::thread::scope(|scope| {
         for (at, site) in sites.iter().enumerate() {
-            let (clock, mut session) = (&clock, site.source.session());
+            let clock = &clock;
+            let mut session = site.source.session();
             scope.spawn(move || {
                 for round in 0..300 {
-                    let (now, id) = (clock.fetch_add(1, std::sync::atomic::Ordering::Relaxed), round % 3);
+                    let now = clock.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+                    let id = round % 3;
                     // As with any last writer who is to win, a row's time must never go back.
                     let at_least = format!("greatest(at - at % 2 + 2, {now} * 2) + {at}");
                     session.run(&format!(
@@ -88,7 +90,8 @@ fn a_change_goes_round_a_ring_of_three_once() {
 fn two_paths_from_one_database_to_one_table_are_refused() {
     let [first, second, third] = [site(Engine::Postgres), site(Engine::Postgres), site(Engine::MySql)];
     let _captures = [first.capture(), second.capture_with("GETREPLICATES\nTABLE S.*;")];
-    let (direct, detour) = (link(&first, &third, ""), link(&second, &third, ""));
+    let direct = link(&first, &third, "");
+    let detour = link(&second, &third, "");
     let _sinks = [first.sink(&link(&first, &second, "")), first.sink(&direct)];
     let text = std::fs::read_to_string(second.home().join(format!("dirprm/{detour}.prm"))).unwrap();
     second.write("dirprm/detour.prm", &text.replace(&detour, &format!("{detour}b")));
@@ -105,7 +108,8 @@ fn two_paths_from_one_database_to_one_table_are_refused() {
 #[test]
 fn toggles_choose_between_a_sinks_writes_and_the_applications() {
     for engine in [Engine::Postgres, Engine::MySql] {
-        let (first, second) = (site(Engine::Postgres), site(engine));
+        let first = site(Engine::Postgres);
+        let second = site(engine);
         let _captures = [first.capture(), second.capture_with("GETREPLICATES\nIGNOREAPPLOPS\nTABLE S.*;")];
         // It passes on both.
         let copy = second.target(Engine::Postgres);
@@ -123,7 +127,8 @@ fn toggles_choose_between_a_sinks_writes_and_the_applications() {
 
 #[test]
 fn a_load_that_resumes_is_not_taken_for_the_applications_work() {
-    let (first, second) = (site(Engine::Postgres), site(Engine::Postgres));
+    let first = site(Engine::Postgres);
+    let second = site(Engine::Postgres);
     first.source.run("INSERT INTO stock SELECT generate_series(1, 300)");
     let _captures = [first.capture(), second.capture()];
     let load = format!("SOURCEDB {}\nINITIALLOAD\nLOADOPTIONS RATE 400", first.source.url);

@@ -174,10 +174,8 @@ fn a_repair_spares_an_archive_padded_constants_and_values_that_it_cannot_know() 
 
 #[test]
 fn rows_that_another_sink_wrote_are_never_extra() {
-    let (one, other) = (
-        world(NOTES),
-        source_on(Engine::MySql, &Stack::shared(), "CREATE TABLE notes (id int PRIMARY KEY, body text)"),
-    );
+    let one = world(NOTES);
+    let other = source_on(Engine::MySql, &Stack::shared(), "CREATE TABLE notes (id int PRIMARY KEY, body text)");
     let (target, _strait) = following(&one, Engine::Postgres);
     let _capture = other.capture();
     other.write(

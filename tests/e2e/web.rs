@@ -23,7 +23,8 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
     let (target, group) = managed(&world, "", "REPERROR (1403, DISCARD)");
     let traffic = root().join("deploy/shop/traffic.sql").display().to_string();
     let writes = world.source.pgbench(&["-n", "-R", "50", "-T", "3600", "-f", &traffic]);
-    let (browser, url) = (Browser::start(), world.manager_url());
+    let browser = Browser::start();
+    let url = world.manager_url();
     browser.open(&format!("{url}/#token={}", world.token()));
     browser.await_text("#verdict", "All data is flowing");
     assert_eq!(browser.value_of("location.hash"), "");
@@ -77,7 +78,8 @@ fn replicate_serves_the_page_to_those_with_its_token() {
     let world = world(NOTES);
     let target = world.target(Engine::MySql);
     let mut strait = Process::start(world.replicate_command(&[&target]).env("STRAIT_TOKEN", TOKEN), None);
-    let (url, bearer) = (strait.word_after("the web page is at "), format!("Bearer {TOKEN}"));
+    let url = strait.word_after("the web page is at ");
+    let bearer = format!("Bearer {TOKEN}");
     let status = |path: &str, headers: &[(&str, &str)]| ask("GET", &format!("{url}{path}"), headers).status;
     for path in ["/api/groups", "/api/history", "/metrics"] {
         let given = [&[][..], &[("authorization", "Bearer wrong")], &[("authorization", &bearer)]];

@@ -1,7 +1,7 @@
 //! What a change to a row does to other tables through foreign keys, which the binlog leaves out.
 //!
 //! Where the stream carries both ends of a key, the change is marked and each sink repeats the action. Where it does
-//! not, the tables that the action may reach get a hole.
+//! not, the tables that the action may reach get a reload marker.
 
 use super::catalog::Catalog;
 use std::collections::{BTreeMap, BTreeSet};
@@ -75,7 +75,8 @@ fn loose_columns_of(catalog: &Catalog, child: &TableName, key: &ForeignKey) -> V
 pub async fn find(catalog: &Catalog, mysql: &mut MySql) -> Result<Cascades> {
     let mut defs: BTreeMap<_, _> =
         catalog.tables.iter().map(|(name, table)| (name.clone(), table.def.clone())).collect();
-    let (mut unvisited, mut keys) = (Vec::from_iter(defs.values().cloned()), Vec::new());
+    let mut unvisited = Vec::from_iter(defs.values().cloned());
+    let mut keys = Vec::new();
     let mut versioned = BTreeSet::new();
     while let Some(child) = unvisited.pop() {
         for key in child.foreign_keys.iter().filter(|key| key.acts()) {
@@ -110,7 +111,8 @@ pub async fn find(catalog: &Catalog, mysql: &mut MySql) -> Result<Cascades> {
     }
     let mut cascades = Cascades::new();
     for (child, key, is_carried) in &keys {
-        let (mut visited, mut unvisited) = (BTreeSet::new(), vec![(child, *is_carried)]);
+        let mut visited = BTreeSet::new();
+        let mut unvisited = vec![(child, *is_carried)];
         while let Some(step @ (table, is_followed)) = unvisited.pop() {
             let onward = keys.iter().filter(|(_, key, _)| key.parent == *table);
             if visited.insert(step) {

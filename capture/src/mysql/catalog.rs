@@ -2,7 +2,7 @@
 //!
 //! **Invariant:** each table's note in the stream's state holds its definition as of the last DDL that is published,
 //! and that DDL's CSN, so reading it again after a crash changes nothing. Where the log cannot give a definition, the
-//! table is adopted: it takes the catalog's present one, gets a hole up to the log's present end, and ignores the log
+//! table is adopted: it takes the catalog's present one, gets a reload marker up to the log's present end, and ignores the log
 //! until there.
 
 use crate::numbering::Numbering;
@@ -10,7 +10,7 @@ use crate::source::{Entry, Redefinition, TableChange, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, State, Uncovered};
+use strait_bus::{ReloadMarker, State, Uncovered};
 use strait_databases::Database;
 use strait_databases::mysql::sql::{Clause, Effect, Reference, Session, Shape, Statement, same};
 use strait_databases::mysql::{Found, MySql, Restart, SYSTEM_SCHEMAS};
@@ -38,7 +38,7 @@ struct Note {
 pub struct Table {
     pub def: Arc<TableDef>,
     note: Note,
-    hole: Csn,
+    reload_marker: Csn,
 }
 
 pub struct Catalog {
@@ -78,11 +78,11 @@ impl Context<'_> {
         &mut self,
         table: &mut Table,
         left: Option<&str>,
-        hole: Option<Hole>,
+        reload_marker: Option<ReloadMarker>,
         fills: Vec<(u32, String)>,
     ) -> Result<()> {
         table.note.as_of = table.note.as_of.max(self.csn());
-        let change = table.change(left, hole)?;
+        let change = table.change(left, reload_marker)?;
         self.entries.push(
             match self
                 .numbering
@@ -99,15 +99,16 @@ impl Context<'_> {
 }
 
 impl Table {
-    fn change(&self, left: Option<&str>, hole: Option<Hole>) -> Result<TableChange> {
+    fn change(&self, left: Option<&str>, reload_marker: Option<ReloadMarker>) -> Result<TableChange> {
         let source_note = serde_json::to_string(&self.note).map_err(Error::internal)?;
-        Ok(TableChange { def: self.def.clone(), left: left.map(Into::into), hole, source_note, shaping: None })
+        Ok(TableChange { def: self.def.clone(), left: left.map(Into::into), reload_marker, source_note, shaping: None })
     }
 
     fn redefine(&mut self, name: TableName, shape: Shape) {
         let def = shape.def(self.def.id, self.def.version, name, self.def.logs_whole_rows);
         let version = def.version + u32::from(def != *self.def);
-        (self.def, self.note.shape) = (Arc::new(TableDef { version, ..def }), shape);
+        self.def = Arc::new(TableDef { version, ..def });
+        self.note.shape = shape;
     }
 
     pub fn has_rows_at(&self, csn: Csn) -> bool {
@@ -142,12 +143,16 @@ pub fn selects(config: &CaptureConfig, name: &TableName) -> bool {
 
 impl Catalog {
     pub fn new(config: CaptureConfig, state: &State, logs_whole_rows: bool) -> Result<Self> {
-        let (mut tables, mut deselected) = (BTreeMap::new(), BTreeMap::new());
+        let mut tables = BTreeMap::new();
+        let mut deselected = BTreeMap::new();
         for record in state.tables.values() {
             let note: Note =
                 serde_json::from_str(&record.source_note).map_err(|error| unreadable_note(record, &error))?;
-            let table =
-                Table { def: record.source_def().clone(), hole: record.hole.as_ref().map_or(0, |hole| hole.csn), note };
+            let table = Table {
+                def: record.source_def().clone(),
+                reload_marker: record.reload_marker.as_ref().map_or(0, |reload_marker| reload_marker.csn),
+                note,
+            };
             if !table.note.is_dropped {
                 if record.left.is_none() { &mut tables } else { &mut deselected }.insert(table.def.name.clone(), table);
             }
@@ -193,7 +198,7 @@ impl Catalog {
     fn fresh(&mut self, name: &TableName, shape: Shape) -> Table {
         self.last_id += 1;
         let def = shape.def(TableId(self.last_id), 1, name.clone(), self.logs_whole_rows).into();
-        Table { def, note: Note { shape, ..Note::default() }, hole: 0 }
+        Table { def, note: Note { shape, ..Note::default() }, reload_marker: 0 }
     }
 
     /// A table that the stream begins with.
@@ -248,27 +253,29 @@ impl Catalog {
                 table
             }
         };
-        (table.note.as_of, table.note.adopted_at, table.hole) = (csn, csn, csn);
+        table.note.as_of = csn;
+        table.note.adopted_at = csn;
+        table.reload_marker = csn;
         table.note.plain_since.clear();
-        context.publish(&mut table, None, Some(Hole { csn, reason: reason.into() }), vec![])?;
+        context.publish(&mut table, None, Some(ReloadMarker { csn, reason: reason.into() }), vec![])?;
         self.tables.insert(name.clone(), table);
         // The rows that are passed over may have cascaded.
         let mut unvisited = vec![name.clone()];
         while let Some(parent) = unvisited.pop() {
             let is_child = |table: &&Table| {
-                table.hole < csn && table.def.foreign_keys.iter().any(|key| key.parent == parent && key.acts())
+                table.reload_marker < csn && table.def.foreign_keys.iter().any(|key| key.parent == parent && key.acts())
             };
             let children: Vec<_> = self.tables.values().filter(is_child).map(|table| table.def.name.clone()).collect();
-            children.iter().try_for_each(|child| self.put_hole(child, csn, reason, context.entries))?;
+            children.iter().try_for_each(|child| self.put_reload_marker(child, csn, reason, context.entries))?;
             unvisited.extend(children);
         }
         Ok(())
     }
 
-    fn put_hole(&mut self, name: &TableName, csn: Csn, reason: &str, entries: &mut Vec<Entry>) -> Result<()> {
+    fn put_reload_marker(&mut self, name: &TableName, csn: Csn, reason: &str, entries: &mut Vec<Entry>) -> Result<()> {
         let Some(table) = self.tables.get_mut(name) else { return Ok(()) };
-        table.hole = csn;
-        entries.push(Entry::Tables(vec![table.change(None, Some(Hole { csn, reason: reason.into() }))?]));
+        table.reload_marker = csn;
+        entries.push(Entry::Tables(vec![table.change(None, Some(ReloadMarker { csn, reason: reason.into() }))?]));
         Ok(())
     }
 
@@ -280,10 +287,10 @@ impl Catalog {
         Ok(())
     }
 
-    /// The hole reaches to the log's present end, so that one load serves a backlog of such changes.
-    pub async fn mark_hole(&mut self, name: &TableName, reason: &str, context: &mut Context<'_>) -> Result<()> {
-        if self.tables.get(name).is_some_and(|table| table.hole < context.csn()) {
-            self.put_hole(name, context.log_end().await?, reason, context.entries)?;
+    /// The reload marker reaches to the log's present end, so that one load serves a backlog of such changes.
+    pub async fn mark_reload(&mut self, name: &TableName, reason: &str, context: &mut Context<'_>) -> Result<()> {
+        if self.tables.get(name).is_some_and(|table| table.reload_marker < context.csn()) {
+            self.put_reload_marker(name, context.log_end().await?, reason, context.entries)?;
         }
         Ok(())
     }
@@ -368,14 +375,15 @@ impl Step<'_, '_> {
     fn put(
         &mut self,
         make: impl FnOnce(&mut Catalog) -> Table,
-        hole: Option<String>,
+        reload_marker: Option<String>,
         fills: Vec<(u32, String)>,
     ) -> Result<()> {
-        let (mut table, csn) = (make(self.catalog), self.context.csn());
-        if hole.is_some() {
+        let mut table = make(self.catalog);
+        let csn = self.context.csn();
+        if reload_marker.is_some() {
             table.note.plain_since.clear();
         }
-        self.context.publish(&mut table, None, hole.map(|reason| Hole { csn, reason }), fills)?;
+        self.context.publish(&mut table, None, reload_marker.map(|reason| ReloadMarker { csn, reason }), fills)?;
         self.catalog.unchecked.insert(table.def.name.clone());
         self.catalog.tables.insert(table.def.name.clone(), table);
         Ok(())
@@ -494,8 +502,9 @@ impl Step<'_, '_> {
             self.catalog.config.ddl.as_ref().is_some_and(|rules| rules.selects(DdlKind::AlterTable, &old.name));
         let has_other_actions =
             !is_published && old.foreign_keys.iter().any(|key| key.acts()) && actions(&old) != actions(&new);
-        let hole = effect.rewrite.or(converted).or(has_other_actions.then(|| "its foreign keys have changed".into()));
-        self.put(|_| table, hole, effect.fills)?;
+        let reload_marker =
+            effect.rewrite.or(converted).or(has_other_actions.then(|| "its foreign keys have changed".into()));
+        self.put(|_| table, reload_marker, effect.fills)?;
         self.follow(&old.name, |reference| {
             for name in &mut reference.parent_columns {
                 let column = old.columns.iter().find(|column| same(&column.name, name));

@@ -25,7 +25,8 @@ async fn has_witness(mysql: &MySql, seen: &Location, witness: Witness) -> Result
         Place { location: Location { offset: last.map_or(seen.offset, |last| last.0), ..seen.clone() }, gtids: None };
     let reading = async {
         let mut binlog = Binlog::open(mysql.login(), mysql.is_mariadb(), super::reader_id(&unique_id()), &from).await?;
-        let (mut has_checksums, mut has_file) = (false, false);
+        let mut has_checksums = false;
+        let mut has_file = false;
         loop {
             binlog.fill().await?;
             while let Some(event) = binlog.buffered_event()? {
@@ -64,11 +65,14 @@ async fn has_place(mysql: &mut MySql, seen: &Place) -> Result<bool> {
 /// Where to read on from `published`. Fails unless this server's log holds all that the stream does.
 pub async fn prove(mysql: &mut MySql, published: &Progress) -> Result<Restart> {
     let mut restart = Restart::parse(&published.restart)?;
-    let (server, source, seen) = (mysql.server().await?, mysql.login().clone(), restart.seen.clone());
+    let server = mysql.server().await?;
+    let source = mysql.login().clone();
+    let seen = restart.seen.clone();
     let gtids = seen.gtids.clone().zip(mysql.gtids().await?);
     match &gtids {
         Some((had, has)) if !has.covers(had) => {
-            let (had, has) = (String::from(had.clone()), String::from(has.clone()));
+            let had = String::from(had.clone());
+            let has = String::from(has.clone());
             return Err(log_lost(format!(
                 "the stream holds the transactions up to {had}, and {source} (at {has}) lacks some of them, or is another database"
             )));

@@ -105,7 +105,8 @@ pub fn bit(bitmap: &[u8], index: usize) -> bool {
 /// MariaDB's: a byte that ends in the size of the length, the length, and the deflated bytes.
 pub fn inflate(mut data: Bytes, has_wrapper: bool) -> Option<Bytes> {
     let size = data.try_get_u8().ok()? & 7;
-    let (length, mut plain) = (data.try_get_uint(size.into()).ok()?, Vec::new());
+    let length = data.try_get_uint(size.into()).ok()?;
+    let mut plain = Vec::new();
     let mut reader: Box<dyn Read> = match has_wrapper {
         true => Box::new(flate2::bufread::ZlibDecoder::new(&data[..])),
         false => Box::new(flate2::bufread::DeflateDecoder::new(&data[..])),
@@ -150,11 +151,14 @@ pub fn strip_checksum(mut event: Bytes, has_checksums: &mut bool) -> Option<Byte
 
 fn query(mut data: Bytes, kind: u8) -> Option<Query> {
     take(&mut data, 8)?;
-    let (database_len, _error, status_len) =
-        (data.try_get_u8().ok()?, take(&mut data, 2)?, data.try_get_u16_le().ok()?);
+    let database_len = data.try_get_u8().ok()?;
+    let _error = take(&mut data, 2)?;
+    let status_len = data.try_get_u16_le().ok()?;
     // LOAD DATA also says where its file's name stands.
     take(&mut data, if kind == 18 { 13 } else { 0 })?;
-    let (mut status, mut sql_mode, mut collation) = (take(&mut data, status_len.into())?, 0, 0);
+    let mut status = take(&mut data, status_len.into())?;
+    let mut sql_mode = 0;
+    let mut collation = 0;
     while let Ok(code) = status.try_get_u8() {
         match code {
             0 | 3 => drop(take(&mut status, 4)?),
@@ -177,7 +181,8 @@ fn rows(mut data: Bytes, code: u8) -> Option<Rows> {
         39 => RowsKind::PartialUpdate,
         _ => RowsKind::Delete,
     };
-    let (table, flags) = (data.try_get_uint_le(6).ok()?, data.try_get_u16_le().ok()?);
+    let table = data.try_get_uint_le(6).ok()?;
+    let flags = data.try_get_u16_le().ok()?;
     if matches!(code, 30..=39 | 169..) {
         let extra = usize::from(data.try_get_u16_le().ok()?);
         take(&mut data, extra.checked_sub(2)?)?;
@@ -200,7 +205,9 @@ pub fn uuid(bytes: &[u8]) -> Option<String> {
 }
 
 fn mysql_opening(mut data: Bytes, is_anonymous: bool) -> Option<Opening> {
-    let (_flags, origin, number) = (take(&mut data, 1)?, uuid(&take(&mut data, 16)?)?, data.try_get_u64_le().ok()?);
+    let _flags = take(&mut data, 1)?;
+    let origin = uuid(&take(&mut data, 16)?)?;
+    let number = data.try_get_u64_le().ok()?;
     let micros = take(&mut data, 17).and_then(|_| data.try_get_uint_le(7).ok());
     let commit_ms = micros.map(|micros| (micros & ((1 << 55) - 1)).cast_signed() / 1000);
     Some(Opening { gtid: (!is_anonymous).then_some(Gtid::MySql { origin, number }), commit_ms, ..Opening::default() })
@@ -229,13 +236,18 @@ fn tagged_opening(mut data: Bytes) -> Option<Opening> {
 }
 
 fn mariadb_opening(mut data: Bytes, server: u32) -> Option<Opening> {
-    let (number, domain, flags) = (data.try_get_u64_le().ok()?, data.try_get_u32_le().ok()?, data.try_get_u8().ok()?);
-    let (is_alone, has_commit_id, prepares, completes) =
-        (flags & 1 != 0, flags & 2 != 0, flags & 64 != 0, flags & 128 != 0);
+    let number = data.try_get_u64_le().ok()?;
+    let domain = data.try_get_u32_le().ok()?;
+    let flags = data.try_get_u8().ok()?;
+    let is_alone = flags & 1 != 0;
+    let has_commit_id = flags & 2 != 0;
+    let prepares = flags & 64 != 0;
+    let completes = flags & 128 != 0;
     take(&mut data, if has_commit_id { 8 } else { 0 })?;
     let mut xid = None;
     if prepares || completes {
-        let (format, lengths) = (data.try_get_i32_le().ok()?, take(&mut data, 2)?);
+        let format = data.try_get_i32_le().ok()?;
+        let lengths = take(&mut data, 2)?;
         xid = Some(sql::xid(format.into(), &take(&mut data, lengths[0].into())?, &take(&mut data, lengths[1].into())?));
     }
     Some(Opening {
@@ -248,10 +260,12 @@ fn mariadb_opening(mut data: Bytes, server: u32) -> Option<Opening> {
 }
 
 fn payload(mut data: Bytes) -> Option<Event> {
-    let (mut method, mut size) = (None, None);
+    let mut method = None;
+    let mut size = None;
     while let field @ 1.. = packed(&mut data)? {
         let value = packed(&mut packed_bytes(&mut data)?);
-        (method, size) = (value.filter(|_| field == 2).or(method), value.filter(|_| field == 3).or(size));
+        method = value.filter(|_| field == 2).or(method);
+        size = value.filter(|_| field == 3).or(size);
     }
     match method? {
         0 => Some(Event::Payload(Box::new(zstd::Decoder::with_buffer(data.reader()).ok()?), size?)),

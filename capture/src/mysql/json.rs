@@ -39,7 +39,8 @@ fn counted(mut data: &[u8]) -> Option<&[u8]> {
 fn double(number: f64) -> String {
     let scientific = format!("{number:e}");
     let (mantissa, power) = scientific.split_once('e').unwrap_or_default();
-    let (digits, point) = (mantissa.bytes().filter(u8::is_ascii_digit).count() as i32, power.parse().unwrap_or(0) + 1);
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    let point = power.parse().unwrap_or(0) + 1;
     match number.to_string() {
         _ if point < -14 || (point > 15 && digits <= point) => scientific,
         plain if plain.contains('.') => plain,
@@ -95,7 +96,8 @@ impl Json {
     /// A count and a size, an entry for each key, and one for each value. `width` is the size of a count or an offset.
     fn container(data: &[u8], is_object: bool, width: usize, depth: usize, budget: &mut usize) -> Option<Self> {
         let number = |at: usize, size: usize| data.get(at..)?.try_get_uint_le(size).ok().map(|number| number as usize);
-        let (count, keys) = (number(0, width)?, 2 * width);
+        let count = number(0, width)?;
+        let keys = 2 * width;
         let values = keys + if is_object { count * (width + 2) } else { 0 };
         let mut value = |index: usize| {
             let entry = values + index * (width + 1);

@@ -49,7 +49,8 @@ impl MySqlSource {
     }
 
     async fn live_tables(&mut self, catalog: &mut Catalog) -> Result<Vec<(TableName, Shape)>> {
-        let (mut names, mut tables) = (catalog.live_names(&mut self.mysql).await?, Vec::new());
+        let mut names = catalog.live_names(&mut self.mysql).await?;
+        let mut tables = Vec::new();
         names.sort();
         for name in names {
             tables.extend(catalog.look_up(&name, &mut self.mysql).await?.map(|shape| (name, shape)));
@@ -83,8 +84,10 @@ impl Source for MySqlSource {
     }
 
     async fn inspect(&mut self, state: &State) -> Result<Inspection> {
-        let (mut inspection, mut catalog) = (Inspection::default(), self.catalog(state).await?);
-        let (findings, all) = (&mut inspection.findings, self.mysql.table_names().await?);
+        let mut inspection = Inspection::default();
+        let mut catalog = self.catalog(state).await?;
+        let findings = &mut inspection.findings;
+        let all = self.mysql.table_names().await?;
         let tables = self.live_tables(&mut catalog).await?;
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
         if prerequisites::check_server(&mut self.mysql, &self.config, &names, findings).await?
@@ -131,7 +134,8 @@ impl Source for MySqlSource {
                 self.config.input
             ));
         }
-        let (names, end) = (catalog.live_names(&mut self.mysql).await?, self.mysql.log_end().await?);
+        let names = catalog.live_names(&mut self.mysql).await?;
+        let end = self.mysql.log_end().await?;
         catalog.unknown = Some((restart.csn_at(&end)?, names));
         let id = reader_id(state.stream.as_ref().map_or("", |record| &record.id));
         let tables = tables::Tables::new(self.mysql, catalog, Numbering::new(state, published.as_ref()));

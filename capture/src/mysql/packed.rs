@@ -12,10 +12,12 @@ pub fn digits_len(digits: usize) -> usize {
 
 /// Groups of nine digits, big-endian, with the first bit flipped. A negative number has every bit flipped too.
 pub fn decimal(bytes: &[u8], precision: usize, scale: usize) -> Option<String> {
-    let (whole, is_negative) = (precision.checked_sub(scale)?, bytes.first()? & 0x80 == 0);
+    let whole = precision.checked_sub(scale)?;
+    let is_negative = bytes.first()? & 0x80 == 0;
     let mut plain: Vec<_> = bytes.iter().map(|byte| if is_negative { !byte } else { *byte }).collect();
     plain[0] ^= 0x80;
-    let (mut rest, mut digits) = (&plain[..], String::with_capacity(precision + 3));
+    let mut rest = &plain[..];
+    let mut digits = String::with_capacity(precision + 3);
     for width in [whole % 9].into_iter().chain(std::iter::repeat_n(9, whole / 9 + scale / 9)).chain([scale % 9]) {
         if width > 0 {
             write!(digits, "{:0width$}", rest.try_get_uint(digits_len(width)).ok()?).ok()?;
@@ -29,7 +31,9 @@ pub fn decimal(bytes: &[u8], precision: usize, scale: usize) -> Option<String> {
 
 fn clock(seconds: u64, micros: u64, digits: usize) -> String {
     let fraction = format!(".{micros:06}");
-    let (hour, minute, second) = (seconds >> 12, seconds >> 6 & 63, seconds & 63);
+    let hour = seconds >> 12;
+    let minute = seconds >> 6 & 63;
+    let second = seconds & 63;
     format!("{hour:02}:{minute:02}:{second:02}{}", &fraction[..if digits > 0 { digits + 1 } else { 0 }])
 }
 
@@ -40,7 +44,8 @@ pub fn time_text(packed: i64, digits: usize) -> String {
 }
 
 pub fn datetime_text(packed: u64, digits: usize) -> String {
-    let (days, months) = (packed >> 41, packed >> 46);
+    let days = packed >> 41;
+    let months = packed >> 46;
     let clock = clock(packed >> 24 & 0x1_ffff, packed & 0xff_ffff, digits);
     format!("{:04}-{:02}-{:02} {clock}", months / 13, months % 13, days & 31)
 }

@@ -18,7 +18,8 @@ pub async fn check_server(
     tables: &[TableName],
     findings: &mut Findings,
 ) -> Result<bool> {
-    let (source, is_mariadb) = (&config.input, mysql.is_mariadb());
+    let source = &config.input;
+    let is_mariadb = mysql.is_mariadb();
     if mysql.version() < if is_mariadb { (10, 6) } else { (8, 0) } {
         return Err(unready(format!("{source} is older than MySQL 8.0 or MariaDB 10.6"), "upgrade it"));
     }

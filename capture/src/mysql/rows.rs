@@ -65,7 +65,8 @@ impl TableMap {
             String::from_utf8(take(&mut data, length + 1)?[..length].into()).ok()
         };
         let name = TableName::new(name()?, name()?);
-        let (codes, mut metadata) = (packed_bytes(&mut data)?, packed_bytes(&mut data)?);
+        let codes = packed_bytes(&mut data)?;
+        let mut metadata = packed_bytes(&mut data)?;
         let columns = codes.iter().map(|code| Storage::read(*code, &mut metadata)).collect();
         let nullable = take(&mut data, codes.len().div_ceil(8))?;
         let mut map = Self { name, columns, nullable, names: vec![], collations: vec![], labels: Default::default() };
@@ -92,12 +93,15 @@ impl TableMap {
 
     fn image(&self, rows: &mut Rows, which: usize) -> Option<Vec<Field>> {
         let columns = self.columns.as_ref().filter(|columns| columns.len() == rows.width)?;
-        let (data, present, is_json) =
-            (&mut rows.data, &rows.present[which], |s: &&Storage| matches!(s, Storage::Json(_)));
+        let data = &mut rows.data;
+        let present = &rows.present[which];
+        let is_json = |s: &&Storage| matches!(s, Storage::Json(_));
         let is_partial = rows.kind == RowsKind::PartialUpdate && which == 1 && packed(data)? & 1 == 1;
         let patched = take(data, if is_partial { columns.iter().filter(is_json).count().div_ceil(8) } else { 0 })?;
         let nulls = take(data, (0..columns.len()).filter(|at| bit(present, *at)).count().div_ceil(8))?;
-        let (mut fields, mut held, mut documents) = (Vec::with_capacity(columns.len()), 0, 0);
+        let mut fields = Vec::with_capacity(columns.len());
+        let mut held = 0;
+        let mut documents = 0;
         for (at, storage) in columns.iter().enumerate() {
             let is_patch = is_json(&storage) && bit(&patched, documents);
             fields.push(match bit(present, at).then(|| bit(&nulls, held)) {
@@ -106,7 +110,8 @@ impl TableMap {
                 Some(false) if is_patch => Field::Patch(storage.cut(data)?),
                 Some(false) => Field::Stored(storage.cut(data)?),
             });
-            (held, documents) = (held + usize::from(bit(present, at)), documents + usize::from(is_json(&storage)));
+            held += usize::from(bit(present, at));
+            documents += usize::from(is_json(&storage));
         }
         Some(fields)
     }
@@ -136,7 +141,8 @@ impl Layout {
         charsets: Vec<Charset>,
         collations: &Collations,
     ) -> Option<Self> {
-        let (storages, count) = (map.columns.as_ref()?, def.columns.len());
+        let storages = map.columns.as_ref()?;
+        let count = def.columns.len();
         // MariaDB keeps a hash for each unique key on long text, in columns of its own at the end.
         let is_hidden = |at: usize| map.names.get(at).is_none_or(|name| name.starts_with("DB_ROW_HASH_"));
         let visible = count;
@@ -153,7 +159,8 @@ impl Layout {
         if storages.len() < count || !(count..storages.len()).all(is_hidden) || logged.iter().any(is_foreign) {
             return None;
         }
-        let (mut decoders, mut labels) = (Vec::new(), map.labels.each_ref().map(|lists| lists.iter()));
+        let mut decoders = Vec::new();
+        let mut labels = map.labels.each_ref().map(|lists| lists.iter());
         for (at, ((column, storage), charset)) in def.columns.iter().zip(storages).zip(charsets).enumerate() {
             let mut ty = DataType::parse(&column.ty.native).filter(|ty| storage.suits(ty))?;
             let is_named_so = map.names.get(at).is_none_or(|name| same(name, &column.name));
@@ -190,7 +197,8 @@ impl Layout {
     pub fn op(&self, [old, new]: &Images) -> Result<(Op, Option<&'static str>)> {
         let before = old.as_ref().map(|fields| self.row(fields, None)).transpose()?;
         let Some(fields) = new else { return Ok((Op::Delete { before: before.unwrap_or_default() }, None)) };
-        let (mut after, mut lack) = (self.row(fields, old.as_ref())?, None);
+        let mut after = self.row(fields, old.as_ref())?;
+        let mut lack = None;
         for (at, cell) in after.iter_mut().enumerate().filter(|(_, cell)| cell.is_absent()) {
             let column = &self.def.columns[at];
             let default = || match implicit_value(column)? {
@@ -234,13 +242,15 @@ mod tests {
 
     #[test]
     fn an_unknown_event_is_refused_and_noise_never_panics() {
-        let (mut random, mut values) = (fastrand::Rng::with_seed(6), 0);
+        let mut random = fastrand::Rng::with_seed(6);
+        let mut values = 0;
         let header = |kind| Header { seconds: 0, kind, server: 1, size: 0, end: 0 };
         assert!(events::parse(&header(99), &vec![0; 40].into()).is_none());
         let ty = DataType::parse("set('a')").unwrap();
         for _ in 0..100_000 {
             let mut byte = || if random.bool() { random.u8(..4) } else { random.u8(..) };
-            let (kind, mut noise) = (byte(), Bytes::from_iter((0..60).map(|_| byte())));
+            let kind = byte();
+            let mut noise = Bytes::from_iter((0..60).map(|_| byte()));
             if let Some(Event::TableMap(_, map)) = events::parse(&header(kind), &noise) {
                 TableMap::read(map);
             }

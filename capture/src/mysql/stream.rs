@@ -131,7 +131,8 @@ impl BinlogStream {
     }
 
     fn unreadable(&self, what: impl std::fmt::Display) -> Error {
-        let (source, at) = (self.tables.mysql.login(), &self.at.location);
+        let source = self.tables.mysql.login();
+        let at = &self.at.location;
         Error::new(Code::Unreadable, format!("the binlog of {source} holds {what}, before {at}"))
             .remedy("nothing is lost; please report this, with the server's version")
     }
@@ -155,7 +156,8 @@ impl BinlogStream {
                 witness.last =
                     witness.last.or(self.restart.witness.filter(|_| is_same_file).and_then(|known| known.last));
                 self.restart.witness = Some(witness);
-                (self.csn, self.restart.seen) = (csn, self.at.clone());
+                self.csn = csn;
+                self.restart.seen = self.at.clone();
                 self.restart.prepared = self.prepared.first().map(|oldest| oldest.start.clone());
             }
         }
@@ -168,7 +170,8 @@ impl BinlogStream {
             mysql.query_one("SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000), @@binlog_expire_logs_seconds".into()).await?;
         let now = row.parse(0)?;
         self.service.set_log_kept(row.parse(1).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs));
-        let (end, unlogged) = (self.restart.csn_at(&mysql.log_end().await?)?, check_replica(mysql).await?);
+        let end = self.restart.csn_at(&mysql.log_end().await?)?;
+        let unlogged = check_replica(mysql).await?;
         self.progress()?;
         for probe in [self.probe.take(), Some((now, end))].into_iter().flatten() {
             if probe.1 <= self.csn {
@@ -192,7 +195,8 @@ impl BinlogStream {
         entries.push(Entry::Event(StreamEvent::Heartbeat(self.progress()?)));
         let overtaken = self.service.status().log_warning(self.time_ms);
         self.service.set_warnings(self.tables.warnings().into_iter().chain(overtaken).collect());
-        (self.next_tick, self.silent_ticks) = (Instant::now() + TICK, self.silent_ticks + 1);
+        self.next_tick = Instant::now() + TICK;
+        self.silent_ticks += 1;
         if self.silent_ticks > SILENT_TICKS_ALLOWED {
             return Err(Error::new(Code::Unavailable, format!("{} has gone silent", self.tables.mysql.login())));
         }
@@ -282,7 +286,8 @@ impl BinlogStream {
         let Some(group) = &mut self.group else { return };
         let start = Place { location: group.start.clone(), gtids: self.at.gtids.clone() };
         let events = SpooledTempFile::new(PREPARED_IN_MEMORY);
-        (group.is_transaction, group.preparing) = (true, Some(Prepared { xid, start, events }));
+        group.is_transaction = true;
+        group.preparing = Some(Prepared { xid, start, events });
     }
 
     async fn close(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
@@ -332,7 +337,7 @@ impl BinlogStream {
                     None => {
                         let all = Vec::from_iter(self.tables.catalog.tables.keys().cloned());
                         let reason = "an XA transaction from before the stream began has committed";
-                        self.tables.mark_holes(&all, reason, &self.restart, entries).await?;
+                        self.tables.mark_reloads(&all, reason, &self.restart, entries).await?;
                     }
                 }
             }
@@ -432,14 +437,17 @@ impl BinlogStream {
 #[async_trait]
 impl Log for BinlogStream {
     async fn read(&mut self) -> Result<Vec<Entry>> {
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         while bytes < RUN_BYTES {
             if Instant::now() >= self.next_tick {
                 self.tick(&mut entries).await?;
             }
             if let Some((header, event)) = self.next_event(&mut entries).await? {
-                (bytes, self.silent_ticks) = (bytes + event.len(), 0);
-                let (is_stray, count) = (self.group.as_ref().is_some_and(|group| group.is_stray), entries.len());
+                bytes += event.len();
+                self.silent_ticks = 0;
+                let is_stray = self.group.as_ref().is_some_and(|group| group.is_stray);
+                let count = entries.len();
                 let mut outcome = self.take(&header, event, &mut entries).await;
                 if is_stray
                     && entries[count..].iter().any(|entry| !matches!(entry, Entry::Event(StreamEvent::Commit(_))))

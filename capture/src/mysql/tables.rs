@@ -151,7 +151,7 @@ impl Tables {
         self.stale.extend(self.maps.keys());
     }
 
-    pub async fn mark_holes(
+    pub async fn mark_reloads(
         &mut self,
         names: &[TableName],
         reason: &str,
@@ -160,7 +160,7 @@ impl Tables {
     ) -> Result<()> {
         let (catalog, mut context) = self.split(restart, entries, true);
         for name in names {
-            catalog.mark_hole(name, reason, &mut context).await?;
+            catalog.mark_reload(name, reason, &mut context).await?;
         }
         Ok(())
     }
@@ -169,13 +169,17 @@ impl Tables {
     pub async fn roll_back(&mut self, restart: &Restart, entries: &mut Vec<Entry>) -> Result<()> {
         let reached = self.touched.iter().flat_map(|mapped| &mapped.cascades).flat_map(|(cascade, _)| &cascade.reached);
         let names: Vec<_> = self.touched.iter().map(|mapped| &mapped.map.name).chain(reached).cloned().collect();
-        self.mark_holes(&names, "the log holds changes to it that were rolled back", restart, entries).await
+        self.mark_reloads(&names, "the log holds changes to it that were rolled back", restart, entries).await
     }
 
     async fn lay_out(&mut self, map: &TableMap, restart: &Restart, entries: &mut Vec<Entry>) -> Result<Option<Layout>> {
-        let (name, csn, mut reason) = (&map.name, self.numbering.csn(), "it had rows before it joined the stream");
+        let name = &map.name;
+        let csn = self.numbering.csn();
+        let mut reason = "it had rows before it joined the stream";
         if let Some(table) = self.catalog.tables.get(name) {
-            let (def, is_versioned, mut charsets) = (table.def.clone(), table.is_versioned(), Vec::new());
+            let def = table.def.clone();
+            let is_versioned = table.is_versioned();
+            let mut charsets = Vec::new();
             if !table.has_rows_at(csn) {
                 return Ok(None);
             }
@@ -262,7 +266,9 @@ impl Tables {
         let are_logged = if self.mysql.is_mariadb() { 0 } else { Rows::CASCADES_ARE_LOGGED };
         let cascades =
             if rows.flags & (Rows::NO_FOREIGN_KEY_CHECKS | are_logged) == 0 { &mapped.cascades[..] } else { &[] };
-        let (name, mut unfollowed, mut lack) = (&mapped.map.name, BTreeSet::new(), None);
+        let name = &mapped.map.name;
+        let mut unfollowed = BTreeSet::new();
+        let mut lack = None;
         loop {
             let Some(images) = mapped.map.next_row(&mut rows) else {
                 unfollowed.extend(cascades.iter().flat_map(|(cascade, _)| &cascade.reached));
@@ -272,7 +278,8 @@ impl Tables {
                     break;
                 }
             };
-            let (position, mut is_marked) = (self.numbering.take(), false);
+            let position = self.numbering.take();
+            let mut is_marked = false;
             let images = match mapped.row_end {
                 Some(row_end) => of_current_rows(images, row_end).unwrap_or_default(),
                 None => images,
@@ -311,12 +318,12 @@ impl Tables {
             }
         }
         if let Some(reason) = lack {
-            self.mark_holes(std::slice::from_ref(name), reason, restart, entries).await?;
+            self.mark_reloads(std::slice::from_ref(name), reason, restart, entries).await?;
         }
         if !unfollowed.is_empty() {
-            let (names, reason) =
-                (Vec::from_iter(unfollowed.into_iter().cloned()), format!("a change to {name} cascaded to it"));
-            self.mark_holes(&names, &reason, restart, entries).await?;
+            let names = Vec::from_iter(unfollowed.into_iter().cloned());
+            let reason = format!("a change to {name} cascaded to it");
+            self.mark_reloads(&names, &reason, restart, entries).await?;
         }
         Ok(())
     }
@@ -343,7 +350,8 @@ impl Tables {
         if let Statement::Write(names) = &statement {
             return self.judge_write(names, restart, entries).await;
         }
-        let (collations, count) = (self.mysql.collations().await?, entries.len());
+        let collations = self.mysql.collations().await?;
+        let count = entries.len();
         let session = self.mysql.session(&collations, &query.database, query.sql_mode);
         let (catalog, mut context) = self.split(restart, entries, true);
         catalog.apply(statement, &session, &mut context).await?;
@@ -376,7 +384,8 @@ impl Tables {
                 names.iter().map(|name| self.mysql.quote_text(part(name))).chain(["NULL".into()]).collect();
             Vec::from_iter(texts).join(", ")
         };
-        let (schemas, tables) = (list(|name| &name.schema), list(|name| &name.table));
+        let schemas = list(|name| &name.schema);
+        let tables = list(|name| &name.table);
         let sql = format!(
             "SELECT 1 FROM information_schema.triggers WHERE trigger_schema IN ({schemas}) AND event_object_table IN ({tables})
              UNION SELECT 1 FROM information_schema.views WHERE table_schema IN ({schemas}) AND table_name IN ({tables})
@@ -386,11 +395,11 @@ impl Tables {
         let is_beside = |name: &&TableName| self.catalog.tables.keys().any(|other| other.schema == name.schema);
         let beside: Vec<_> = names.iter().filter(is_beside).cloned().collect();
         let sees_all = beside.is_empty() || self.mysql.with_hidden_triggers(&beside).await?.is_empty();
-        let holed: Vec<_> = match sees_all && self.mysql.query(sql).await?.is_empty() {
+        let marked: Vec<_> = match sees_all && self.mysql.query(sql).await?.is_empty() {
             true => reached,
             false => self.catalog.tables.keys().cloned().collect(),
         };
         let reason = "a write was logged as a statement, and a trigger, view, function or cascade may have led it here";
-        self.mark_holes(&holed, reason, restart, entries).await
+        self.mark_reloads(&marked, reason, restart, entries).await
     }
 }

@@ -92,7 +92,8 @@ impl Storage {
 
     /// Whether a column of type `ty` is stored this way.
     pub fn suits(self, ty: &DataType) -> bool {
-        let (name, size) = (ty.name, ty.size() as usize);
+        let name = ty.name;
+        let size = ty.size() as usize;
         match self {
             Self::Int(bytes) => ["tinyint", "smallint", "mediumint", "int", "", "", "", "bigint"][bytes - 1] == name,
             Self::Year => name == "year",
@@ -153,7 +154,8 @@ impl Decoder {
 
     /// `bytes` is what [`Storage::cut`] gave. Dates that no calendar has come out as the server prints them.
     pub fn value(&self, mut bytes: Bytes) -> Option<Value> {
-        let (size, parse) = (bytes.len(), |text: String| Value::parse(self.kind, text.into()));
+        let size = bytes.len();
+        let parse = |text: String| Value::parse(self.kind, text.into());
         Some(match self.storage {
             Storage::Int(_) if self.ty.is_unsigned => self.integer(bytes.get_uint_le(size)),
             Storage::Int(_) => Value::Int(bytes.get_int_le(size)),
@@ -168,7 +170,8 @@ impl Decoder {
             }
             Storage::Time(digits) => {
                 // The whole of it, fraction and all, is one number with an offset.
-                let (number, bits) = (bytes.get_uint(size).cast_signed() - (1 << (size * 8 - 1)), (size - 3) * 8);
+                let number = bytes.get_uint(size).cast_signed() - (1 << (size * 8 - 1));
+                let bits = (size - 3) * 8;
                 let micros = (number.unsigned_abs() & ((1 << bits) - 1)) * fraction_unit(digits);
                 parse(time_text(
                     number.signum() * (number.unsigned_abs() >> bits << 24 | micros).cast_signed(),

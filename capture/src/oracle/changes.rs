@@ -57,7 +57,8 @@ fn stored_cells(table: &Table, pairs: &Pairs<'_>, scn: i64) -> Option<Row> {
 }
 
 fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, RowError> {
-    let (columns, mut next) = (&table.def.columns, 0);
+    let columns = &table.def.columns;
+    let mut next = 0;
     let mut cells = vec![Cell::Absent; columns.len()];
     for (name, literal) in pairs {
         // They nearly always come in the table's order.
@@ -67,7 +68,8 @@ fn named_cells(table: &Table, pairs: &Pairs<'_>, is_new: bool) -> Result<Row, Ro
             }
             return Err(RowError::Outdated("the log names a column that its definition lacks"));
         };
-        let (ty, kind) = (table.types[at], columns[at].ty.kind);
+        let ty = table.types[at];
+        let kind = columns[at].ty.kind;
         let value = match literal {
             _ if !cells[at].is_absent() && is_new => None,
             Literal::Null => Some(Cell::Null),
@@ -227,14 +229,16 @@ pub fn take(
     table: &Table,
     position: Position,
 ) -> Result<Option<PendingChange>, RowError> {
-    let (open, def) = (open.filter(|open| open.def.id == table.def.id), &table.def);
+    let open = open.filter(|open| open.def.id == table.def.id);
+    let def = &table.def;
     let is_undecoded = is_undecoded(row, statement);
     let cells = |pairs, is_new| match is_undecoded {
         true => stored_cells(table, pairs, position.csn)
             .ok_or(RowError::Outdated("it was altered before its older changes were read")),
         false => named_cells(table, pairs, is_new),
     };
-    let (mut set, mut condition) = (cells(&statement.set, true)?, cells(&statement.condition, false)?);
+    let mut set = cells(&statement.set, true)?;
+    let mut condition = cells(&statement.condition, false)?;
     let names_a_row = !matches!(statement.action, Action::Insert | Action::Lob { column: None, .. });
     if names_a_row && identity(def).any(|at| condition[at].is_absent()) {
         return Err(RowError::Unlogged);
@@ -248,7 +252,8 @@ pub fn take(
         return Err(RowError::Outdated("it has no key, and the log lacks a value that its row has by a default"));
     }
     let draft = |before, after| {
-        let (row_id, lobs) = (row.has_row_id().then(|| row.row_id.clone()), BTreeMap::new());
+        let row_id = row.has_row_id().then(|| row.row_id.clone());
+        let lobs = BTreeMap::new();
         PendingChange { def: def.clone(), position, before, after, row_id, lobs, current: None, is_only_pieces: false }
     };
     let is_large = |at: usize| table.types[at].is_some_and(|ty| ty.is_large());

@@ -37,7 +37,8 @@ pub struct Emission {
 
 impl Emission {
     pub fn new(commit: Commit, transaction: Buffered) -> Result<Self> {
-        let (undone, (rest, reread, inexact)) = (Undone::find(&transaction)?, Default::default());
+        let undone = Undone::find(&transaction)?;
+        let (rest, reread, inexact) = Default::default();
         Ok(Self {
             commit,
             transaction,

@@ -106,7 +106,8 @@ impl LogInventory {
     /// The lowest SCN from which no thread has a gap.
     pub fn oldest_unbroken(&self) -> Csn {
         let start_of = |thread: &Thread| {
-            let (logs, mut start) = (self.logs_of(thread.number), 0);
+            let logs = self.logs_of(thread.number);
+            let mut start = 0;
             for (sequence, log) in &logs {
                 if log.paths().is_empty() {
                     start = log.next();
@@ -122,7 +123,8 @@ impl LogInventory {
 
     /// The thread's logs from `floor` on, as far as they follow each other, and what ends them if it is a gap.
     fn run_of(&self, thread: &Thread, floor: Csn) -> (Vec<Copies<'_>>, Option<(Csn, Gap)>) {
-        let (mut run, mut last) = (Vec::new(), None::<(u64, Csn)>);
+        let mut run = Vec::new();
+        let mut last = None::<(u64, Csn)>;
         let gap = |from: Csn, sequence| Some((from, Gap { thread: thread.number, sequence }));
         for (sequence, log) in self.logs_of(thread.number) {
             if log.next() > floor {
@@ -148,7 +150,8 @@ impl LogInventory {
     pub fn plan(&self, seen: &ReadPosition, tries: usize) -> Result<Plan, Gap> {
         let open = self.threads.iter().filter(|thread| thread.is_open);
         let written = open.map(|thread| thread.written - 1).fold(self.scn, Csn::min);
-        let (mut logs, mut end) = (Vec::new(), written);
+        let mut logs = Vec::new();
+        let mut end = written;
         for thread in &self.threads {
             let (run, gap) = self.run_of(thread, seen.floor);
             match gap {

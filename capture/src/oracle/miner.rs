@@ -101,7 +101,9 @@ impl<S: Server> Miner<S> {
 
     /// Only the log still knows which transactions were open at an SCN in the past.
     async fn oldest_open_at(&mut self, scn: Csn, unbroken: Csn) -> Result<Csn> {
-        let (mut seen, mut starts, mut oldest) = (ReadPosition::nothing_from(unbroken), BTreeMap::new(), Csn::MAX);
+        let mut seen = ReadPosition::nothing_from(unbroken);
+        let mut starts = BTreeMap::new();
+        let mut oldest = Csn::MAX;
         loop {
             let window = self.read(&seen, Scope::StartsAndEnds).await?;
             for at in 0..window.rows.page_count() {

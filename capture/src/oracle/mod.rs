@@ -125,12 +125,15 @@ impl OracleSource {
 #[async_trait]
 impl Source for OracleSource {
     async fn provenance(&mut self) -> Result<Option<Provenance>> {
-        let (identity, address) = (self.oracle.source_identity().await?, self.oracle.login().address());
+        let identity = self.oracle.source_identity().await?;
+        let address = self.oracle.login().address();
         Ok(Some(Provenance { identity, address, slot: None, input: None, begins_with_load: false }))
     }
 
     async fn inspect(&mut self, state: &State) -> Result<Inspection> {
-        let (mut inspection, mut all, mut selected) = (Inspection::default(), Vec::new(), Vec::new());
+        let mut inspection = Inspection::default();
+        let mut all = Vec::new();
+        let mut selected = Vec::new();
         if !prerequisites::check_server(&mut self.oracle, &mut inspection.findings).await? {
             return Ok(inspection);
         }
@@ -165,7 +168,8 @@ impl Source for OracleSource {
         _: Acknowledgements,
         service: Service,
     ) -> Result<Box<dyn Log>> {
-        let (mut known, names) = (Table::of_state(state)?, self.selected().await?);
+        let mut known = Table::of_state(state)?;
+        let names = self.selected().await?;
         let mut live = self.describe(&names).await?;
         for table in live.iter().filter(|table| self.config.adds_trandata && !table.shape.logs_enough()) {
             self.oracle.log_whole_rows(&table.name).await?;
@@ -187,19 +191,21 @@ impl Source for OracleSource {
                 let restart = miner.begin(self.config.mining.begin).await?;
                 // Listed again, since the log will not show the making of a table that came in between.
                 let names = self.selected().await?;
-                let (tables, described_at) = (self.describe(&names).await?, self.oracle.current_scn().await?);
+                let tables = self.describe(&names).await?;
+                let described_at = self.oracle.current_scn().await?;
                 known = tables.into_iter().map(|table| Table::new(table, 0, described_at)).collect();
                 Progress { csn: restart.began, time_ms: 0, restart: restart.point()? }
             }
         };
-        let (identity, hidden) = (self.oracle.source_identity().await?, self.hidden().await?);
+        let identity = self.oracle.source_identity().await?;
+        let hidden = self.hidden().await?;
         let (mut windows, mut dictionary): (Box<dyn Windows>, Box<dyn Dictionary>) =
             (Box::new(miner), Box::new(self.oracle));
         if let Some(path) = &self.config.mining.recording {
             let start = Start { identity, progress: progress.clone(), tables: known.clone(), awaited: awaited.clone() };
             let recorder = Recorder::open(path, start)?;
-            (windows, dictionary) =
-                (Box::new(Recorded(windows, recorder.clone())), Box::new(Recorded(dictionary, recorder)));
+            windows = Box::new(Recorded(windows, recorder.clone()));
+            dictionary = Box::new(Recorded(dictionary, recorder));
         }
         let mut tables = Tables::new(self.config, dictionary, Numbering::new(state, published.as_ref()));
         let opening = tables.resume(known)?;

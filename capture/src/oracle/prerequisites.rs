@@ -92,7 +92,8 @@ pub async fn check_continuation(login: &Login, complete: &Progress, tables: &[Ta
 }
 
 pub fn check_table(table: &Described, adds_trandata: bool, inspection: &mut Inspection) {
-    let (name, def) = (&table.name, table.shape.def(table.id, 1, table.name.clone()));
+    let name = &table.name;
+    let def = table.shape.def(table.id, 1, table.name.clone());
     obstacles(table).for_each(|error| inspection.findings.error(error));
     if !table.shape.logs_enough() {
         inspection.alterations.push(Alteration { table: name.clone(), sql: whole_rows_sql(name) });

@@ -229,7 +229,8 @@ impl Reader {
                 Line::Whole => drop(self.rest_of_whole()?),
                 Line::Row(row) => window.push(row)?,
                 Line::Window { end, floor, time_ms, is_at_end } => {
-                    (window.time_ms, window.is_at_end) = (time_ms, is_at_end);
+                    window.time_ms = time_ms;
+                    window.is_at_end = is_at_end;
                     return window.close(end, floor);
                 }
                 _ => {}
@@ -246,7 +247,8 @@ struct Player(Arc<Mutex<Reader>>);
 #[async_trait]
 impl Windows for Player {
     async fn next(&mut self, seen: &ReadPosition) -> Result<Window> {
-        let (reader, seen) = (self.0.clone(), seen.clone());
+        let reader = self.0.clone();
+        let seen = seen.clone();
         blocking(move || reader.lock().map_err(Error::internal)?.window(&seen)).await
     }
 
@@ -298,7 +300,10 @@ impl Dictionary for Answers {
 
 /// All of a recording but its rows: how it starts, the catalog's answers, and the SCN that it reaches.
 fn outline(path: &Path) -> Result<(Start, Answers, Csn)> {
-    let (mut reader, mut first, mut answers, mut reached) = (Reader::open(path)?, None::<Start>, Vec::new(), 0);
+    let mut reader = Reader::open(path)?;
+    let mut first = None::<Start>;
+    let mut answers = Vec::new();
+    let mut reached = 0;
     while let Some(line) = reader.next()? {
         match line {
             Line::Start(start) if first.is_none() => (reached, first) = (start.progress.csn, Some(start)),
@@ -333,7 +338,8 @@ pub struct Recording {
 
 impl Recording {
     pub async fn open(config: &CaptureConfig, path: &str) -> Result<Self> {
-        let (config, path) = (config.clone(), PathBuf::from(path));
+        let config = config.clone();
+        let path = PathBuf::from(path);
         blocking(move || outline(&path).map(|(start, answers, _)| Self { config, path, start, answers })).await
     }
 
@@ -356,8 +362,8 @@ impl Source for Recording {
 
     async fn inspect(&mut self, state: &State) -> Result<Inspection> {
         let tables: Vec<_> = self.selected().map(|table| TableRecord::expected((*table.def).clone())).collect();
-        let (mut inspection, names) =
-            (Inspection::default(), self.start.tables.iter().map(|table| table.def.name.clone()));
+        let mut inspection = Inspection::default();
+        let names = self.start.tables.iter().map(|table| table.def.name.clone());
         // A wildcard may be for tables that the recording goes on to create.
         check_names(&self.config, &names.collect::<Vec<_>>(), state, false, &mut inspection.findings);
         Ok(Inspection { tables, ..inspection })
@@ -380,7 +386,8 @@ impl Source for Recording {
         };
         let awaited = self.start.awaited.iter().filter(|name| selects(&self.config, name)).cloned().collect();
         let mut tables = Tables::new(self.config, Box::new(self.answers), Numbering::new(state, published.as_ref()));
-        let (opening, player) = (tables.resume(known)?, Player(Arc::new(Mutex::new(Reader::open(&self.path)?))));
+        let opening = tables.resume(known)?;
+        let player = Player(Arc::new(Mutex::new(Reader::open(&self.path)?)));
         Ok(Box::new(MinedLog::new(Box::new(player), (tables, opening), &progress, awaited, service)?))
     }
 }

@@ -79,7 +79,8 @@ impl LogMiner {
         };
         let container = if self.oracle.container.is_some() { "src_con_id, src_con_name" } else { "0, NULL" };
         let is_inside = self.mining_filter.container.map_or("1 = 1".into(), |number| format!("src_con_id = {number}"));
-        let (marks, harmless) = ([code::START, code::COMMIT, code::ROLLBACK], code::HARMLESS);
+        let marks = [code::START, code::COMMIT, code::ROLLBACK];
+        let harmless = code::HARMLESS;
         let [marks, harmless] = [marks, harmless].map(|codes| list(codes, |code| code.to_string()));
         format!(
             "SELECT scn, TO_CHAR(timestamp, {TIME_MASK}), thread#, rs_id, xidusn, xidslt, xidsqn, operation_code, rollback,
@@ -134,7 +135,8 @@ impl LogMiner {
             options.map(|option| format!("SYS.DBMS_LOGMNR.{option}")).join(" + ")
         );
         self.oracle.run(block, Vec::new()).await?;
-        let ((sender, mut pages), zone_ms) = (mpsc::channel::<Vec<_>>(2), self.zone_ms);
+        let (sender, mut pages) = mpsc::channel::<Vec<_>>(2);
+        let zone_ms = self.zone_ms;
         let keeping = async move {
             let mut text = RedoText::default();
             while let Some(page) = pages.recv().await {
@@ -172,7 +174,8 @@ impl Server for LogMiner {
         }
         let sql = "SELECT thread#, status, NVL(last_redo_change#, 0), NVL(enable_change#, 0) FROM v$thread";
         for row in self.oracle.query(sql.into()).await? {
-            let (number, is_open) = (row.parse(0)?, row.text(1) == "OPEN");
+            let number = row.parse(0)?;
+            let is_open = row.text(1) == "OPEN";
             survey.threads.push(Thread { number, is_open, written: row.parse(2)?, enabled_at: row.parse(3)? });
         }
         // The online logs come first, so one that is archived and reused in between is in the second list.
@@ -189,9 +192,11 @@ impl Server for LogMiner {
         );
         for (sql, is_archived) in [(online.into(), false), (archived, true)] {
             for row in self.oracle.query(sql).await? {
-                let (thread, sequence, first) = (row.parse(0)?, row.parse(1)?, row.parse(2)?);
-                let (next, path) =
-                    (row.optional(3).map(|_| row.parse(3)).transpose()?, row.optional(4).map(Into::into));
+                let thread = row.parse(0)?;
+                let sequence = row.parse(1)?;
+                let first = row.parse(2)?;
+                let next = row.optional(3).map(|_| row.parse(3)).transpose()?;
+                let path = row.optional(4).map(Into::into);
                 survey.logs.push(LogFile { thread, sequence, first, next, path, is_archived });
             }
         }
@@ -244,8 +249,8 @@ impl Dictionary for Oracle {
         self.enter(table.name.container.as_deref()).await?;
         let mut condition = "ROWNUM <= 2".to_owned();
         for at in super::changes::identity(table) {
-            let (name, binder) =
-                (quote_name(&table.columns[at].name), Binder::new(&table.columns[at].ty, self.charset.is_unicode()));
+            let name = quote_name(&table.columns[at].name);
+            let binder = Binder::new(&table.columns[at].ty, self.charset.is_unicode());
             let _ = match binder.literal(&row[at]) {
                 null if null == "NULL" => write!(condition, " AND {name} IS NULL"),
                 value => write!(condition, " AND {}", binder.equal_sql(&name, &value)),

@@ -67,7 +67,8 @@ impl Spool {
                 *page = disk.write(rows).map_err(disk_error)?;
             }
         }
-        (self.spilled, self.weight) = (self.pages.len(), 0);
+        self.spilled = self.pages.len();
+        self.weight = 0;
         Ok(())
     }
 

@@ -89,7 +89,8 @@ const NO_FORMAT: &str = "a date lacks its century or time, so the session's NLS 
 
 /// UTF-16 units as `\XXXX`, and `\\` for a backslash.
 fn unescape(escaped: &str) -> Option<String> {
-    let (mut units, mut rest) = (Vec::with_capacity(escaped.len()), escaped);
+    let mut units = Vec::with_capacity(escaped.len());
+    let mut rest = escaped;
     while let Some((plain, after)) = rest.split_once('\\') {
         units.extend(plain.encode_utf16());
         let digits = after.get(..4).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
@@ -294,7 +295,8 @@ impl<'a> Parser<'a> {
             self.variable("buf_").map_err(|_| "it is no statement that Strait knows")?;
             let data = self.expect(":=").and_then(|()| self.value())?;
             self.expect(";").and_then(|()| self.expect("dbms_lob.write(")).and_then(|()| self.locator())?;
-            let (amount, offset) = (self.number()?, self.expect(",").and_then(|()| self.number())?);
+            let amount = self.number()?;
+            let offset = self.expect(",").and_then(|()| self.number())?;
             self.expect(",").and_then(|()| self.variable("buf_"))?;
             Edit::Write { amount, offset, data }
         };
@@ -308,7 +310,8 @@ impl<'a> Parser<'a> {
         if self.eat("DECLARE") {
             self.rest = self.rest.split_once("BEGIN").ok_or(MALFORMED)?.1;
         }
-        let (mut column, mut edits) = (None, Vec::new());
+        let mut column = None;
+        let mut edits = Vec::new();
         if self.eat("select") {
             column = Some(self.selection()?);
             self.expect("for update")?;

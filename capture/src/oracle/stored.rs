@@ -34,10 +34,12 @@ fn moment(bytes: &[u8]) -> Option<(String, u32)> {
 /// It is stored in UTC. One with a region's name needs the server's own table of zones.
 fn zoned(bytes: &[u8]) -> Option<String> {
     let (utc, &[hours @ ..0x80, minutes]) = bytes.split_last_chunk()? else { return None };
-    let ((utc, nanos), offset) = (moment(utc)?, (i64::from(hours) - 20) * 60 + i64::from(minutes) - 60);
+    let (utc, nanos) = moment(utc)?;
+    let offset = (i64::from(hours) - 20) * 60 + i64::from(minutes) - 60;
     let mut local = Vec::new();
     calendar::write_timestamp(&mut local, calendar::parse_timestamp(utc.as_bytes())? + offset * 60_000_000);
-    let (sign, offset) = (if offset < 0 { '-' } else { '+' }, offset.abs());
+    let sign = if offset < 0 { '-' } else { '+' };
+    let offset = offset.abs();
     let text = format!("{}.{nanos:09} {sign}{:02}:{:02}", str::from_utf8(&local).ok()?, offset / 60, offset % 60);
     // Before that, Oracle's calendar is the Julian one.
     Some(text).filter(|_| ("1583".."9999").contains(&&utc[..4]))

@@ -56,7 +56,8 @@ impl MinedLog {
         service: Service,
     ) -> Result<Self> {
         let restart = Restart::parse(&progress.restart)?;
-        (tables.awaited, tables.nameless_at) = (awaited.into_iter().collect(), restart.nameless_at);
+        tables.awaited = awaited.into_iter().collect();
+        tables.nameless_at = restart.nameless_at;
         let mut opening = vec![opening];
         opening.extend(tables.coverage_change());
         opening.push(Entry::Event(Event::Heartbeat(progress.clone())));
@@ -123,7 +124,8 @@ impl MinedLog {
         let Some(table) = tables.next().filter(|_| commit.scn > self.restart.began && commit.address > last) else {
             return Ok(());
         };
-        let (Commit { xid, scn, thread, .. }, name) = (commit, &table.def.name);
+        let Commit { xid, scn, thread, .. } = commit;
+        let name = &table.def.name;
         let message = format!(
             "transaction {xid} on {name} commits at SCN {scn}, but thread {thread} wrote that after later commits were published"
         );
@@ -175,7 +177,8 @@ impl MinedLog {
         if !std::mem::replace(&mut self.tables.is_in_transaction, true) {
             self.tables.numbering.begin(commit.scn);
         }
-        let (id, user) = (commit.xid.to_string(), buffered.user.clone());
+        let id = commit.xid.to_string();
+        let user = buffered.user.clone();
         entries.push(Entry::Event(Event::Begin(Transaction {
             id,
             commit_ms: commit.time_ms,
@@ -200,7 +203,8 @@ impl MinedLog {
     }
 
     async fn close(&mut self, window: Window, entries: &mut Vec<Entry>) -> Result<()> {
-        (self.seen, self.is_at_end) = (window.seen, window.is_at_end);
+        self.seen = window.seen;
+        self.is_at_end = window.is_at_end;
         self.check_witness(self.seen.scn)?;
         if self.seen.scn >= self.done.0 {
             self.restart.logs.extend(window.logs);

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, State, Uncovered};
+use strait_bus::{ReloadMarker, State, Uncovered};
 use strait_databases::oracle::shape::{Logging, Shape};
 use strait_databases::oracle::types::DataType;
 use strait_databases::oracle::{Charset, Described, SYSTEM_SCHEMAS, enter_sql, quote_table};
@@ -91,12 +91,13 @@ impl Table {
     pub fn redefine(&mut self, name: TableName, shape: Shape) {
         let def = shape.def(self.def.id, self.def.version, name);
         let version = def.version + u32::from(def != *self.def);
-        (self.def, self.note.shape) = (Arc::new(TableDef { version, ..def }), shape);
+        self.def = Arc::new(TableDef { version, ..def });
+        self.note.shape = shape;
     }
 
-    fn change(&self, hole: Option<Hole>) -> Result<TableChange> {
+    fn change(&self, reload_marker: Option<ReloadMarker>) -> Result<TableChange> {
         let source_note = serde_json::to_string(&self.note).map_err(Error::internal)?;
-        Ok(TableChange { def: self.def.clone(), left: self.left.clone(), hole, source_note, shaping: None })
+        Ok(TableChange { def: self.def.clone(), left: self.left.clone(), reload_marker, source_note, shaping: None })
     }
 }
 
@@ -200,11 +201,12 @@ impl Tables {
     pub fn publish(
         &mut self,
         table: Table,
-        hole: Option<Hole>,
+        reload_marker: Option<ReloadMarker>,
         fills: Vec<(u32, String)>,
         entries: &mut Vec<Entry>,
     ) -> Result<()> {
-        let (change, is_drop) = (table.change(hole)?, table.note.is_dropped);
+        let change = table.change(reload_marker)?;
+        let is_drop = table.note.is_dropped;
         entries.push(match self.is_in_transaction && !self.numbering.is_repeating() {
             true => Redefinition::entry(self.numbering.take(), change, is_drop, fills),
             false => Entry::Tables(vec![change]),
@@ -256,12 +258,14 @@ impl Tables {
 
     /// The table of a change, if that takes a position.
     pub async fn find(&mut self, row: &RedoRow, entries: &mut Vec<Entry>) -> Result<Option<TableId>> {
-        let (object, scn) = (row.object_id(), self.numbering.csn());
+        let object = row.object_id();
+        let scn = self.numbering.csn();
         if !self.objects.contains_key(&object)
             && self.strangers.insert(object, false) != Some(false)
             && selects(&self.config, &row.name())
         {
-            let (name, (found, at)) = (row.name(), self.dictionary.look_up(&row.name(), scn).await?);
+            let name = row.name();
+            let (found, at) = self.dictionary.look_up(&row.name(), scn).await?;
             match found.as_ref().map(|found| (self.all.get(&found.id).cloned(), found)) {
                 Some((Some(mut table), found)) => {
                     table
@@ -293,7 +297,8 @@ impl Tables {
         if let Some(mut other) =
             self.named(name).filter(|other| found.as_ref().is_none_or(|found| found.id != other.def.id)).cloned()
         {
-            (other.left, other.note.is_dropped) = (Some("it was dropped or renamed".into()), found.is_some());
+            other.left = Some("it was dropped or renamed".into());
+            other.note.is_dropped = found.is_some();
             self.publish(other, None, Vec::new(), entries)?;
         }
         let Some(mut found) = found else {
@@ -306,8 +311,11 @@ impl Tables {
             .partitions
             .extend(found.partitions.iter().filter(|id| !table.note.partitions.contains(id)).collect::<Vec<_>>());
         table.redefine(found.name, found.shape);
-        (table.left, table.note.is_dropped, table.note.described_at, table.note.adopted_at) = (None, false, scn, scn);
-        self.publish(table, Some(Hole { csn: scn, reason: reason.into() }), Vec::new(), entries)
+        table.left = None;
+        table.note.is_dropped = false;
+        table.note.described_at = scn;
+        table.note.adopted_at = scn;
+        self.publish(table, Some(ReloadMarker { csn: scn, reason: reason.into() }), Vec::new(), entries)
     }
 
     /// Has a table that is not in the stream join it.
@@ -376,8 +384,8 @@ impl Tables {
     /// What a table that the log has just created logs. The statement does not show the database's own setting.
     pub async fn logging_of_new(&mut self, table: &Described) -> Result<(Logging, Charset)> {
         let (found, _) = self.dictionary.look_up(&table.name, self.numbering.csn()).await?;
-        let (charset, own) =
-            (found.as_ref().map(|found| found.charset.clone()), found.filter(|found| found.id == table.id));
+        let charset = found.as_ref().map(|found| found.charset.clone());
+        let own = found.filter(|found| found.id == table.id);
         let logging = match own.map(|own| own.shape) {
             Some(shape) if shape.logs_enough() => shape.logging,
             Some(_) if self.config.adds_trandata => {

@@ -63,7 +63,8 @@ impl Transactions {
         if row.is_undo && !self.open.contains_key(&xid) {
             return Ok(());
         }
-        let (open, user) = (self.open.entry(xid).or_default(), std::mem::take(&mut row.user));
+        let open = self.open.entry(xid).or_default();
+        let user = std::mem::take(&mut row.user);
         if open.user.is_none() && !matches!(&*user, "" | "UNKNOWN") {
             open.user = Some(user);
         }
@@ -75,7 +76,8 @@ impl Transactions {
             self.weight -= earlier.map(|(_, open)| open.rows.weight).sum::<usize>();
             return Ok(());
         }
-        (open.count, open.has_undo) = (open.count + 1, open.has_undo || row.is_undo);
+        open.count += 1;
+        open.has_undo = open.has_undo || row.is_undo;
         open.objects.insert(row.object_id());
         self.weight += row.weight();
         open.rows.push(row);

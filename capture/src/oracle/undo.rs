@@ -33,7 +33,9 @@ impl Undo {
 
 impl Undone {
     pub fn find(transaction: &Buffered) -> Result<Self> {
-        let (mut undone, mut stack, mut at) = (Self::default(), Vec::<Undo>::new(), transaction.count);
+        let mut undone = Self::default();
+        let mut stack = Vec::<Undo>::new();
+        let mut at = transaction.count;
         for page in (0..if transaction.has_undo { transaction.rows.page_count() } else { 0 }).rev() {
             for row in transaction.rows.page(page)?.iter().rev() {
                 let object = row.object_id();

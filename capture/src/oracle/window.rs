@@ -92,7 +92,8 @@ impl Window {
                 format!("LogMiner's rows up to SCN {end} end inside a statement"),
             ));
         }
-        (self.seen.scn, self.seen.floor) = (end.max(self.seen.scn), floor.max(self.seen.floor));
+        self.seen.scn = end.max(self.seen.scn);
+        self.seen.floor = floor.max(self.seen.floor);
         for at in (1..self.lowest_commits.len()).rev() {
             self.lowest_commits[at - 1] = self.lowest_commits[at - 1].min(self.lowest_commits[at]);
         }

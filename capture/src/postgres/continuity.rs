@@ -38,7 +38,9 @@ impl Restart {
 
     /// Takes a new witness, which starts at `lsn` or later.
     pub fn witness(&mut self, digest: u64) {
-        (self.proof_from, self.witness, self.is_released) = (self.lsn, Some(digest), false);
+        self.proof_from = self.lsn;
+        self.witness = Some(digest);
+        self.is_released = false;
     }
 
     pub fn point(&self) -> RestartPoint {
@@ -104,8 +106,8 @@ impl Proof {
     }
 
     pub fn judge(&mut self, message: &Message) -> Verdict {
-        let (end, is_witness) =
-            (self.restart.lsn, digest(message).is_some_and(|own| Some(own) == self.restart.witness));
+        let end = self.restart.lsn;
+        let is_witness = digest(message).is_some_and(|own| Some(own) == self.restart.witness);
         self.awaits_witness &= !is_witness;
         let reached = match *message {
             Message::Begin { commit, .. } if commit < end && !is_witness => {
@@ -166,7 +168,8 @@ mod tests {
     #[test]
     fn only_the_same_witness_with_nothing_after_it_is_a_proof() {
         let proof = || Proof::new(restart(), Lsn(50), None);
-        let (commit, idle) = (|| Message::Commit { end: Lsn(110), time_ms: 5 }, || Message::Keepalive(Lsn(200)));
+        let commit = || Message::Commit { end: Lsn(110), time_ms: 5 };
+        let idle = || Message::Keepalive(Lsn(200));
         assert!(holds(proof(), &[Message::Keepalive(Lsn(60)), begin(100, 5), commit(), idle()]));
         assert!(holds(proof(), &[begin(100, 5), commit(), begin(200, 9)]));
         assert!(!holds(proof(), &[begin(100, 6)]));

@@ -4,7 +4,7 @@
 //! **Invariant:** a definition is published at a place in the log where it holds. The catalog is ahead of the log, so
 //! what it shows waits until the log has been read up to the moment of the look. Only what relaxes a constraint is
 //! taken at once, since the rows that come next may need it. Where no witness can say what became of the old rows, the
-//! table gets a hole.
+//! table gets a reload marker.
 
 use super::decode::Layout;
 use super::membership::{CatalogChanges, Member, Membership, with_root_key};
@@ -14,7 +14,7 @@ use crate::numbering::Numbering;
 use crate::source::{Entry, Redefinition};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strait_bus::Hole;
+use strait_bus::ReloadMarker;
 use strait_databases::postgres::{Lsn, Postgres};
 use strait_databases::{Storage, TableInfo};
 use strait_runtime::Result;
@@ -110,26 +110,29 @@ impl Member {
             (None, _) => Some("an ALTER may have rewritten its rows".into()),
         };
         let was_stored = storage.map(|storage| std::mem::replace(&mut self.stored, (storage.files, storage.columns)));
-        let hole = match reason {
-            Some(reason) => Some(Hole { csn: context.postgres.current_csn().await?, reason }),
+        let reload_marker = match reason {
+            Some(reason) => Some(ReloadMarker { csn: context.postgres.current_csn().await?, reason }),
             None => None,
         };
         if def.is_shaped_like(&known) {
-            let is_news = hole.is_some() || was_stored.is_some_and(|was| was.1 != self.stored.1);
-            context.entries.extend(is_news.then_some(Entry::Tables(vec![self.change(hole)?])));
+            let is_news = reload_marker.is_some() || was_stored.is_some_and(|was| was.1 != self.stored.1);
+            context.entries.extend(is_news.then_some(Entry::Tables(vec![self.change(reload_marker)?])));
             return Ok(());
         }
         let fills =
             storage.iter().flat_map(|storage| &storage.missing).filter(|(id, _)| is_added(*id)).cloned().collect();
         self.def = Arc::new(def);
-        let (position, change) = (context.numbering.take(), self.change(hole)?);
+        let position = context.numbering.take();
+        let change = self.change(reload_marker)?;
         context.entries.push(Redefinition::entry(position, change, false, fills));
         Ok(())
     }
 
     fn drop_table(&mut self, context: &mut Context<'_>) -> Result<()> {
-        (self.left, self.is_dropped) = (Some("it was dropped".into()), true);
-        let (position, change) = (context.numbering.take(), self.change(None)?);
+        self.left = Some("it was dropped".into());
+        self.is_dropped = true;
+        let position = context.numbering.take();
+        let change = self.change(None)?;
         context.entries.push(Redefinition::entry(position, change, true, vec![]));
         Ok(())
     }
@@ -142,7 +145,8 @@ impl Member {
         takes_ddl: bool,
         context: &mut Context<'_>,
     ) -> Result<Layout> {
-        let (known, postgres) = (self.def.clone(), &mut *context.postgres);
+        let known = self.def.clone();
+        let postgres = &mut *context.postgres;
         let live = postgres.describe_ids(&[known.id]).await?.pop();
         let (catalog, storage) =
             live.map(|info| (info.storage.clone(), with_root_key(info))).map(|(storage, def)| (def, storage)).unzip();
@@ -231,10 +235,11 @@ impl Membership {
         context: &mut Context<'_>,
     ) -> Result<()> {
         if let Some(member) = announcement.unlogged.and_then(|table| self.members.get(&table)) {
-            let change = member.with_hole(context.postgres, "a partition was unlogged for a while").await?;
+            let change = member.with_reload_marker(context.postgres, "a partition was unlogged for a while").await?;
             context.entries.push(Entry::Tables(vec![change]));
         } else if let Some(table) = announcement.rewritten {
-            let (worst, this) = (rewrites.entry(table).or_insert(Rewrite::Casts), announcement.is_plain);
+            let worst = rewrites.entry(table).or_insert(Rewrite::Casts);
+            let this = announcement.is_plain;
             *worst = (*worst).max(if this { Rewrite::Casts } else { Rewrite::Unknown });
         }
         let mark = (context.numbering.csn(), lsn.0);
@@ -256,7 +261,8 @@ impl Membership {
                 let storage = info.storage.clone();
                 member.announced = mark;
                 if announcement.is_of_indexes {
-                    let (known, mut def) = (member.def.clone(), (*member.def).clone());
+                    let known = member.def.clone();
+                    let mut def = (*member.def).clone();
                     let is_on = |columns: &[usize], now: &[usize]| {
                         places(&known, columns, &info.def).is_some_and(|columns| columns == now)
                     };
@@ -304,7 +310,8 @@ impl Membership {
     }
 
     async fn take(&mut self, info: TableInfo, context: &mut Context<'_>) -> Result<()> {
-        let (storage, def) = (info.storage.clone(), with_root_key(info));
+        let storage = info.storage.clone();
+        let def = with_root_key(info);
         let Some(member) = self.members.get_mut(&def.id) else {
             let Some(change) = self.join(def, &storage, context.postgres).await? else { return Ok(()) };
             let position = context.numbering.take();

@@ -2,7 +2,7 @@
 //!
 //! Their expressions are immutable, so the source computes from a logged row the very value that it stored. An input
 //! that the log leaves out, as large and unchanged, is read from the table, but only while the row there is still the
-//! one that this transaction wrote. Otherwise nothing can say what the value was, and the table gets a hole.
+//! one that this transaction wrote. Otherwise nothing can say what the value was, and the table gets a reload marker.
 //!
 //! An expression may call functions that any role has written. Those run with the rights of the table's owner, inside
 //! a SECURITY DEFINER function, where no SET ROLE can get back to the capture's.
@@ -115,7 +115,8 @@ impl Generator {
             def.id.0
         );
         let owner = postgres.query_one(sql).await?;
-        let (function, role) = (format!("pg_temp.strait_as_{}", owner.text(0)), owner.text(1));
+        let function = format!("pg_temp.strait_as_{}", owner.text(0));
+        let role = owner.text(1);
         if !owner.flag(2) && !self.owners.contains(role) {
             let sql = format!(
                 "CREATE OR REPLACE FUNCTION {function}(text) RETURNS SETOF text[] LANGUAGE plpgsql SECURITY DEFINER

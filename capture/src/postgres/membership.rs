@@ -1,7 +1,7 @@
 //! Keeps the publication in step with the parameters and the catalog, and notices rows that change with no event.
 //!
 //! **Invariant:** a table's record in the stream names the publication entry, the partitions and the types that its
-//! changes were captured under. If the catalog shows others, rows may have come or gone unlogged, and the table gets a hole
+//! changes were captured under. If the catalog shows others, rows may have come or gone unlogged, and the table gets a reload marker
 //! that makes sinks load it again. Since this compares with what is durable, a crash at any step only delays it.
 
 use super::coverage::{is_selected, uncovered};
@@ -11,7 +11,7 @@ use crate::source::{TableChange, log_lost, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use strait_bus::{Hole, TableRecord, Uncovered};
+use strait_bus::{ReloadMarker, TableRecord, Uncovered};
 use strait_databases::postgres::{Lsn, Postgres};
 use strait_databases::{Database, Storage, TableInfo};
 use strait_params::CaptureConfig;
@@ -107,16 +107,16 @@ impl Member {
         self.left.is_none()
     }
 
-    pub(super) fn change(&self, hole: Option<Hole>) -> Result<TableChange> {
+    pub(super) fn change(&self, reload_marker: Option<ReloadMarker>) -> Result<TableChange> {
         let Self { stored, announced, is_dropped, .. } = *self;
         let source_note = serde_json::to_string(&Stored { note: self.note.clone(), stored, announced, is_dropped })
             .map_err(Error::internal)?;
-        Ok(TableChange { def: self.def.clone(), left: self.left.clone(), hole, source_note, shaping: None })
+        Ok(TableChange { def: self.def.clone(), left: self.left.clone(), reload_marker, source_note, shaping: None })
     }
 
     /// Says that its rows have changed, up to now, in a way that the log does not show.
-    pub async fn with_hole(&self, postgres: &mut Postgres, reason: impl Into<String>) -> Result<TableChange> {
-        self.change(Some(Hole { csn: postgres.current_csn().await?, reason: reason.into() }))
+    pub async fn with_reload_marker(&self, postgres: &mut Postgres, reason: impl Into<String>) -> Result<TableChange> {
+        self.change(Some(ReloadMarker { csn: postgres.current_csn().await?, reason: reason.into() }))
     }
 
     /// Whether truncating `leaves` empties the whole table.
@@ -131,7 +131,8 @@ impl Membership {
         for (id, record) in records {
             let Stored { note, stored, announced, is_dropped } =
                 serde_json::from_str(&record.source_note).map_err(|error| unreadable_note(record, &error))?;
-            let (def, left) = (record.source_def().clone(), record.left.clone());
+            let def = record.source_def().clone();
+            let left = record.left.clone();
             members.insert(*id, Member { def, left, note, stored, announced, is_dropped });
         }
         let (signatures, joining, passed_over, warnings) = Default::default();
@@ -155,7 +156,8 @@ impl Membership {
 
     /// Whether this release's event triggers were there before this start, and whether they are now.
     pub fn trust_triggers(&mut self, before: bool, now: bool) {
-        (self.triggers_told, self.triggers_tell) = (before, now);
+        self.triggers_told = before;
+        self.triggers_tell = now;
     }
 
     /// Has the table log whole rows from the next look on, if the user has agreed to that.
@@ -258,7 +260,8 @@ impl Membership {
             |table: &Table| table.membership.is_some() && table.obstacle.is_none() && is_selected(&self.config, table);
         let by_id: BTreeMap<_, _> = tables.iter().map(|table| (table.id, table)).collect();
         let missing = self.members.values().filter(|member| !member.is_dropped && !by_id.contains_key(&member.def.id));
-        let (mut gone, mut changes) = (Vec::from_iter(missing.map(|member| member.def.id)), Vec::new());
+        let mut gone = Vec::from_iter(missing.map(|member| member.def.id));
+        let mut changes = Vec::new();
         if !gone.is_empty() {
             let partitions = postgres.describe_ids(&gone).await?;
             gone.retain(|id| partitions.iter().all(|info| info.def.id != *id));
@@ -295,9 +298,11 @@ impl Membership {
             let Some(member) = self.members.get_mut(&table.id).filter(is_news) else { continue };
             let reason = unlogged_change(postgres, member, &note, are_told).await?;
             member.def = Arc::new(TableDef { logs_whole_rows: table.logs_whole_rows, ..(*member.def).clone() });
-            (member.left, member.note, member.is_dropped) = (None, note, false);
+            member.left = None;
+            member.note = note;
+            member.is_dropped = false;
             changes.push(match reason {
-                Some(reason) => member.with_hole(postgres, reason).await?,
+                Some(reason) => member.with_reload_marker(postgres, reason).await?,
                 None => member.change(None)?,
             });
         }
@@ -337,11 +342,12 @@ impl Membership {
         let Some(note) = self.joining.remove(&def.id) else { return Ok(None) };
         let has_missed = note.leaves.iter().any(|leaf| self.passed_over.contains(leaf));
         let has_rows = !self.is_beginning && (has_missed || has_held_rows(postgres, &note.leaves).await?);
-        let (stored, announced) = ((storage.files, storage.columns), (0, 0));
+        let stored = (storage.files, storage.columns);
+        let announced = (0, 0);
         let member = Member { def: def.into(), left: None, note, stored, announced, is_dropped: false };
         let member = self.members.entry(member.def.id).or_insert(member);
         if has_rows {
-            member.with_hole(postgres, "it had rows before it joined the stream").await
+            member.with_reload_marker(postgres, "it had rows before it joined the stream").await
         } else {
             member.change(None)
         }

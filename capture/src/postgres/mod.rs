@@ -101,7 +101,8 @@ impl Source for PostgresSource {
         membership.trust_triggers(found.is_current(), triggers.is_current());
         let unfinished = published.as_ref().filter(|last| !last.boundary);
         let unfinished = unfinished.map(|last| (Lsn(last.last.csn), last.open_transaction.clone()));
-        let (numbering, published) = (Numbering::new(state, published.as_ref()), published.map(|last| last.complete));
+        let numbering = Numbering::new(state, published.as_ref());
+        let published = published.map(|last| last.complete);
         // The publication comes first, since the slot decodes with the catalog as it was at each change.
         if published.is_none() {
             membership.begin(&mut postgres).await?;
@@ -131,7 +132,8 @@ impl Source for PostgresSource {
     }
 
     async fn source_objects(&mut self) -> Result<Vec<String>> {
-        let (name, source) = (&self.name, self.postgres.login().clone());
+        let name = &self.name;
+        let source = self.postgres.login().clone();
         let slot = slot::find(&mut self.postgres, name).await?.filter(|slot| slot.is_ours);
         let publication = survey::publication(&mut self.postgres, name).await?;
         let slot = slot.map(|_| format!("replication slot {name} on {source}"));

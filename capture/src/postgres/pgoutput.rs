@@ -107,10 +107,13 @@ fn tuple(data: &mut Bytes) -> Option<Vec<Field>> {
 }
 
 fn relation(data: &mut Bytes) -> Option<Relation> {
-    let (id, _schema, _table) = (table(data)?, name(data)?, name(data)?);
+    let id = table(data)?;
+    let _schema = name(data)?;
+    let _table = name(data)?;
     let logs_whole_rows = data.try_get_u8().ok()? == b'f';
     let columns = (0..data.try_get_u16().ok()?).map(|_| {
-        let (is_key, name) = (data.try_get_u8().ok()? & 1 == 1, name(data)?);
+        let is_key = data.try_get_u8().ok()? & 1 == 1;
+        let name = name(data)?;
         Some(RelationColumn { name, is_key, type_oid: data.try_get_u32().ok()?, modifier: data.try_get_i32().ok()? })
     });
     Some(Relation { id, logs_whole_rows, columns: columns.collect::<Option<_>>()? })
@@ -147,7 +150,8 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
         b'R' => Message::Relation(relation(data)?),
         b'Y' => Message::Aside,
         b'M' => {
-            let (is_transactional, end) = (data.try_get_u8().ok()? & 1 == 1, lsn(data)?);
+            let is_transactional = data.try_get_u8().ok()? & 1 == 1;
+            let end = lsn(data)?;
             match name(data).as_deref() {
                 Some(MARK) if !is_transactional => Message::Mark(end, take(data, 4).map(|_| data.clone())?),
                 // Any role may write a message with this prefix. One that is no text is no sink's, and must not stop
@@ -160,7 +164,8 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
         }
         tag @ (b'I' | b'U' | b'D') => Message::Row(row(tag, data)?),
         b'T' => {
-            let (count, _options) = (data.try_get_u32().ok()?, data.try_get_u8().ok()?);
+            let count = data.try_get_u32().ok()?;
+            let _options = data.try_get_u8().ok()?;
             Message::Truncate((0..count).map(|_| table(data)).collect::<Option<_>>()?)
         }
         _ => return None,
@@ -170,7 +175,8 @@ pub fn parse(mut data: Bytes) -> Option<Message> {
 /// Tells the server how far the log is `published`, and that it may free it up to `confirmed`.
 pub fn status_update(published: Lsn, confirmed: Lsn, now_ms: i64) -> Vec<u8> {
     let [published, confirmed] = [published, confirmed].map(|lsn| lsn.0.to_be_bytes());
-    let (clock, please_reply) = (((now_ms - EPOCH_MS) * 1000).to_be_bytes(), [1]);
+    let clock = ((now_ms - EPOCH_MS) * 1000).to_be_bytes();
+    let please_reply = [1];
     [&b"r"[..], &published, &confirmed, &published, &clock, &please_reply].concat()
 }
 

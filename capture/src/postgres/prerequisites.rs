@@ -95,7 +95,8 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
         current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots),
         current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication),
         current_setting('synchronous_standby_names') ~* '\\*|\\mstrait\\M'";
-    let (server, source) = (postgres.query_one(sql.into()).await?, postgres.login());
+    let server = postgres.query_one(sql.into()).await?;
+    let source = postgres.login();
     let version: u32 = server.parse(0)?;
     if version < 140_000 {
         return Err(unready(format!("{source} is older than PostgreSQL 14"), "upgrade it"));

@@ -102,7 +102,9 @@ impl WalStream {
         time_ms: i64,
         acknowledgements: Acknowledgements,
     ) -> Result<Self> {
-        let (name, start, lsn) = (&parts.slot, proof.restart, proof.restart.proof_from);
+        let name = &parts.slot;
+        let start = proof.restart;
+        let lsn = proof.restart.proof_from;
         let command = format!(
             "START_REPLICATION SLOT {name} LOGICAL {lsn} (proto_version '1', messages 'true', publication_names '{name}')"
         );
@@ -160,7 +162,8 @@ impl WalStream {
         if !has_worked || self.read_up_to.is_released || self.witnessed_at.elapsed() < LONGEST_HOLD {
             return Ok(());
         }
-        (self.marked_xid, self.witnessed_at) = (next_xid.into(), Instant::now());
+        self.marked_xid = next_xid.into();
+        self.witnessed_at = Instant::now();
         match self.parts.postgres.execute(format!("SELECT {}", mark_sql())).await {
             Err(error) if error.code == Code::Denied => self.read_up_to.is_released = true,
             marked => drop(marked?),
@@ -184,7 +187,8 @@ impl WalStream {
 
     /// The open transaction, with the origin that a sink's mark gives its next changes.
     async fn marked(&mut self, mark: &str) -> Result<Transaction> {
-        let (commit, Parts { postgres, slot, service, .. }) = (Lsn(self.parts.numbering.csn()), &mut self.parts);
+        let commit = Lsn(self.parts.numbering.csn());
+        let Parts { postgres, slot, service, .. } = &mut self.parts;
         if self.keys.judge(mark, commit).1 != Credit::Proven && self.keys.read_at <= commit {
             self.keys = postgres.keys(slot).await?;
         }
@@ -282,7 +286,8 @@ impl WalStream {
             let relation =
                 self.relations.get(&id).ok_or_else(|| self.unreadable("a row of a table that it has not described"))?;
             let Parts { postgres, membership, numbering, key, .. } = &mut self.parts;
-            let (takes_ddl, context) = (membership.config.ddl.is_some(), &mut Context { postgres, numbering, entries });
+            let takes_ddl = membership.config.ddl.is_some();
+            let context = &mut Context { postgres, numbering, entries };
             let fresh = membership.member(table)?.lay_out(relation, key.is_some(), takes_ddl, context).await?;
             // The table's other partitions must follow a new definition too.
             self.layouts
@@ -313,7 +318,9 @@ impl WalStream {
             entries.push(if member.is_covered_by(leaves) {
                 Entry::Event(Event::Truncate(Truncation { table, position, is_ddl: false }))
             } else {
-                Entry::Tables(vec![member.with_hole(&mut self.parts.postgres, "a partition was truncated").await?])
+                Entry::Tables(vec![
+                    member.with_reload_marker(&mut self.parts.postgres, "a partition was truncated").await?,
+                ])
             });
         }
         Ok(())
@@ -348,7 +355,8 @@ impl WalStream {
             }
             Message::Begin { commit, time_ms, xid } => {
                 self.advance(commit, entries).await?;
-                (self.open, self.next_witness) = (Some(xid), digest);
+                self.open = Some(xid);
+                self.next_witness = digest;
                 self.parts.numbering.begin(commit.0);
                 self.rewrites.clear();
                 self.relabelled.clear();
@@ -362,7 +370,8 @@ impl WalStream {
                     .push(Entry::Event(Event::Begin(Transaction { origin: Some(origin), ..self.transaction.clone() })));
             }
             Message::Commit { end, time_ms } => {
-                (self.open, self.time_ms) = (None, self.time_ms.max(time_ms));
+                self.open = None;
+                self.time_ms = self.time_ms.max(time_ms);
                 self.witness(self.next_witness);
                 self.advance(end, entries).await?;
                 entries.push(Entry::Event(Event::Commit(self.progress())));
@@ -432,7 +441,8 @@ impl Log for WalStream {
         for (table, reason) in self.generator.fill(postgres, open, &mut entries).await? {
             membership.request_whole_rows(table);
             // First, so that no sink applies those rows before it knows.
-            entries.insert(0, Entry::Tables(vec![membership.member(table)?.with_hole(postgres, reason).await?]));
+            entries
+                .insert(0, Entry::Tables(vec![membership.member(table)?.with_reload_marker(postgres, reason).await?]));
         }
         Ok(entries)
     }

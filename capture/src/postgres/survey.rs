@@ -131,8 +131,10 @@ pub async fn tables(postgres: &mut Postgres, publication: &str) -> Result<Vec<Ta
             table.links.push(leaf.parse(14)?);
             table.files.push((leaf.parse(17)?, leaf.parse(18)?));
             let name = TableName::new(leaf.text(7), leaf.text(8));
-            let (quoted, is_identified, has_virtual, logs_whole_rows) =
-                (quote_table(&name), leaf.flag(11), leaf.flag(12), leaf.flag(15));
+            let quoted = quote_table(&name);
+            let is_identified = leaf.flag(11);
+            let has_virtual = leaf.flag(12);
+            let logs_whole_rows = leaf.flag(15);
             let obstacle = |reason, remedy| Some(Obstacle { reason, remedy });
             if leaf.text(9) != "r" {
                 let remedy = format!("ALTER TABLE {} DETACH PARTITION {quoted};", quote_table(&table.name));

@@ -46,7 +46,8 @@ fn key_sql(name: &str) -> String {
 /// The source of the triggers' function. Whatever goes wrong in it, the user's statement goes ahead. With `may_alter`
 /// it has a table that lost its key log whole rows. Otherwise it unpublishes that table, which is loaded again later.
 fn function_source(name: &str, may_alter: bool) -> String {
-    let (described, key) = (describe_as_json_sql("c.oid = ANY (changed)"), key_sql(name));
+    let described = describe_as_json_sql("c.oid = ANY (changed)");
+    let key = key_sql(name);
     let published = format!(
         "SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = '{name}'"
     );
@@ -117,7 +118,8 @@ AS $strait${}$strait$;",
 
 /// The schema has the publication's `name`.
 fn install_sql(name: &str, may_alter: bool) -> String {
-    let (key, function) = (key_sql(name), function_sql(name, may_alter));
+    let key = key_sql(name);
+    let function = function_sql(name, may_alter);
     let trigger = |event: &str| {
         let trigger = format!("strait_{:08x}_{event}", stable_hash(name) >> 32);
         format!(
@@ -223,7 +225,8 @@ pub async fn ensure(postgres: &mut Postgres, name: &str, config: &CaptureConfig,
 
 /// What the user must do for the triggers to work, if a start would not do it.
 pub async fn warning(postgres: &mut Postgres, name: &str, config: &CaptureConfig) -> Result<Option<String>> {
-    let (source, is_superuser) = (&config.input, may_install(postgres).await?);
+    let source = &config.input;
+    let is_superuser = may_install(postgres).await?;
     let remedy = match find(postgres, name, config).await? {
         Triggers::Enabled { is_current: false, .. } if !is_superuser => {
             return Ok(Some(format!(

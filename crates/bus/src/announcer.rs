@@ -30,7 +30,8 @@ impl Announcer {
 
     /// Call it once the group's name is known to be this process's to speak for.
     pub fn start(&self) {
-        let (stream, service) = (self.stream.clone(), self.service.clone());
+        let stream = self.stream.clone();
+        let service = self.service.clone();
         let announce = async move {
             let mut changes = service.watch();
             loop {

@@ -49,7 +49,8 @@ impl Bus {
         if topics.is_empty() {
             return Ok(());
         }
-        let (store, existing) = (self.store.clone(), BTreeSet::from_iter(self.store.topics().await?));
+        let store = self.store.clone();
+        let existing = BTreeSet::from_iter(self.store.topics().await?);
         let found: Vec<_> = topics.iter().filter(|topic| existing.contains(*topic)).cloned().collect();
         blocking(move || {
             let mut foreign = Vec::new();

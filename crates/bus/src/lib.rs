@@ -32,10 +32,10 @@ pub use offsets::MovedOffset;
 pub use reader::{Deliveries, Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
 pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
-pub use roster::{CAPTURES, Roll, Seat};
+pub use roster::{CAPTURES, MemberList, Membership};
 pub use state::{
-    Cursor, Hole, LoadRecord, LogLost, Omission, ProgressRecord, Shaping, SinkRecord, State, StreamRecord, TableRecord,
-    Uncovered,
+    Cursor, LoadRecord, LogLost, Omission, ProgressRecord, ReloadMarker, Shaping, SinkRecord, State, StreamRecord,
+    TableRecord, Uncovered,
 };
 pub use store::{MAX_EVENT_BYTES, Purpose};
 pub use stream::{StateLog, Stream};

@@ -19,8 +19,9 @@ pub struct Member {
     /// Above every other at the moment when it last took the lead.
     pub term: i64,
     pub is_ready: bool,
-    /// Only those with the leader's may share its work.
-    pub recipe: u64,
+    /// A hash of its rules. Only members with the same as the leader's may share the work.
+    #[serde(rename = "recipe")]
+    pub rules_hash: u64,
     /// It shares no other process's work, and only takes over.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stands_by: bool,

@@ -16,11 +16,14 @@ pub struct MovedOffset {
 
 impl Stream {
     pub async fn moved_offsets(&self, sink: &str, topics: Vec<String>) -> Result<Vec<MovedOffset>> {
-        let (bus, group) = (self.bus().clone(), self.bus().names().sink_group(sink));
+        let bus = self.bus().clone();
+        let group = self.bus().names().sink_group(sink);
         blocking(move || {
-            let (store, mut moved) = (bus.store(), Vec::new());
+            let store = bus.store();
+            let mut moved = Vec::new();
             for (topic, stored) in store.group_offsets(&group, &topics)?.into_iter().filter(|(_, one)| !one.is_shown) {
-                let (held, mut csn) = (store.offsets(&topic)?, None);
+                let held = store.offsets(&topic)?;
+                let mut csn = None;
                 let start = stored.offset.clamp(held.start, held.end);
                 store.scan(&topic, Some(start), Isolation::Committed, &mut |record| {
                     csn = codec::decode_key(record.key).ok().map(|position| position.csn);

@@ -38,11 +38,15 @@ pub struct Trim {
 /// Blocks. Moves `trimmed` on, up to the offset `limit`. If that is what stopped it, and not the records' age,
 /// it says when the record there was written.
 fn advance(stream: &Stream, trimmed: &mut Trimmed, limit: i64, oldest_kept_ms: i64) -> Result<Option<i64>> {
-    let (topic, runtime) = (stream.commits_topic(), Handle::current());
-    let (mut decoders, mut open, mut held) = (HashMap::new(), BTreeMap::new(), None);
+    let topic = stream.commits_topic();
+    let runtime = Handle::current();
+    let mut decoders = HashMap::new();
+    let mut open = BTreeMap::new();
+    let mut held = None;
     let start = trimmed.start.offset.max(stream.store().offsets(&topic)?.start);
     stream.store().scan(&topic, Some(start), Isolation::Committed, &mut |message| {
-        let (offset, value) = (message.offset, message.value.unwrap_or_default());
+        let offset = message.offset;
+        let value = message.value.unwrap_or_default();
         let old = message.written_ms.filter(|written| *written < oldest_kept_ms);
         if old.is_none() || offset >= limit {
             held = old;
@@ -58,7 +62,8 @@ fn advance(stream: &Stream, trimmed: &mut Trimmed, limit: i64, oldest_kept_ms: i
         open.extend(record.tables.into_iter().map(|events| (events.topic, events.last_offset + 1)));
         if record.boundary {
             trimmed.topics.append(&mut open);
-            (trimmed.start, trimmed.csn) = (Cursor { offset: offset + 1, position: record.last }, record.complete.csn);
+            trimmed.start = Cursor { offset: offset + 1, position: record.last };
+            trimmed.csn = record.complete.csn;
         }
         Ok(true)
     })?;
@@ -74,12 +79,15 @@ impl Retention {
     pub async fn trim(&mut self, state: &State) -> Result<Trim> {
         let Some(end) = state.end().filter(|_| state.complete().is_some()) else { return Ok(Trim::default()) };
         let limit = state.sinks.values().map(|sink| sink.needs_from).fold(end.offset, i64::min);
-        let (stream, groups, mut trimmed) = (self.stream.clone(), self.groups.clone(), state.trimmed.clone());
+        let stream = self.stream.clone();
+        let groups = self.groups.clone();
+        let mut trimmed = state.trimmed.clone();
         let oldest_kept_ms = now_ms().saturating_sub(self.keep.as_millis().try_into().unwrap_or(i64::MAX));
         let topics: Vec<_> =
             state.tables.values().map(|table| table.topic.clone()).chain([stream.commits_topic()]).collect();
         let (offsets, unknown_groups, held, trimmed) = blocking(move || {
-            let (mut offsets, mut unknown) = (Vec::new(), Vec::new());
+            let mut offsets = Vec::new();
+            let mut unknown = Vec::new();
             for group in groups {
                 let found = stream.store().group_offsets(&group, &topics)?;
                 unknown.extend(found.is_empty().then_some(group));

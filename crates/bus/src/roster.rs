@@ -29,14 +29,14 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The members as one process has heard of them.
 #[derive(Clone, Default)]
-pub struct Roll {
+pub struct MemberList {
     /// Each with the beats for which it has been silent.
     members: BTreeMap<String, (Member, i64)>,
     /// The state topic is no longer the one that was joined.
     is_lost: bool,
 }
 
-impl Roll {
+impl MemberList {
     fn living(&self) -> impl Iterator<Item = &Member> {
         self.members.values().filter(|(_, silence)| *silence <= SILENT_BEATS_ALLOWED).map(|(member, _)| member)
     }
@@ -49,7 +49,8 @@ impl Roll {
     pub fn workers(&self) -> Vec<String> {
         let Some(leader) = self.leader() else { return Vec::new() };
         let is_beside = |member: &Member| (&member.process, member.joined_ms) == (&leader.process, leader.joined_ms);
-        let may_share = |member: &Member| member.recipe == leader.recipe && (!member.stands_by || is_beside(member));
+        let may_share =
+            |member: &Member| member.rules_hash == leader.rules_hash && (!member.stands_by || is_beside(member));
         let joins = |member: &&Member| member.is_ready && may_share(member) || *member == leader;
         self.living().filter(joins).map(|member| member.name().to_owned()).collect()
     }
@@ -60,30 +61,30 @@ impl Roll {
     }
 }
 
-/// Keeps the roll from the state topic's records. No I/O but for looking up processes.
-struct Clerk {
+/// Keeps the list from the state topic's records. No I/O but for looking up processes.
+struct Tracker {
     own: Vec<String>,
     /// When one of this process's own records last counted as a beat.
     counted: Option<Instant>,
 }
 
-impl Clerk {
-    fn note(&mut self, roll: &mut Roll, name: &str, member: Option<Member>) {
-        let Some(member) = member else { return drop(roll.members.remove(name)) };
+impl Tracker {
+    fn note(&mut self, list: &mut MemberList, name: &str, member: Option<Member>) {
+        let Some(member) = member else { return drop(list.members.remove(name)) };
         let is_own = self.own.iter().any(|own| own == name);
         // After an outage several come at once.
         if is_own && self.counted.is_none_or(|at| at.elapsed() > BEAT * 3 / 4) {
             let step = i64::from(self.counted.replace(Instant::now()).is_some());
-            roll.members.values_mut().for_each(|(_, silence)| *silence += step);
+            list.members.values_mut().for_each(|(_, silence)| *silence += step);
         }
         // What was written before this process came can be dated only by the clock.
         let silence = if self.counted.is_none() { member.beats_missed() } else { 0 };
-        roll.members.insert(name.to_owned(), (member, silence));
+        list.members.insert(name.to_owned(), (member, silence));
     }
 
-    fn strike_off_ended(roll: &mut Roll) -> bool {
+    fn strike_off_ended(list: &mut MemberList) -> bool {
         let ended =
-            roll.members.values_mut().filter(|(member, silence)| *silence < FORGOTTEN_AFTER && member.has_ended());
+            list.members.values_mut().filter(|(member, silence)| *silence < FORGOTTEN_AFTER && member.has_ended());
         ended.map(|(_, silence)| *silence = FORGOTTEN_AFTER).count() > 0
     }
 }
@@ -100,12 +101,12 @@ impl Standing {
     }
 }
 
-/// One member's place on the roll.
-pub struct Seat {
+/// One member's place on the list.
+pub struct Membership {
     stream: Stream,
     key: String,
     name: String,
-    roll: watch::Receiver<Roll>,
+    list: watch::Receiver<MemberList>,
     standing: watch::Sender<Standing>,
     beating: Task<()>,
 }
@@ -115,7 +116,7 @@ async fn beat(
     service: Service,
     mut member: Member,
     mut standing: watch::Receiver<Standing>,
-    roll: watch::Receiver<Roll>,
+    list: watch::Receiver<MemberList>,
 ) {
     let prefix = member_prefix(&member.group);
     let write = async |name: &str, value: Option<Vec<u8>>| {
@@ -126,13 +127,15 @@ async fn beat(
         // The group's own status has the warnings, and the whole of a long error.
         let mut status = Status { warnings: Vec::new(), complete_ms: None, ..service.status() };
         status.detail = status.detail.map(|detail| format!("{detail:.300}"));
-        (member.status, member.term, member.is_ready) = (status, now.term, now.is_ready());
+        member.status = status;
+        member.term = now.term;
+        member.is_ready = now.is_ready();
         if let Ok(value) = to_json(&member) {
             write(member.name(), Some(value)).await;
         }
         let is_forgotten =
             |(name, (_, silence)): (&String, &(_, i64))| (*silence >= FORGOTTEN_AFTER).then(|| name.clone());
-        let forgotten: Vec<_> = roll.borrow().members.iter().filter_map(is_forgotten).collect();
+        let forgotten: Vec<_> = list.borrow().members.iter().filter_map(is_forgotten).collect();
         for name in forgotten {
             write(&name, None).await;
         }
@@ -140,60 +143,67 @@ async fn beat(
     }
 }
 
-impl Seat {
+impl Membership {
     /// One for each of a process's services. The state topic must exist.
-    pub fn take_all(
+    pub fn join_all(
         stream: &Stream,
         state: &State,
         group: &str,
         services: &[Service],
-        recipe: u64,
+        rules_hash: u64,
         stands_by: bool,
     ) -> Result<Vec<Arc<Self>>> {
-        let mut clerk = Clerk { own: services.iter().map(Service::instance).collect(), counted: None };
-        let (prefix, mut first) = (member_prefix(group), Roll::default());
+        let mut tracker = Tracker { own: services.iter().map(Service::instance).collect(), counted: None };
+        let prefix = member_prefix(group);
+        let mut first = MemberList::default();
         for member in state.members.iter().filter(|member| member.group.eq_ignore_ascii_case(group)) {
-            clerk.note(&mut first, member.name(), Some(member.clone()));
+            tracker.note(&mut first, member.name(), Some(member.clone()));
         }
-        Clerk::strike_off_ended(&mut first);
-        let ((keeper, roll), wanted, mut looked) = (watch::channel(first), prefix.clone(), Instant::now());
+        Tracker::strike_off_ended(&mut first);
+        let (keeper, list) = watch::channel(first);
+        let wanted = prefix.clone();
+        let mut looked = Instant::now();
         let watcher = move |heard: Heard<'_>| {
             match heard {
                 Heard::Record(Record { key, value, .. }) => {
                     if let Some(name) = str::from_utf8(key).ok().and_then(|key| key.strip_prefix(&wanted)) {
                         let member = value.and_then(|value| from_json::<Member>(value).ok());
-                        keeper.send_modify(|roll| clerk.note(roll, name, member));
+                        keeper.send_modify(|list| tracker.note(list, name, member));
                     }
                 }
                 Heard::Nothing => {}
-                Heard::Lost => keeper.send_modify(|roll| roll.is_lost = true),
+                Heard::Lost => keeper.send_modify(|list| list.is_lost = true),
             }
             if looked.elapsed() > BEAT / 4 {
                 looked = Instant::now();
-                keeper.send_if_modified(Clerk::strike_off_ended);
+                keeper.send_if_modified(Tracker::strike_off_ended);
             }
             !keeper.is_closed()
         };
         stream.store().watch(&stream.state_topic(), state.next_offset, Isolation::Uncommitted, Box::new(watcher))?;
-        let (joined_ms, process) = (now_ms(), Whereabouts::own());
-        let seat = |service: &Service| {
-            let (standing, status, name) =
-                (watch::Sender::new(Standing::default()), service.status(), service.instance());
-            let (group, process) = (group.to_owned(), process.cloned());
-            let member = Member { group, status, joined_ms, term: 0, is_ready: true, recipe, stands_by, process };
-            let beating = beat(stream.clone(), service.clone(), member, standing.subscribe(), roll.clone());
-            let (key, beating) = (format!("{prefix}{name}"), Task(tokio::spawn(beating)));
-            Arc::new(Self { stream: stream.clone(), key, name, roll: roll.clone(), standing, beating })
+        let joined_ms = now_ms();
+        let process = Whereabouts::own();
+        let membership = |service: &Service| {
+            let standing = watch::Sender::new(Standing::default());
+            let status = service.status();
+            let name = service.instance();
+            let group = group.to_owned();
+            let process = process.cloned();
+            let member = Member { group, status, joined_ms, term: 0, is_ready: true, rules_hash, stands_by, process };
+            let beating = beat(stream.clone(), service.clone(), member, standing.subscribe(), list.clone());
+            let key = format!("{prefix}{name}");
+            let beating = Task(tokio::spawn(beating));
+            Arc::new(Self { stream: stream.clone(), key, name, list: list.clone(), standing, beating })
         };
-        Ok(services.iter().map(seat).collect())
+        Ok(services.iter().map(membership).collect())
     }
 
-    pub fn roll(&self) -> Roll {
-        self.roll.borrow().clone()
+    pub fn list(&self) -> MemberList {
+        self.list.borrow().clone()
     }
 
     pub fn leads(&self) -> bool {
-        self.roll.borrow().leader().is_some_and(|leader| leader.name() == self.name)
+        self.list.borrow().leader().is_some_and(|leader| leader.name() == self.name)
     }
 
     /// Call it when an attempt has failed.
@@ -204,15 +214,15 @@ impl Seat {
         });
     }
 
-    /// Returns once the roll shows what it has last said.
+    /// Returns once the list shows what it has last said.
     async fn await_echo(&self) -> Result<()> {
         let term = self.standing.borrow().term;
-        let shows_it = |roll: &Roll| {
-            roll.is_lost
-                || roll.living().any(|member| member.name() == self.name && member.is_ready && member.term == term)
+        let shows_it = |list: &MemberList| {
+            list.is_lost
+                || list.living().any(|member| member.name() == self.name && member.is_ready && member.term == term)
         };
         let topic = self.stream.state_topic();
-        match timeout(PATIENCE, self.roll.clone().wait_for(shows_it)).await.map(|roll| roll.map(|roll| roll.is_lost)) {
+        match timeout(PATIENCE, self.list.clone().wait_for(shows_it)).await.map(|list| list.map(|list| list.is_lost)) {
             Ok(Ok(false)) => Ok(()),
             Ok(_) => Err(Error::new(Code::Replaced, format!("stream {} has been dropped", self.stream.name()))),
             // It may say why.
@@ -231,10 +241,10 @@ impl Seat {
             !was_ready
         });
         self.await_echo().await?;
-        let others = |roll: &Roll| {
-            roll.members.iter().filter(|(name, _)| **name != self.name).map(|(_, (member, _))| member.term).max()
+        let others = |list: &MemberList| {
+            list.members.iter().filter(|(name, _)| **name != self.name).map(|(_, (member, _))| member.term).max()
         };
-        let highest = others(&self.roll.borrow());
+        let highest = others(&self.list.borrow());
         if self.leads() && self.standing.borrow().term <= highest.unwrap_or(0) {
             self.standing.send_modify(|standing| standing.term = now_ms().max(highest.unwrap_or(0).saturating_add(1)));
             self.await_echo().await?;
@@ -244,9 +254,10 @@ impl Seat {
 
     /// Returns once it leads, if `leads`, and otherwise once another does.
     pub async fn await_lead(&self, leads: bool) {
-        let is_so =
-            |roll: &Roll| roll.is_lost || roll.leader().is_some_and(|leader| (leader.name() == self.name) == leads);
-        let _ = self.roll.clone().wait_for(is_so).await;
+        let is_so = |list: &MemberList| {
+            list.is_lost || list.leader().is_some_and(|leader| (leader.name() == self.name) == leads)
+        };
+        let _ = self.list.clone().wait_for(is_so).await;
     }
 
     /// Spares the others the wait for its silence.
@@ -268,7 +279,7 @@ mod tests {
             joined_ms: 0,
             term,
             is_ready: true,
-            recipe: 0,
+            rules_hash: 0,
             stands_by: false,
             process: None,
         }
@@ -276,17 +287,18 @@ mod tests {
 
     #[test]
     fn only_beats_that_are_apart_count_against_a_silent_member() {
-        let (mut clerk, mut roll) = (Clerk { own: vec!["b".into()], counted: None }, Roll::default());
-        clerk.note(&mut roll, "a", Some(member("a", 1)));
-        (0..20).for_each(|_| clerk.note(&mut roll, "b", Some(member("b", 0))));
+        let mut tracker = Tracker { own: vec!["b".into()], counted: None };
+        let mut list = MemberList::default();
+        tracker.note(&mut list, "a", Some(member("a", 1)));
+        (0..20).for_each(|_| tracker.note(&mut list, "b", Some(member("b", 0))));
         for _ in 0..=SILENT_BEATS_ALLOWED {
-            assert_eq!(roll.leader().unwrap().name(), "a");
-            clerk.counted = Instant::now().checked_sub(BEAT);
-            clerk.note(&mut roll, "b", Some(member("b", 0)));
+            assert_eq!(list.leader().unwrap().name(), "a");
+            tracker.counted = Instant::now().checked_sub(BEAT);
+            tracker.note(&mut list, "b", Some(member("b", 0)));
         }
-        assert_eq!(roll.workers(), ["b"]);
-        clerk.note(&mut roll, "b", Some(member("b", 2)));
-        clerk.note(&mut roll, "a", Some(member("a", 1)));
-        assert_eq!((roll.leader().unwrap().name(), roll.workers().len()), ("b", 2));
+        assert_eq!(list.workers(), ["b"]);
+        tracker.note(&mut list, "b", Some(member("b", 2)));
+        tracker.note(&mut list, "a", Some(member("a", 1)));
+        assert_eq!((list.leader().unwrap().name(), list.workers().len()), ("b", 2));
     }
 }

@@ -10,9 +10,11 @@ use tokio::runtime::Handle;
 
 /// Blocks. The first record from `start` on that ends a transaction: where to resume after it, and how far it has come.
 fn boundary_from(stream: &Stream, start: i64) -> Result<Option<(Cursor, Progress)>> {
-    let (topic, mut found) = (stream.commits_topic(), None);
+    let topic = stream.commits_topic();
+    let mut found = None;
     stream.store().scan(&topic, Some(start), Isolation::Committed, &mut |message| {
-        let (offset, value) = (message.offset, message.value.unwrap_or_default());
+        let offset = message.offset;
+        let value = message.value.unwrap_or_default();
         let unreadable = |error| unreadable(format_args!("offset {offset} of {topic}"), &error);
         codec::check_format(value).map_err(unreadable)?;
         let schema =
@@ -32,9 +34,12 @@ impl Stream {
         state: &State,
         is_early: impl Fn(&Progress) -> bool + Send + 'static,
     ) -> Result<Option<(Cursor, Progress)>> {
-        let (stream, mut low, end) = (self.clone(), state.start().offset, state.end().unwrap_or_default().offset);
+        let stream = self.clone();
+        let mut low = state.start().offset;
+        let end = state.end().unwrap_or_default().offset;
         blocking(move || {
-            let (mut high, mut best) = (end, None);
+            let mut high = end;
+            let mut best = None;
             while low < high {
                 let middle = low + (high - low) / 2;
                 match boundary_from(&stream, middle)?.filter(|(after, at)| after.offset <= end && is_early(at)) {

@@ -127,7 +127,7 @@ pub struct ProgressRecord {
 
 /// Rows changed without a trace in the stream. A copy of the table from before `csn` must be loaded again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hole {
+pub struct ReloadMarker {
     pub csn: Csn,
     pub reason: String,
 }
@@ -210,7 +210,8 @@ pub struct TableRecord {
     pub since: Cursor,
     /// Why its changes are no longer captured, if they are not.
     pub left: Option<String>,
-    pub hole: Option<Hole>,
+    #[serde(rename = "hole")]
+    pub reload_marker: Option<ReloadMarker>,
     /// Whatever the source must remember of the table. Only that source reads it.
     pub source_note: String,
     /// The names that its columns have had on the source, and have no longer.
@@ -239,14 +240,17 @@ pub struct Shaping {
 impl TableRecord {
     /// For a table that is not in a stream yet.
     pub fn expected(def: TableDef) -> Self {
-        let (def, topic, source_note) = (def.into(), String::new(), String::new());
-        let (since, ddl_positions) = (Cursor::default(), Vec::new());
+        let def = def.into();
+        let topic = String::new();
+        let source_note = String::new();
+        let since = Cursor::default();
+        let ddl_positions = Vec::new();
         Self {
             def,
             topic,
             since,
             left: None,
-            hole: None,
+            reload_marker: None,
             source_note,
             former_columns: Vec::new(),
             ddl_positions,
@@ -395,7 +399,8 @@ impl State {
 
     /// The tables whose changes may cascade to this one, with no trace in the log.
     pub fn ancestors(&self, record: &TableRecord) -> Vec<TableId> {
-        let (mut found, mut unvisited) = (Vec::new(), vec![&**record.source_def()]);
+        let mut found = Vec::new();
+        let mut unvisited = vec![&**record.source_def()];
         while let Some(child) = unvisited.pop() {
             let is_parent = |def: &&TableDef| child.unlogged_cascades().any(|key| key.parent == def.name);
             let parents = self.tables.values().map(|record| &**record.source_def()).filter(is_parent);

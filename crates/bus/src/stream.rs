@@ -141,7 +141,9 @@ impl Stream {
 
     /// What this store has of it, wherever the stream is meant to be.
     pub(crate) async fn state_here(&self, log: &mut StateLog) -> Result<State> {
-        let (bus, topic, mut known) = (self.bus.clone(), self.state_topic(), std::mem::take(log));
+        let bus = self.bus.clone();
+        let topic = self.state_topic();
+        let mut known = std::mem::take(log);
         let state;
         (*log, state) = blocking(move || {
             if !bus.store().has_topic(&topic)? {
@@ -167,7 +169,8 @@ impl Stream {
 
     /// The state, once a capture has begun the stream, and published the load that it may begin with.
     pub async fn await_state(&self, mut state: State, service: &Service) -> Result<State> {
-        let (started, mut has_told) = (Instant::now(), false);
+        let started = Instant::now();
+        let mut has_told = false;
         while state.complete().is_none() {
             self.check_not_lost(&state)?;
             if started.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
@@ -233,7 +236,8 @@ impl Stream {
 
     /// Returns once `sink` has been asked for a load that a state with this `next_offset` lacks.
     pub async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()> {
-        let ((found, mut waiting), prefix) = (tokio::sync::mpsc::unbounded_channel(), load_prefix(sink));
+        let (found, mut waiting) = tokio::sync::mpsc::unbounded_channel();
+        let prefix = load_prefix(sink);
         let watcher = move |heard: Heard<'_>| match heard {
             Heard::Record(record) if record.key.starts_with(prefix.as_bytes()) => found.send(()).is_ok(),
             _ => !found.is_closed(),

@@ -34,7 +34,8 @@ impl Tallies {
     pub fn add(&mut self, table: TableId, more: &Tally) {
         let tally = self.all.entry(table).or_default();
         tally.periods.roll(now_ms(), tally.total);
-        (tally.total, tally.loaded_rows) = (tally.total.plus(more.total), tally.loaded_rows + more.loaded_rows);
+        tally.total = tally.total.plus(more.total);
+        tally.loaded_rows += more.loaded_rows;
         self.riding.insert(table);
     }
 
@@ -44,7 +45,8 @@ impl Tallies {
         if riders.len() <= MOST_RIDERS || self.stored_at.elapsed() < SHORTEST_RIDE {
             return Ok((riders, Vec::new()));
         }
-        (self.riding, self.stored_at) = (BTreeSet::new(), Instant::now());
+        self.riding = BTreeSet::new();
+        self.stored_at = Instant::now();
         let records = riders.iter().map(|(table, tally)| Ok((tally_key(*table), to_json(tally)?)));
         Ok((Vec::new(), records.collect::<Result<_>>()?))
     }

@@ -77,7 +77,8 @@ impl Copying {
     }
 
     fn rows(&mut self, producer: &mut dyn Producer, topic: &str) -> Result<()> {
-        let (from, subjects) = (self.from.clone(), [format!("{topic}-key"), format!("{topic}-value")]);
+        let from = self.from.clone();
+        let subjects = [format!("{topic}-key"), format!("{topic}-value")];
         self.bases.insert(topic.into(), from.store().offsets(topic)?.start);
         let mut filling = Filling { producer, topic, next: 0, unsettled: (0, 0) };
         from.store().scan(topic, None, Isolation::Committed, &mut |record| {
@@ -89,7 +90,8 @@ impl Copying {
 
     /// Returns the first offset that is no filler.
     fn commits(&mut self, producer: &mut dyn Producer, start: i64) -> Result<i64> {
-        let (from, topic) = (self.from.clone(), self.from.commits_topic());
+        let from = self.from.clone();
+        let topic = self.from.commits_topic();
         let ids = self.runtime.block_on(self.to.register(&self.to.commit_subjects()))?;
         let start = start.max(from.store().offsets(&topic)?.start);
         let mut filling = Filling { producer, topic: &topic, next: 0, unsettled: (0, 0) };
@@ -107,9 +109,11 @@ impl Copying {
             let mut record = decoders[&id].decode(value).map_err(unreadable)?;
             for events in &mut record.tables {
                 let base = self.bases.get(&events.topic).copied().unwrap_or(0);
-                (events.first_offset, events.last_offset) = (events.first_offset - base, events.last_offset - base);
+                events.first_offset -= base;
+                events.last_offset -= base;
             }
-            let (mut key, mut value) = (Vec::new(), Vec::new());
+            let mut key = Vec::new();
+            let mut value = Vec::new();
             codec::encode_key(&mut key, ids[0], record.last);
             codec::encode_commit(&mut value, ids[1], &record);
             filling.send(&key, &value).map(|()| true)
@@ -162,7 +166,9 @@ async fn begin(from: &Stream, to: &Stream, (here, there): (&State, &State), movi
     let record = to_json(moving)?;
     to.put(MOVE_KEY, Some(&record)).await?;
     from.put(MOVE_KEY, Some(&record)).await?;
-    let (origin, destination, existing) = (from.clone(), to.clone(), to.store().topics().await?);
+    let origin = from.clone();
+    let destination = to.clone();
+    let existing = to.store().topics().await?;
     let used = blocking(move || {
         // A capture that was frozen, and so seemed gone, must add nothing if it wakes.
         origin.store().take_over(&origin.bus().names().transactional_id(origin.name()))?;
@@ -176,7 +182,8 @@ async fn begin(from: &Stream, to: &Stream, (here, there): (&State, &State), movi
 async fn copy(from: &Stream, to: &Stream, record: &StreamRecord) -> Result<()> {
     let mut log = StateLog::default();
     let state = from.state_here(&mut log).await?;
-    let (ids, bases) = (HashMap::new(), BTreeMap::new());
+    let ids = HashMap::new();
+    let bases = BTreeMap::new();
     let mut copying = Copying { from: from.clone(), to: to.clone(), runtime: Handle::current(), ids, bases };
     let start = blocking(move || {
         let mut producer = copying.to.store().copier()?;

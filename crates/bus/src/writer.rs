@@ -86,12 +86,15 @@ pub struct Writer {
 impl Writer {
     /// Fences every earlier writer, and only then reads what they left.
     pub async fn open(stream: &Stream, owner: String) -> Result<(Self, State)> {
-        let (bus, name) = (stream.bus().clone(), stream.bus().names().transactional_id(stream.name()));
+        let bus = stream.bus().clone();
+        let name = stream.bus().names().transactional_id(stream.name());
         let producer = Arc::new(Mutex::new(blocking(move || bus.store().take_over(&name)).await?));
         let state = stream.state().await?;
         let ids = stream.register(&stream.commit_subjects()).await?;
         let (scan_from, last) = read_back(stream, state.progress.clone()).await?;
-        let (stream, key_schema, commit_schema) = (stream.clone(), ids[0], ids[1]);
+        let stream = stream.clone();
+        let key_schema = ids[0];
+        let commit_schema = ids[1];
         Ok((
             Self {
                 stream,
@@ -143,7 +146,8 @@ impl Writer {
         self.advance(position)?;
         let Batch { tables, tallies, slots, bytes, .. } = &mut self.batch;
         let slot = *slots.entry(table.def.id).or_insert_with(|| {
-            let (table, topic) = (table.def.id, table.topic.clone());
+            let topic = table.topic.clone();
+            let table = table.def.id;
             tables.push(TableEvents { table, topic, count: 0, last: position, first_offset: 0, last_offset: 0 });
             tallies.push(Tally::default());
             tables.len() - 1
@@ -202,7 +206,8 @@ impl Writer {
     /// Publishes the batch. With nothing in it, that is a heartbeat. After an error, drop the writer.
     /// `open` is the id of the source transaction that goes on in the next batch, if one does.
     pub async fn commit(&mut self, complete: &Progress, open: Option<&str>) -> Result<Durable> {
-        let (batch, previous) = (std::mem::take(&mut self.batch), self.cursor().position);
+        let batch = std::mem::take(&mut self.batch);
+        let previous = self.cursor().position;
         let (first, last) = batch.range.unwrap_or((previous, previous));
         let catalog_version = self.last.as_ref().map_or(0, |last| last.catalog_version);
         let summary = CommitRecord {
@@ -228,9 +233,11 @@ impl Writer {
             skipped: self.skipped,
             tallies,
         };
-        let (producer, commits, state) =
-            (self.producer.clone(), self.stream.commits_topic(), self.stream.state_topic());
-        let (key_schema, commit_schema) = (self.key_schema, self.commit_schema);
+        let producer = self.producer.clone();
+        let commits = self.stream.commits_topic();
+        let state = self.stream.state_topic();
+        let key_schema = self.key_schema;
+        let commit_schema = self.commit_schema;
         self.scan_from = blocking(move || {
             let mut producer = locked(&producer);
             let receipts = producer.settle()?;
@@ -247,7 +254,8 @@ impl Writer {
                 producer.send(&state, key.as_bytes(), value, None)?;
             }
             producer.settle()?;
-            let (mut key, mut value) = (Vec::new(), Vec::new());
+            let mut key = Vec::new();
+            let mut value = Vec::new();
             codec::encode_key(&mut key, key_schema, last);
             codec::encode_commit(&mut value, commit_schema, &record);
             producer.send(&commits, &key, &value, parent.as_deref())?;
@@ -271,7 +279,9 @@ impl Writer {
 
 /// The last commit record and its offset. The state's copy counts only where retention has taken the original.
 async fn read_back(stream: &Stream, hint: Option<ProgressRecord>) -> Result<(i64, Option<CommitRecord>)> {
-    let (bus, topic, hinted) = (stream.bus().clone(), stream.commits_topic(), hint.as_ref().map(|hint| hint.scan_from));
+    let bus = stream.bus().clone();
+    let topic = stream.commits_topic();
+    let hinted = hint.as_ref().map(|hint| hint.scan_from);
     let (start, found) = blocking(move || {
         let Range { start: low, end: high } = bus.store().offsets(&topic)?;
         if hinted.is_some_and(|offset| offset > high) {
@@ -279,7 +289,8 @@ async fn read_back(stream: &Stream, hint: Option<ProgressRecord>) -> Result<(i64
                 "the topic was emptied or made anew; run `strait drop` on the stream's groups and load again",
             ));
         }
-        let (start, mut found) = (hinted.unwrap_or(low).max(low), None);
+        let start = hinted.unwrap_or(low).max(low);
+        let mut found = None;
         bus.store().scan(&topic, Some(start), Isolation::Committed, &mut |record| {
             found = Some((record.offset, record.value.unwrap_or_default().to_vec()));
             Ok(true)

@@ -21,7 +21,8 @@ struct Rig {
 
 impl Rig {
     async fn new(kafka: Option<String>) -> Self {
-        let (home, name) = (TempDir::new().unwrap(), unique_id());
+        let home = TempDir::new().unwrap();
+        let name = unique_id();
         let bus = Bus::new(&BusSettings { kafka, home: Some(home.path().into()), ..BusSettings::default() }).unwrap();
         let [rows, commits, state] = ["rows", "commits", "state"].map(|kind| format!("c{name}.{kind}"));
         let rig = Self { bus, rows, commits, state, _home: home };
@@ -111,7 +112,8 @@ async fn a_producer_that_was_replaced_commits_nothing(rig: &Rig) {
 }
 
 async fn a_feed_gives_each_record_at_the_offset_of_its_receipt(rig: &Rig) {
-    let (mut producer, mut feed) = (rig.producer(), rig.feed());
+    let mut producer = rig.producer();
+    let mut feed = rig.feed();
     let rows: Vec<_> = (0..3000).map(|n| format!("{n:0200}")).collect();
     rig.publish(&mut *producer, &["earlier"], "one");
     let first = rig.publish(&mut *producer, &Vec::from_iter(rows.iter().map(String::as_str)), "two");

@@ -87,7 +87,8 @@ pub trait Database: Send + Sync {
     }
 
     async fn has_table(&mut self, name: &TableName) -> Result<bool> {
-        let (schema, table) = (self.quote_text(&name.schema), self.quote_text(&name.table));
+        let schema = self.quote_text(&name.schema);
+        let table = self.quote_text(&name.table);
         let sql =
             format!("SELECT 1 FROM information_schema.tables WHERE table_schema = {schema} AND table_name = {table}");
         Ok(!self.query(sql).await?.is_empty())

@@ -140,7 +140,7 @@ pub async fn while_alive<T>(login: &Login, work: impl Future<Output = Result<T>>
 const MOST_PARTS: usize = 16;
 
 /// A stream's source as one step of a path: a name for the database, a dot, and its sites with `+` between them.
-pub fn source_hop<'a>(
+pub fn path_step<'a>(
     identity: &str,
     slot: Option<&str>,
     restart: &RestartPoint,

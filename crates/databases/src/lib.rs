@@ -19,7 +19,7 @@ pub use database::{Database, Sequence, TextRow};
 pub use decode::text_row;
 pub use engines::{
     OpenTransaction, await_silence, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned,
-    mark_log, open_snapshot, open_transactions, source_hop, while_alive,
+    mark_log, open_snapshot, open_transactions, path_step, while_alive,
 };
 pub use part::Part;
 pub use reshape::Reshape;

@@ -1,6 +1,6 @@
 use crate::TableInfo;
 use strait_runtime::{Code, Error};
-use strait_schemas::{Column, TableDef};
+use strait_schemas::{Column, Misfit, TableDef};
 
 /// A change to a target table's columns and keys, once its renames are done. Columns go by name, as the target spells
 /// it. Only what differs between the two definitions is touched, and only if the target still needs it, so the same
@@ -25,8 +25,9 @@ impl Reshape<'_> {
         self.fills.iter().find(|(id, _)| *id == column.id && !self.is_empty).map(|(_, text)| text.as_str())
     }
 
-    pub(crate) fn misfit(&self, column: &Column, why: &str) -> Error {
-        let (name, table) = (&column.name, &self.table.def.name);
+    pub(crate) fn misfit(&self, column: &Column, why: Misfit) -> Error {
+        let name = &column.name;
+        let table = &self.table.def.name;
         Error::new(
             Code::ValueDoesNotFit,
             format!("column {name} of {table} cannot hold the value that its older rows have: {why}"),

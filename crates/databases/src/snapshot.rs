@@ -50,7 +50,8 @@ pub trait Snapshot: Send {
 
 /// Reorders tables as little as it takes for each to follow those that it refers to. A circle is entered anywhere.
 pub fn parents_first<T>(mut tables: Vec<T>, refers: impl Fn(&T, &T) -> bool) -> Vec<T> {
-    let (mut ordered, mut waiting) = (Vec::with_capacity(tables.len()), Vec::new());
+    let mut ordered = Vec::with_capacity(tables.len());
+    let mut waiting = Vec::new();
     while !(tables.is_empty() && waiting.is_empty()) {
         match waiting.last().map_or(Some(0), |child| tables.iter().position(|parent| refers(child, parent))) {
             Some(at) => waiting.push(tables.remove(at)),

@@ -2,10 +2,10 @@
 
 use strait_runtime::{Code, Error};
 use strait_schemas::calendar::{MICROS_PER_DAY, parse_time, parse_timestamp};
-use strait_schemas::{Kind, Value};
+use strait_schemas::{Kind, Misfit, Value};
 
 /// Fails with the reason why a column of kind `target` would not hold `value` exactly.
-pub fn check_fit(value: &Value, source: Kind, target: Kind) -> Result<(), &'static str> {
+pub fn check_fit(value: &Value, source: Kind, target: Kind) -> Result<(), Misfit> {
     if source == target {
         return Ok(());
     }
@@ -35,19 +35,18 @@ pub fn check_fit(value: &Value, source: Kind, target: Kind) -> Result<(), &'stat
             }
             (Value::Text(text), _, Kind::Text { max_length: Some(limit) } | Kind::Char { length: limit }) => {
                 let characters = || text.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
-                (text.len() <= limit as usize || characters() <= limit as usize, "it is too long")
+                let fits = text.len() <= limit as usize || characters() <= limit as usize;
+                return if fits { Ok(()) } else { Err(Misfit::TooLong) };
             }
             _ => (true, ""),
         },
     };
-    if fits { Ok(()) } else { Err(reason) }
+    if fits { Ok(()) } else { Err(Misfit::Other(reason)) }
 }
 
-/// With the SQLSTATE that a database would give for the same reason, so that REPERROR knows it by the same number.
-pub fn does_not_fit(what: String, why: &str) -> Error {
+pub fn does_not_fit(what: String, why: Misfit) -> Error {
     let error = Error::new(Code::ValueDoesNotFit, format!("{what}: {why}"));
-    let states = [("NOT NULL", "23502"), ("too long", "22001"), ("out of range", "22003")];
-    states.iter().find(|(words, _)| why.ends_with(words)).map_or(error.clone(), |(_, state)| error.native(state))
+    Error { native: why.sql_state().map(Box::from), ..error }
 }
 
 /// Whether a column of kind `source` may hold a value that one of kind `target` cannot.

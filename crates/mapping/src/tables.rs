@@ -45,7 +45,8 @@ pub fn selects(capture: &CaptureConfig, table: &TableName) -> bool {
 /// Where a rule sends a table. The engines, the source's and the target's, say how names are spelt.
 pub fn target_name(rule: &Rule, source: &TableName, [from, to]: [Option<Engine>; 2]) -> TableName {
     let spelt = |name: &str| from.zip(to).map_or_else(|| name.into(), |(from, to)| from.spell_for(to, name));
-    let (schema, table) = (spelt(&source.schema), spelt(&source.table));
+    let schema = spelt(&source.schema);
+    let table = spelt(&source.table);
     let name = match &rule.target {
         Some(target) => TableName::new(
             target.schema.as_stored(to).replace('*', &schema),
@@ -124,8 +125,10 @@ mod tests {
 
     #[test]
     fn the_first_statement_counts_unless_it_is_a_wildcard_and_a_later_one_says_more() {
-        let (plain, options) = ("TABLE s.*;", "TABLE s.*, COLSEXCEPT (c);");
-        let (named, named_options) = ("TABLE s.t;", "TABLE s.t, WHERE (c > 1);");
+        let plain = "TABLE s.*;";
+        let options = "TABLE s.*, COLSEXCEPT (c);";
+        let named = "TABLE s.t;";
+        let named_options = "TABLE s.t, WHERE (c > 1);";
         for (first, second, winner) in [
             (plain, named, 1),
             (plain, options, 1),

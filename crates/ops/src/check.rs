@@ -116,7 +116,8 @@ pub async fn check(home: &Home, names: &[String], offline: bool) -> Result<()> {
         let lacks_stream = error.cause == Some(Cause::NoStream);
         if lacks_stream && !trails.is_empty() { format!("\n  these files write: {trails}") } else { String::new() }
     };
-    let (mut captured, mut errors) = (Vec::new(), Vec::new());
+    let mut captured = Vec::new();
+    let mut errors = Vec::new();
     for (path, file) in &mut files {
         let (mut findings, needs) = check_offline(file, offline);
         let is_ready = !offline && findings.errors.is_empty();

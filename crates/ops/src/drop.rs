@@ -18,7 +18,8 @@ enum Removal {
 
 /// A name that another target holds is freed only when that sink is dropped by itself.
 async fn plan_sink(sink: Sink, is_alone: bool, list: &mut Vec<String>) -> Result<Removal> {
-    let (state, target) = (sink.stream().state().await?, sink.target().address());
+    let state = sink.stream().state().await?;
+    let target = sink.target().address();
     // A worker that does not lead holds no lock on the target.
     if state.members_of(sink.name()).next().is_some() {
         return Err(Error::new(Code::NameTaken, format!("sink {} is running", sink.name())).remedy("stop it first"));
@@ -132,12 +133,15 @@ pub async fn drop_group(home: &Home, name: &str, agreed: bool, force: bool) -> R
         return home.groups(name).map(drop);
     }
     groups.sort_by_key(|(group, _)| matches!(group, Group::Capture(_)));
-    let (is_alone, mut going) = (groups.len() == 1, Vec::new());
-    let (mut list, mut removals) = (Vec::new(), Vec::new());
+    let is_alone = groups.len() == 1;
+    let mut going = Vec::new();
+    let mut list = Vec::new();
+    let mut removals = Vec::new();
     for (group, path) in groups {
         // A group that the console has added stays on its list, and must go on reading what it was added for.
         let is_added = home.registration(group.name())?.is_some_and(|added| !added.is_deleted);
-        let (marker, input) = (home.run_marker(group.name()), (!is_added).then(|| home.input_file(group.name())));
+        let marker = home.run_marker(group.name());
+        let input = (!is_added).then(|| home.input_file(group.name()));
         let stream = group.stream().to_owned();
         if !force {
             check_place(&group).await?;

@@ -39,13 +39,15 @@ impl std::fmt::Display for Entry {
 
 /// Where a group's parameters are, or would be.
 pub fn parameter_file(home: &std::path::Path, name: &str) -> PathBuf {
-    let (folder, file) = (home.join("dirprm"), format!("{}.prm", name.to_lowercase()));
+    let folder = home.join("dirprm");
+    let file = format!("{}.prm", name.to_lowercase());
     let mut found = std::fs::read_dir(&folder).into_iter().flatten().flatten();
     found.find(|entry| entry.file_name().eq_ignore_ascii_case(&file)).map_or(folder.join(file), |entry| entry.path())
 }
 
 fn entry(home: &Home, name: String, path: Option<PathBuf>) -> Option<Entry> {
-    let (registration, file) = (home.registration(&name).ok().flatten(), path.as_ref().map(|path| home.read(path)));
+    let registration = home.registration(&name).ok().flatten();
+    let file = path.as_ref().map(|path| home.read(path));
     let written = file.as_ref().filter(|file| file.instead.is_none()).and_then(|file| file.kind);
     let kind = registration.as_ref().map(|added| added.kind).or(written)?;
     let wrong = |message: String, fix: String| Err(Error::new(Code::Parameters, message).remedy(fix));

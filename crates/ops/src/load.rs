@@ -32,21 +32,25 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
         let mut config = with_source(home, the_sink(home, name)?);
         source(&config)?;
         config.load.rate = command.options.rate.or(config.load.rate);
-        let (service, shown) = (service(home, &config.name), shell_word(folder.to_string_lossy()));
+        let service = service(home, &config.name);
+        let shown = shell_word(folder.to_string_lossy());
         let loader = Sink::new(config)?.write_files(folder, &service).await?;
         say(format_args!(
             "Load the files, in {shown}, with: {loader}\nThen run: strait sink {name} --from-files {shown}"
         ));
         return Ok(());
     }
-    let (mut asked, mut unmatched) = (Vec::new(), command.tables.clone());
+    let mut asked = Vec::new();
+    let mut unmatched = command.tables.clone();
     for group in home.groups(name)? {
         let Group::Sink(config) = group else { continue };
         let config = with_source(home, config);
-        let (tables, sink) = (table_patterns(&command.tables, source(&config)?)?, Sink::new(config.clone())?);
+        let tables = table_patterns(&command.tables, source(&config)?)?;
+        let sink = Sink::new(config.clone())?;
         let request = LoadRequest { tables, overwrites: command.overwrite, options: command.options };
         let Some(record) = sink.prepare_load(&request).await? else { continue };
-        let (state, login) = (sink.stream().state().await?, source(&config)?);
+        let state = sink.stream().state().await?;
+        let login = source(&config)?;
         let names = || record.tables.iter().filter_map(|(id, _)| state.tables.get(id)).map(|table| &table.def.name);
         unmatched.retain(|list| {
             let patterns = table_patterns(std::slice::from_ref(list), login).unwrap_or_default();
@@ -74,10 +78,14 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
 
 /// Loads the tables itself if no process runs the sink.
 async fn await_load(home: &Home, sink: &Sink, record: &LoadRecord, shutdown: &Shutdown) -> Result<()> {
-    let (name, started, mut said) = (sink.name(), Instant::now(), None);
-    let (mut was_running, mut has_run) = (false, false);
+    let name = sink.name();
+    let started = Instant::now();
+    let mut said = None;
+    let mut was_running = false;
+    let mut has_run = false;
     loop {
-        let (state, rows) = (sink.stream().state().await?, sink.checkpoints().await?);
+        let state = sink.stream().state().await?;
+        let rows = sink.checkpoints().await?;
         let status = state.status(name);
         let is_running = State::of(status).is_up();
         let taken: Vec<&Checkpoint> = rows.iter().filter(|row| row.load.request >= record.number).collect();
@@ -85,7 +93,8 @@ async fn await_load(home: &Home, sink: &Sink, record: &LoadRecord, shutdown: &Sh
         let is_taken = taken.len() >= record.tables.iter().filter(is_left).count();
         let is_done = |row: &&Checkpoint| !(row.awaits_load() || (is_running && row.state == TableState::Loading));
         if is_taken && taken.iter().all(is_done) {
-            let (count, rows) = (taken.len(), taken.iter().map(|row| row.counters.loaded_rows).sum::<i64>());
+            let count = taken.len();
+            let rows = taken.iter().map(|row| row.counters.loaded_rows).sum::<i64>();
             let next =
                 if is_running { String::new() } else { format!(" To follow the source, run: strait sink {name}") };
             say(format_args!(

@@ -45,7 +45,8 @@ impl History {
         let rate = pair.map(|(new, old)| (new.0 - old.0) as f64 * 1000.0 / (new.1 - old.1) as f64);
         self.points.push_back((now, report.lag_seconds(), rate));
         while self.points.pop_front_if(|(at, ..)| *at < now - HISTORY_MS).is_some() {}
-        (self.counted, self.report) = (count.or(self.counted), Some(report));
+        self.counted = count.or(self.counted);
+        self.report = Some(report);
     }
 }
 
@@ -86,7 +87,8 @@ impl Monitor {
             Subjects::Groups(_, groups) => return (groups.clone(), Vec::new()),
             Subjects::Home(site) => site.home(),
         };
-        let (mut groups, mut broken) = (Vec::new(), Vec::new());
+        let mut groups = Vec::new();
+        let mut broken = Vec::new();
         match home {
             Err(error) => broken.push(Report::broken("GLOBALS".into(), error)),
             Ok(home) => entries(&home, false).into_iter().for_each(|entry| match entry.groups {
@@ -115,13 +117,15 @@ impl Monitor {
         let (groups, broken) = self.groups();
         let key = |group: &Group| (group.name().to_owned(), group.stream().to_owned());
         locked(&self.watched).retain(|known, _| groups.iter().any(|group| key(group) == *known));
-        let (mut asking, mut histories) = (Vec::new(), Vec::new());
+        let mut asking = Vec::new();
+        let mut histories = Vec::new();
         for group in &groups {
             let mut watched = locked(&self.watched);
             let slot = watched.entry(key(group)).or_default();
             histories.push(slot.history.clone());
             if let Ok(mut observer) = slot.observer.clone().try_lock_owned() {
-                let (group, history) = (group.clone(), slot.history.clone());
+                let group = group.clone();
+                let history = slot.history.clone();
                 asking.push(tokio::spawn(async move {
                     let report = observer.look(&group).await;
                     locked(&history).add(report);

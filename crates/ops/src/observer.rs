@@ -45,12 +45,14 @@ fn add_state(report: &mut Report, state: &strait_bus::State) {
     report.state = State::of(status);
     report.is_finite = state.stream.as_ref().is_some_and(|record| record.ends_with_load);
     if let Some(status) = status {
-        (report.heard_ms, report.speaker) = (Some(status.updated_ms), Some(status.instance.clone()));
-        (report.warnings, report.last_known_ms) = (status.warnings.clone(), status.complete_ms);
+        report.heard_ms = Some(status.updated_ms);
+        report.speaker = Some(status.instance.clone());
+        report.warnings = status.warnings.clone();
+        report.last_known_ms = status.complete_ms;
         report.detail = status.detail.clone().filter(|_| report.state != State::Down);
         report.loads = if report.state.is_up() { status.loads.clone() } else { Vec::new() };
     }
-    // A pump that only stands for its input has no seat there.
+    // A pump that only stands for its input has no membership there.
     let is_alias = report.input_stream.is_some() && state.stream.as_ref().is_some_and(|record| record.input.is_none());
     let roster = if report.is_sink() { &report.group } else { CAPTURES };
     report.members = state.members_of(roster).filter(|_| !is_alias).cloned().collect();
@@ -117,7 +119,8 @@ fn add_applied(report: &mut Report, mut rows: Vec<Checkpoint>) {
     report.skipped = rows.iter().map(|row| row.counters.skipped).sum();
     let table =
         |Checkpoint { source_name, target_table, cursor, state, counters, periods, owner, detail, group, .. }| {
-            let (target, position) = (Some(target_table), Some(cursor.position));
+            let target = Some(target_table);
+            let position = Some(cursor.position);
             TableReport { source: source_name, target, position, state, counters, periods, owner, detail, group }
         };
     report.tables = rows.into_iter().map(table).collect();

@@ -69,7 +69,8 @@ pub struct Claim {
 
 impl Claim {
     pub async fn take(home: &Path, name: &str, pending_after: Option<Csn>) -> Result<Self> {
-        let (lock_path, started) = (path(home, name, "lock"), Instant::now());
+        let lock_path = path(home, name, "lock");
+        let started = Instant::now();
         let lock = open_lock(home, &lock_path).map_err(|error| file_error("write", &lock_path, &error))?;
         while let Err(refusal) = lock.try_lock() {
             match refusal {
@@ -78,8 +79,10 @@ impl Claim {
                 _ => sleep(POLL).await,
             }
         }
-        let (pid, whereabouts, now, phase) =
-            (std::process::id(), Whereabouts::own().cloned(), now_ms(), Phase::Starting);
+        let pid = std::process::id();
+        let whereabouts = Whereabouts::own().cloned();
+        let now = now_ms();
+        let phase = Phase::Starting;
         let record = Record {
             pid,
             whereabouts,
@@ -134,7 +137,8 @@ pub struct Process {
 impl Process {
     pub fn find(home: &Path, name: &str) -> Option<Self> {
         let read = || serde_json::from_slice::<Record>(&fs::read(path(home, name, "json")).ok()?).ok();
-        let (earlier, lock) = (read()?, File::open(path(home, name, "lock")).ok()?);
+        let earlier = read()?;
+        let lock = File::open(path(home, name, "lock")).ok()?;
         let is_held = lock.try_lock_shared().is_err();
         // With the lock free, nobody writes, and what is read now is the last word.
         let record = if is_held { earlier } else { read()? };
@@ -160,7 +164,8 @@ impl Process {
         if self.state() != State::Down {
             return self.record.detail.clone();
         }
-        let (pid, signalled) = (self.record.pid, locked(&SIGNALLED));
+        let pid = self.record.pid;
+        let signalled = locked(&SIGNALLED);
         let how = match signalled.iter().rfind(|(own, _)| *own == pid) {
             _ if self.is_dismissed => "was killed by an operator".into(),
             Some((_, signal)) => format!("was killed by signal {signal}"),
@@ -205,9 +210,11 @@ impl Process {
 
 /// Returns once the new process has claimed the name.
 pub async fn launch(mut command: Command, home: &Path, name: &str) -> Result<()> {
-    let (program, began_ms) = (PathBuf::from(command.get_program()), now_ms());
+    let program = PathBuf::from(command.get_program());
+    let began_ms = now_ms();
     let mut child = command.stderr(Stdio::piped()).spawn().map_err(|error| file_error("run", &program, &error))?;
-    let (pid, stderr) = (child.id(), child.stderr.take());
+    let pid = child.id();
+    let stderr = child.stderr.take();
     let reap = move || {
         let mut said = String::new();
         let _ = stderr.map(|stderr| stderr.take(1 << 16).read_to_string(&mut said));

@@ -81,7 +81,8 @@ fn bare(Json(answer): Json<Value>) -> Json<Value> {
 
 /// Despite its method, this only looks a schema up.
 async fn look_up(State(registry): State<Registry>, Path(subject): Path<String>, body: String) -> Answer {
-    let (log, wanted) = (log(&registry).await?, bare(Json(body.parse().unwrap_or_default())).0);
+    let log = log(&registry).await?;
+    let wanted = bare(Json(body.parse().unwrap_or_default())).0;
     let is_wanted = |id: &u32| log.schemas[id].parse::<Value>().is_ok_and(|schema| schema == wanted);
     let found = ids_of(&log, &subject)?.iter().position(is_wanted);
     found

@@ -77,7 +77,8 @@ impl GroupControl for Switches {
             (false, false) => return Err(Error::new(Code::NotRunning, format!("{name} is already stopped"))),
             _ => {}
         }
-        let (mut actual, mut wanted) = (switch.actual.subscribe(), switch.wanted.subscribe());
+        let mut actual = switch.actual.subscribe();
+        let mut wanted = switch.wanted.subscribe();
         tokio::select! { _ = actual.wait_for(|is_on| *is_on == on) => {}, _ = wanted.wait_for(|is_on| *is_on != on) => {} }
         Ok(format!("{name} is {}", if on { "starting" } else { "stopped" }))
     }
@@ -128,21 +129,22 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
 }
 
 pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&str>) -> Result<()> {
-    let (plan, shutdown) = (request.plan(home)?, shutdown_on_signal()?);
+    let plan = request.plan(home)?;
+    let shutdown = shutdown_on_signal()?;
     let capture = Capture::new(plan.capture.clone())?;
     check_saved_broker(home, capture.stream())?;
     let sinks =
         plan.sinks.iter().cloned().map(|config| Ok(Sink::new(config)?.standing_by())).collect::<Result<Vec<_>>>()?;
     let groups: Vec<_> =
         [Group::Capture(plan.capture.clone())].into_iter().chain(plan.sinks.iter().cloned().map(Group::Sink)).collect();
-    let (switches, services) = (Arc::new(Switches::new(&groups)), Services::default());
-    let (server, monitor) = (
-        Server::bind_or_choose(listen, USUAL_PORT).await?.with_api(home.folder())?,
-        Monitor::new(Subjects::Groups(home.folder().into(), groups)),
-    );
+    let switches = Arc::new(Switches::new(&groups));
+    let services = Services::default();
+    let server = Server::bind_or_choose(listen, USUAL_PORT).await?.with_api(home.folder())?;
+    let monitor = Monitor::new(Subjects::Groups(home.folder().into(), groups));
     export_traces("replicate")?;
     export_metrics("replicate", &monitor)?;
-    let (address, page) = (server.address, page_routes(monitor.clone(), switches.clone()));
+    let address = server.address;
+    let page = page_routes(monitor.clone(), switches.clone());
     let link = server.link();
     let _serving = server.serve(services.health_routes(), page.merge(metrics_routes(monitor.clone())));
     let has_run =
@@ -160,16 +162,19 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     tracing::info!("the web page is at http://{address}");
     link.show();
     let _marks: Vec<_> = switches.0.keys().map(|name| mark_in_use(home.folder(), name)).collect();
-    let (_looking, mut running) = (Task(tokio::spawn(monitor.keep_looking())), JoinSet::new());
+    let _looking = Task(tokio::spawn(monitor.keep_looking()));
+    let mut running = JoinSet::new();
     let shared = || (home.clone(), switches.clone(), services.clone(), shutdown.clone(), plan.name.clone());
-    let (name, own) = (plan.capture.name.clone(), shared());
+    let name = plan.capture.name.clone();
+    let own = shared();
     running.spawn(async move {
         let (home, switches, services, shutdown, stream) = &own;
         switches.run(&name, shutdown, async |stop| capture.run(services.begin(home, &name, stream), &stop).await).await
     });
     for (sink, own) in sinks.into_iter().map(|sink| (sink, shared())) {
         running.spawn(async move {
-            let ((home, switches, services, shutdown, stream), name) = (&own, sink.name());
+            let (home, switches, services, shutdown, stream) = &own;
+            let name = sink.name();
             switches.run(name, shutdown, async |stop| sink.run(services.begin(home, name, stream), &stop).await).await
         });
     }

@@ -115,7 +115,9 @@ impl Report {
             false => self.members.is_empty() && (is_later || is_its_word),
         };
         if knows_better {
-            (self.state, self.detail, self.loads) = (own, process.detail(), Vec::new());
+            self.state = own;
+            self.detail = process.detail();
+            self.loads = Vec::new();
         }
         Self { process: Some(process), ..self }
     }
@@ -174,7 +176,8 @@ impl Report {
             })
         };
         let worker = |member: &Member| {
-            let (status, tables) = (&member.status, self.tables_of(member));
+            let status = &member.status;
+            let tables = self.tables_of(member);
             json!({"name": member.name(), "state": State::of(Some(status)).name(), "detail": status.detail, "tables": tables})
         };
         let uncovered = |Uncovered { table, reason, remedy }: &Uncovered| json!({"table": table.to_string(), "reason": reason, "remedy": remedy});

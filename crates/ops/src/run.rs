@@ -67,8 +67,8 @@ async fn expose(
 ) -> Result<impl Sized + use<>> {
     let role = if matches!(groups.first(), Some(Group::Sink(_))) { "sink" } else { "capture" };
     let marks: Vec<_> = groups.iter().map(|group| mark_in_use(home.folder(), group.name())).collect();
-    let (server, monitor) =
-        (Server::bind_or_choose(listen, 0).await?, Monitor::new(Subjects::Groups(home.folder().into(), groups)));
+    let server = Server::bind_or_choose(listen, 0).await?;
+    let monitor = Monitor::new(Subjects::Groups(home.folder().into(), groups));
     export_traces(role)?;
     let looking = export_metrics(role, &monitor)?.then(|| Task(tokio::spawn(monitor.clone().keep_looking())));
     tracing::info!("health and metrics are at http://{}", server.address);
@@ -112,7 +112,8 @@ pub async fn run_capture(home: &Home, name: &str, recording: Option<PathBuf>, li
     if groups.is_empty() {
         return Err(wrong_kind(name, "an EXTRACT", "sink"));
     }
-    let (services, shutdown) = (Services::default(), shutdown_on_signal()?);
+    let services = Services::default();
+    let shutdown = shutdown_on_signal()?;
     let _exposed = expose(home, groups.clone(), listen, &services).await?;
     let Some(config) = capture(home, &groups, recording, &services, &shutdown).await? else { return Ok(()) };
     services.clear();
@@ -127,7 +128,8 @@ pub async fn capture(
     services: &Services,
     shutdown: &Shutdown,
 ) -> Result<Option<SinkConfig>> {
-    let (mut captures, mut next) = (Vec::new(), None);
+    let mut captures = Vec::new();
+    let mut next = None;
     for group in groups {
         let Group::Capture(mut config) = group.clone() else { continue };
         let is_live_oracle = matches!(&config.input, Input::Database(login) if login.scheme == "oracle");
@@ -141,7 +143,8 @@ pub async fn capture(
     // Its file is read first, so that a mistake there does not wait for the load.
     let next = next.map(|sink| the_sink(&home.reading(&sink.to_lowercase()), &sink)).transpose()?;
     let Some((first, _)) = captures.first() else { return Ok(None) };
-    let (first, mut running) = (first.clone(), JoinSet::new());
+    let first = first.clone();
+    let mut running = JoinSet::new();
     for (service, capture) in captures {
         let stop = shutdown.clone();
         running.spawn(async move { capture.run(service, &stop).await });
@@ -183,7 +186,9 @@ pub fn the_sink(home: &Home, name: &str) -> Result<SinkConfig> {
 }
 
 pub async fn run_sink(home: &Home, name: &str, start: Start, files: Option<&Path>, listen: Option<&str>) -> Result<()> {
-    let (config, services, shutdown) = (the_sink(home, name)?, Services::default(), shutdown_on_signal()?);
+    let config = the_sink(home, name)?;
+    let services = Services::default();
+    let shutdown = shutdown_on_signal()?;
     let _exposed = expose(home, vec![Group::Sink(config.clone())], listen, &services).await?;
     sink(home, config, (start, files), &services, &shutdown).await
 }
@@ -203,7 +208,8 @@ pub async fn sink(
     if !home.run_marker(&config.name).exists() {
         home.remember_input(&config.name);
     }
-    let (service, mut sink) = (services.begin(home, &config.name, &config.stream), Sink::new(config)?.starting(start));
+    let service = services.begin(home, &config.name, &config.stream);
+    let mut sink = Sink::new(config)?.starting(start);
     if let Some(folder) = files {
         sink = sink.starting_from_files(folder)?;
     }

@@ -47,8 +47,8 @@ impl State {
     /// A process that has missed three renewals of its status is gone, or cut off from the stream.
     pub fn of(status: Option<&Status>) -> Self {
         let Some(status) = status else { return Self::New };
-        let (said, is_silent) =
-            (status.phase.into(), now_ms() - status.updated_ms > 3 * Announcer::INTERVAL.as_millis() as i64);
+        let said = status.phase.into();
+        let is_silent = now_ms() - status.updated_ms > 3 * Announcer::INTERVAL.as_millis() as i64;
         if is_silent && !matches!(said, Self::Stopped | Self::Failed) { Self::Down } else { said }
     }
 

@@ -69,7 +69,8 @@ pub fn remarks(report: &Report) -> Vec<String> {
 /// With no names, shows every group in `dirprm/`. Fails, after showing the rest, if one cannot be asked.
 pub async fn status(home: &Home, names: &[String], as_json: bool) -> Result<()> {
     let named = names.iter().map(|name| home.find(name)).collect::<Result<Vec<_>>>()?;
-    let (mut groups, mut reports) = (Vec::new(), Vec::new());
+    let mut groups = Vec::new();
+    let mut reports = Vec::new();
     for (path, file) in home.read_all(if names.is_empty() { home.files() } else { named.concat() }, Home::read) {
         match file.into_groups() {
             Ok(own) => groups.extend(own),

@@ -31,7 +31,8 @@ pub struct VerifyRequest {
 
 /// The name of the sink that keeps `target` in step with `source`. Only a stream can say which rows are in flight.
 pub fn sink_between(home: &Home, source: &str, target: &str) -> Result<String> {
-    let (source, target) = (url_login(source)?, url_login(target)?);
+    let source = url_login(source)?;
+    let target = url_login(target)?;
     let groups = home.files().into_iter().flat_map(|path| home.load(&path).unwrap_or_default());
     let joins_them = |group: &Group| {
         matches!(group, Group::Sink(config) if config.target.address() == target.address())
@@ -87,7 +88,8 @@ pub fn kept_result(home: &Path, sink: &str) -> Json {
 }
 
 pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
-    let (name, mut reports) = (&request.group, Vec::new());
+    let name = &request.group;
+    let mut reports = Vec::new();
     for group in home.groups(name)? {
         let Group::Sink(config) = &group else { continue };
         // So that a run which fails, or is ended, does not leave an earlier one's verdict standing.
@@ -125,7 +127,8 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         Code::Differences,
         format!("{unsound} of {} tables differ, or could not be compared", reports.len()),
     );
-    let (command, mut ways) = (format!("strait verify {} --repair", shell_word(name)), Vec::new());
+    let command = format!("strait verify {} --repair", shell_word(name));
+    let mut ways = Vec::new();
     let has =
         |kind: Kind| reports.iter().flat_map(|report| &report.differences).any(|difference| difference.kind == kind);
     if has(Kind::Extra) && !request.delete_extra {

@@ -34,7 +34,8 @@ impl Goal {
 
 /// Polls until `look` gives something, riding out outages, and says once what stands in the way.
 async fn until<T, F: Future<Output = Result<Option<T>>>>(mut look: impl FnMut() -> F) -> Result<T> {
-    let (mut reported, started) = (None, Instant::now());
+    let mut reported = None;
+    let started = Instant::now();
     loop {
         match look().await {
             Ok(Some(found)) => return Ok(found),
@@ -108,7 +109,8 @@ async fn wait_for(group: Group, goal: Goal, is_for_target: bool) -> Result<()> {
 }
 
 async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> Result<()> {
-    let (started, started_ms) = (Instant::now(), now_ms());
+    let started = Instant::now();
+    let started_ms = now_ms();
     while home.find(name).is_err() && started.elapsed() < GRACE {
         sleep(POLL).await;
     }
@@ -152,7 +154,8 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
 /// Fails if the group's stream does not cover every table. A remedy takes capture a moment to notice, so this gives
 /// false if the tables become covered meanwhile.
 async fn was_covered(group: &Group) -> Result<bool> {
-    let (stream, started) = (Stream::new(group.bus(), group.stream())?, Instant::now());
+    let stream = Stream::new(group.bus(), group.stream())?;
+    let started = Instant::now();
     let mut was_covered = true;
     while let Err(error) = until(|| async { stream.state().await.map(Some) }).await?.check_coverage() {
         if started.elapsed() > GRACE {

@@ -165,7 +165,8 @@ pub struct RetentionConfig {
 impl RetentionConfig {
     /// Of several rules for one stream, the one that keeps it longest counts.
     pub(crate) fn new(stream: &str, purges: &[Purge], groups: Vec<String>) -> Self {
-        let (usual, own) = (Self::default(), || purges.iter().filter(|purge| purge.streams.matches(stream)));
+        let usual = Self::default();
+        let own = || purges.iter().filter(|purge| purge.streams.matches(stream));
         let keep = own().map(|purge| purge.keep.unwrap_or(usual.keep)).max().unwrap_or(usual.keep);
         let interval = own().filter_map(|purge| purge.interval).min().unwrap_or(usual.interval);
         Self { keep, interval: interval.max(Duration::from_secs(1)), groups }

@@ -129,7 +129,8 @@ impl Parser<'_, '_> {
             let place = self.scanner.place();
             return Ok(Expression { place, term: Term::Not(self.nested(|parser| parser.level(level))?.into()) });
         }
-        let (first, mut rest) = (self.level(level + 1)?, Vec::new());
+        let first = self.level(level + 1)?;
+        let mut rest = Vec::new();
         while let Some((_, operator)) = operators.iter().find(|(symbol, _)| self.eat(symbol)) {
             if level == COMPARISONS && !rest.is_empty() {
                 return Err(invalid("a comparison cannot follow another").remedy("join them with AND or OR"));
@@ -145,7 +146,8 @@ impl Parser<'_, '_> {
 
     fn operand(&mut self) -> Result<Expression> {
         self.scanner.skip_blanks();
-        let (place, rest) = (self.scanner.place(), self.scanner.rest());
+        let place = self.scanner.place();
+        let rest = self.scanner.rest();
         let term = if self.eat("(") {
             let inner = self.nested(|parser| parser.level(0))?;
             return self.scanner.expect(")", "close the parenthesis").map(|()| inner);
@@ -190,7 +192,8 @@ impl Parser<'_, '_> {
     }
 
     fn call(&mut self) -> Result<Term> {
-        let (name, mut arguments) = (self.scanner.bare_name().to_uppercase(), Vec::new());
+        let name = self.scanner.bare_name().to_uppercase();
+        let mut arguments = Vec::new();
         if self.eat("(") && !self.eat(")") {
             loop {
                 arguments.push(self.nested(|parser| parser.level(0))?);

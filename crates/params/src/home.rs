@@ -37,7 +37,8 @@ impl Home {
     /// `stream` is the input of each sink or pump whose file names none, and whether the command names just one group.
     pub fn open(folder: PathBuf, overrides: BusSettings, stream: Option<(String, bool)>) -> Result<Self> {
         let set = |name| environment(name).filter(|value| !value.is_empty());
-        let (kafka, registry) = (set("STRAIT_KAFKA"), set("STRAIT_REGISTRY").map(Secret::new));
+        let kafka = set("STRAIT_KAFKA");
+        let registry = set("STRAIT_REGISTRY").map(Secret::new);
         let path = folder.join("GLOBALS");
         let (mut globals, differences) =
             if path.exists() { parse_globals(&Text::read(&path, &folder)?)? } else { Default::default() };

@@ -138,7 +138,8 @@ impl Resolver<'_> {
     }
 
     fn as_typed(&self, typed: &TypedLogin) -> Option<Login> {
-        let (database, user) = (typed.database.as_deref(), typed.user.as_deref().unwrap_or_default());
+        let database = typed.database.as_deref();
+        let user = typed.user.as_deref().unwrap_or_default();
         let url = |text: &str| Login::is_url(text).then(|| database_login(text).ok()).flatten();
         let from_user = url(user);
         // As SQL*Plus has it: user/password@connect.

@@ -75,7 +75,9 @@ fn selection(keyword: &str, scanner: &mut Scanner<'_>) -> Result<Option<Selectio
 
 fn restart(scanner: &mut Scanner<'_>) -> Result<Option<Restart>> {
     let groups = selection("AUTORESTART", scanner)?;
-    let (mut retries, mut wait, mut reset) = (2, Duration::from_secs(120), Duration::from_secs(7200));
+    let mut retries = 2;
+    let mut wait = Duration::from_secs(120);
+    let mut reset = Duration::from_secs(7200);
     while !scanner.at_line_end() {
         match &*scanner.keyword() {
             "RETRIES" => retries = scanner.number("RETRIES")?.min(1 << 20) as usize,

@@ -23,9 +23,12 @@ impl NamePart {
         let chars = |text: &str| -> Vec<char> {
             if self.quoted { text.chars().collect() } else { text.to_lowercase().chars().collect() }
         };
-        let (pattern, name) = (chars(&self.text), chars(name));
+        let pattern = chars(&self.text);
+        let name = chars(name);
         // On a mismatch only the latest `*` needs to take one more character, which keeps this quadratic at worst.
-        let (mut p, mut n, mut last_star) = (0, 0, None);
+        let mut p = 0;
+        let mut n = 0;
+        let mut last_star = None;
         while n < name.len() {
             match (pattern.get(p), last_star) {
                 (Some('*'), _) => (p, last_star) = (p + 1, Some((p + 1, n))),

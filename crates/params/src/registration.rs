@@ -47,7 +47,8 @@ pub struct Registration {
 
 impl Registration {
     pub fn new(kind: Kind) -> Self {
-        let (trails, checkpoint_schema) = (Vec::new(), None);
+        let trails = Vec::new();
+        let checkpoint_schema = None;
         Self {
             format: FORMAT,
             kind,

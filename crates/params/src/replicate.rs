@@ -101,7 +101,8 @@ impl Home {
 
 /// Flags and the environment are saved, so that other commands find the same Kafka. GLOBALS stays where it is.
 fn bus_lines(home: &Home) -> Result<String> {
-    let (flags, mut lines) = (&home.overrides, String::new());
+    let flags = &home.overrides;
+    let mut lines = String::new();
     let registry = flags.registry.as_ref().map(|url| url.expose().to_owned());
     for (keyword, value) in [
         ("KAFKA", flags.kafka.clone().or_else(|| environment("STRAIT_KAFKA"))),
@@ -189,7 +190,8 @@ impl ReplicateRequest {
             names.push((place(&target), group));
         }
 
-        let (mut capture, mut sinks) = (None, Vec::new());
+        let mut capture = None;
+        let mut sinks = Vec::new();
         for (path, text) in &files {
             if path.exists() && !starts_with(path, &header) {
                 return Err(invalid(format!("{} exists, and `strait replicate` did not write it", path.display()))

@@ -288,7 +288,8 @@ fn damaged_files_never_panic_and_name_the_file() {
     let tables = [vocabulary::PARAMETERS, vocabulary::RULE_OPTIONS, vocabulary::DATABASE_OPTIONS];
     let words: Vec<_> = tables.into_iter().flat_map(vocabulary::words).map(|(word, ..)| word).collect();
     let noise: Vec<char> = "\"'&;,.-$ {}\n\r*?é重()#@=\\:/ßİ\u{feff}\u{a0}".chars().collect();
-    let (mut random, folder) = (fastrand::Rng::with_seed(4), Folder::new());
+    let mut random = fastrand::Rng::with_seed(4);
+    let folder = Folder::new();
     for _ in 0..20_000 {
         let mut text: Vec<char> = texts[random.usize(..texts.len())].chars().collect();
         for _ in 0..random.usize(1..6) {

@@ -37,7 +37,9 @@ impl Login {
                 .remedy("write it as scheme://user:password@host:port/database")
         };
         if let Some(path) = url.strip_prefix(RECORDING).and_then(|rest| rest.strip_prefix(':')) {
-            let (scheme, host, path) = (RECORDING.into(), String::new(), path.into());
+            let scheme = RECORDING.into();
+            let host = String::new();
+            let path = path.into();
             return Ok(Self { scheme, user: None, password: None, host, port: None, path, options: Vec::new() });
         }
         let (scheme, rest) = url.split_once("://").ok_or_else(|| invalid("does not start with a scheme and ://"))?;

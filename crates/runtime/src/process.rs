@@ -59,7 +59,8 @@ impl Whereabouts {
     pub fn own() -> Option<&'static Self> {
         static OWN: LazyLock<Option<Whereabouts>> = LazyLock::new(|| {
             let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-            let (namespace, pid) = (std::fs::read_link("/proc/self/ns/pid").ok()?, std::process::id());
+            let namespace = std::fs::read_link("/proc/self/ns/pid").ok()?;
+            let pid = std::process::id();
             // `/proc` may hide other users' processes.
             let realm = format!("{} {} {}", boot.trim(), namespace.display(), rustix::process::getuid().as_raw());
             Some(Whereabouts { realm, pid, started: life_of(pid)?.1 })

@@ -24,7 +24,8 @@ impl Reporter {
     pub fn add(&mut self, changes: u64, service: &Service) {
         let Some(pace) = self.pace else { return };
         self.total += changes;
-        let (fresh, elapsed) = (self.total - self.reported.0, self.reported.1.elapsed());
+        let fresh = self.total - self.reported.0;
+        let elapsed = self.reported.1.elapsed();
         let is_due = match pace {
             Pace::Changes(count) => fresh >= count,
             Pace::Time(interval) => elapsed >= interval,

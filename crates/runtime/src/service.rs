@@ -92,7 +92,8 @@ impl Service {
     }
 
     fn named(group: &str, instance: String, marker: PathBuf) -> Self {
-        let (phase, warnings) = (Phase::Starting, Vec::new());
+        let phase = Phase::Starting;
+        let warnings = Vec::new();
         let status = Status {
             instance,
             phase,
@@ -103,7 +104,9 @@ impl Service {
             loads: Vec::new(),
             complete_ms: None,
         };
-        let (group, status, has_run) = (group.to_owned(), watch::Sender::new(status), AtomicBool::new(marker.exists()));
+        let group = group.to_owned();
+        let status = watch::Sender::new(status);
+        let has_run = AtomicBool::new(marker.exists());
         Self(Arc::new(Shared { group, status, has_run, marker, warnings: Mutex::default() }))
     }
 
@@ -145,7 +148,8 @@ impl Service {
     pub fn enter(&self, phase: Phase, detail: Option<String>) {
         self.0.status.send_if_modified(|status| {
             let changed = (status.phase, &status.detail) != (phase, &detail);
-            (status.phase, status.detail) = (phase, detail);
+            status.phase = phase;
+            status.detail = detail;
             changed
         });
     }
@@ -219,7 +223,8 @@ impl Service {
                     Err(error) => return error,
                 };
                 if self.status().phase == Phase::Running && started.elapsed() > LONGEST_PAUSE {
-                    (pause, reported) = (FIRST_PAUSE, None);
+                    pause = FIRST_PAUSE;
+                    reported = None;
                 }
                 self.enter(Phase::Retrying, Some(error.to_string()));
                 if reported.as_ref().is_none_or(|(last, at)| *last != error || at.elapsed() > REPEAT_REPORT_AFTER) {

@@ -65,10 +65,12 @@ impl Periods {
             self.since_ms = now_ms;
         }
         if now_ms >= self.hour_ends_ms {
-            (self.hour_ends_ms, self.before_hour) = (end_of_hour(now_ms), total);
+            self.hour_ends_ms = end_of_hour(now_ms);
+            self.before_hour = total;
         }
         if now_ms >= self.day_ends_ms {
-            (self.day_ends_ms, self.before_day) = (end_of_day(now_ms), total);
+            self.day_ends_ms = end_of_day(now_ms);
+            self.before_day = total;
         }
     }
 
@@ -97,8 +99,10 @@ mod tests {
 
     #[test]
     fn hours_and_days_begin_at_nothing_whether_or_not_a_change_comes() {
-        let (midnight, hour) = (end_of_day(1_800_000_000_000), 3_600_000);
-        let (mut periods, mut total) = (Periods::default(), Operations::default());
+        let midnight = end_of_day(1_800_000_000_000);
+        let hour = 3_600_000;
+        let mut periods = Periods::default();
+        let mut total = Operations::default();
         for (at, inserts) in [(midnight - 1, 1), (midnight, 10), (midnight + hour, 100), (midnight + hour + 5, 1000)] {
             periods.roll(at, total);
             total.inserts += inserts;

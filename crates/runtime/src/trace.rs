@@ -20,7 +20,8 @@ impl Parent {
         let ["00", trace, span, flags] = std::str::from_utf8(header).ok()?.split('-').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let (trace, span) = (TraceId::from_hex(trace).ok()?, SpanId::from_hex(span).ok()?);
+        let trace = TraceId::from_hex(trace).ok()?;
+        let span = SpanId::from_hex(span).ok()?;
         let flags = TraceFlags::new(u8::from_str_radix(flags, 16).ok()?);
         Some(SpanContext::new(trace, span, flags, true, TraceState::NONE)).filter(SpanContext::is_valid).map(Self)
     }

@@ -120,8 +120,11 @@ impl<'a> Comparison<'a> {
         csn: Csn,
         mut touch: impl FnMut(u64, Need) -> Result<()>,
     ) -> Result<bool> {
-        let (id, after, mut is_all) = (self.copy.record.def.id, from.applied_up_to(), true);
-        let (stream, mut buffer) = (self.sink.stream(), Vec::new());
+        let id = self.copy.record.def.id;
+        let after = from.applied_up_to();
+        let mut is_all = true;
+        let stream = self.sink.stream();
+        let mut buffer = Vec::new();
         if after >= Position::end_of(csn) {
             return Ok(true);
         }
@@ -157,12 +160,13 @@ impl<'a> Comparison<'a> {
                 }
             }
         }
-        let hole = |state: &State| state.tables.get(&id).map(|record| record.hole.clone());
-        if hole(&stream.state().await?) == hole(self.state) { Ok(is_all) } else { Err(changed()) }
+        let reload_marker = |state: &State| state.tables.get(&id).map(|record| record.reload_marker.clone());
+        if reload_marker(&stream.state().await?) == reload_marker(self.state) { Ok(is_all) } else { Err(changed()) }
     }
 
     async fn round(&self, kept: Kept) -> Result<Round> {
-        let (copy, def) = (self.copy, self.copy.record.source_def());
+        let copy = self.copy;
+        let def = self.copy.record.source_def();
         let mut copies = self.sink.copies().await?;
         let checkpoint = copies.begin_reading(copy).await?;
         let restart = self.state.restart_point();
@@ -203,8 +207,8 @@ impl<'a> Comparison<'a> {
         let tally = async |mut chunks: mpsc::Receiver<Vec<Row>>, is_on_source: bool| {
             let mut buffer = Vec::new();
             while let Some(rows) = chunks.recv().await {
-                let (rows, mut round) =
-                    (if is_on_source { copy.expected(rows, opened.csn)? } else { rows }, round.borrow_mut());
+                let rows = if is_on_source { copy.expected(rows, opened.csn)? } else { rows };
+                let mut round = round.borrow_mut();
                 round.rows[usize::from(!is_on_source)] += rows.len() as u64;
                 for row in &rows {
                     let fingerprint = self.fingerprinter.fingerprint(row, &mut buffer);
@@ -214,7 +218,8 @@ impl<'a> Comparison<'a> {
             }
             Ok(())
         };
-        let ((to_source, from_source), (to_target, from_target)) = (mpsc::channel(1), mpsc::channel(1));
+        let (to_source, from_source) = mpsc::channel(1);
+        let (to_target, from_target) = mpsc::channel(1);
         tokio::try_join!(
             snapshot.read(def, Part::Whole, to_source),
             copies.read(copy, to_target),
@@ -236,7 +241,8 @@ impl<'a> Comparison<'a> {
     /// Waits for the sink to apply the table up to `csn`, for as long as it is getting on. Returns whether it has.
     async fn await_sink(&self, csn: Csn) -> Result<bool> {
         let mut copies = self.sink.copies().await?;
-        let (mut reached, mut moved_at) = (0, Instant::now());
+        let mut reached = 0;
+        let mut moved_at = Instant::now();
         let is_running = self.sink.stream().state().await?.members_of(self.sink.name()).next().is_some();
         loop {
             let now = copies.checkpoint(self.copy).await?.applied_up_to().csn;
@@ -257,7 +263,8 @@ impl<'a> Comparison<'a> {
 
     /// Leaves out the rows that are to stay as they are. Returns whether any others are left.
     fn narrow(&self, mend: &mut Mend) -> bool {
-        let (is_keyless, mut buffer) = (self.copy.def().key.is_empty(), Vec::new());
+        let is_keyless = self.copy.def().key.is_empty();
+        let mut buffer = Vec::new();
         if is_keyless && self.fingerprinter.has_only_identity() {
             let twins = mend.found.len().min(mend.expected.len());
             mend.found.truncate(if self.copy.is_shared { 0 } else { mend.found.len() - twins });
@@ -274,7 +281,9 @@ impl<'a> Comparison<'a> {
     }
 
     fn describe(&self, Mend { found, expected, .. }: &Mend) -> Vec<Difference> {
-        let (mut found, mut missing, mut buffer) = (found.iter().collect::<Vec<_>>(), Vec::new(), Vec::new());
+        let mut found = found.iter().collect::<Vec<_>>();
+        let mut missing = Vec::new();
+        let mut buffer = Vec::new();
         for row in expected {
             let fingerprint = self.fingerprinter.fingerprint(row, &mut buffer).row;
             match found.iter().rposition(|other| self.fingerprinter.fingerprint(other, &mut buffer).row == fingerprint)
@@ -284,7 +293,8 @@ impl<'a> Comparison<'a> {
             }
         }
         let difference = |at: usize| {
-            let (expected, found) = (missing.get(at).copied(), found.get(at).copied());
+            let expected = missing.get(at).copied();
+            let found = found.get(at).copied();
             let def = self.copy.def();
             let shown = if def.key.is_empty() { (0..def.columns.len().min(6)).collect() } else { def.key.clone() };
             let key = def.describe_columns(expected.or(found)?, &shown);
@@ -309,7 +319,8 @@ impl<'a> Comparison<'a> {
     pub async fn run(&self, repair: Repair, report: &mut TableReport) -> Result<()> {
         let first = self.round(Kept::default()).await?;
         // Each with its difference, unless it is in flight.
-        let (mut suspects, mut flying) = (HashMap::default(), 0);
+        let mut suspects = HashMap::default();
+        let mut flying = 0;
         [report.source_rows, report.target_rows] = first.rows;
         first.fingerprints.for_each_difference(|difference| match self.counts(&difference) {
             true if difference.is_in_flight => {
@@ -333,9 +344,13 @@ impl<'a> Comparison<'a> {
             );
             return Err(error.remedy("let it catch up"));
         }
-        let (mut mends, mut standing, mut unkept, mut pending) = (Vec::new(), 0, 0, 0);
+        let mut mends = Vec::new();
+        let mut standing = 0;
+        let mut unkept = 0;
+        let mut pending = 0;
         std::mem::replace(&mut second.fingerprints, FingerprintStore::new()).for_each_difference(|difference| {
-            let (identity, is_counted) = (difference.identity, self.counts(&difference));
+            let identity = difference.identity;
+            let is_counted = self.counts(&difference);
             let is_stuck = |mend: &Mend| second.needs.get(&identity).is_some_and(|need| need.is_unmet(mend));
             let stands = match suspects.get(&identity) {
                 // Where a cascade may have reached the row, the stream does not say what it should be.

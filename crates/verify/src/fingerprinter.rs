@@ -17,11 +17,13 @@ pub struct Fingerprinter {
 impl Fingerprinter {
     pub fn new(copy: &TableCopy) -> Self {
         let form = |at: usize| {
-            let (def, target) = (copy.def(), copy.target_column(at));
+            let def = copy.def();
+            let target = copy.target_column(at);
             (at, Form::new((def.engine, &def.columns[at].ty), (copy.target_engine(), &target.ty)))
         };
         let rest = (0..copy.steady.len()).filter(|at| copy.steady[*at] && !copy.identity().contains(at));
-        let (identity, rest) = (copy.identity().iter().copied().map(form).collect(), rest.map(form).collect());
+        let identity = copy.identity().iter().copied().map(form).collect();
+        let rest = rest.map(form).collect();
         Self { identity, rest, hasher: RandomState::default() }
     }
 
@@ -39,7 +41,8 @@ impl Fingerprinter {
 
     /// The identities that a change takes a row from and to.
     pub fn touched_by(&self, change: &Change, buffer: &mut Vec<u8>) -> [u64; 2] {
-        let (old, new) = (change.op.subject(), change.op.after().unwrap_or(change.op.subject()));
+        let old = change.op.subject();
+        let new = change.op.after().unwrap_or(change.op.subject());
         let kept_or_new = |at: usize| if new[at].is_absent() { &old[at] } else { &new[at] };
         [self.identity_of(|at| &old[at], buffer), self.identity_of(kept_or_new, buffer)]
     }
@@ -51,7 +54,8 @@ impl Fingerprinter {
 
     pub fn differing_columns(&self, expected: &Row, found: &Row) -> Vec<usize> {
         let differs = |(at, form): &&(usize, Form)| {
-            let (mut one, mut other) = (Vec::new(), Vec::new());
+            let mut one = Vec::new();
+            let mut other = Vec::new();
             form.write(&expected[*at], &mut one);
             form.write(&found[*at], &mut other);
             one != other

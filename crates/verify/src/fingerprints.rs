@@ -91,8 +91,8 @@ impl FingerprintStore {
                 let amounts = || run.iter().map(|[_, amount]| *amount);
                 let sum = amounts().fold(0, u64::wrapping_add);
                 if sum != 0 {
-                    let (is_in_flight, is_on_source) =
-                        (amounts().any(|a| a == IN_FLIGHT), amounts().any(|a| a & 3 == 1));
+                    let is_in_flight = amounts().any(|a| a == IN_FLIGHT);
+                    let is_on_source = amounts().any(|a| a & 3 == 1);
                     take(IdentitySum { identity: run[0][0], sum, is_in_flight, is_on_source });
                 }
             }
@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn only_identities_whose_rows_differ_are_left() {
-        let (mut fingerprints, mut left) = (FingerprintStore::new(), Vec::new());
+        let mut fingerprints = FingerprintStore::new();
+        let mut left = Vec::new();
         let fingerprint = |identity, row| Fingerprint { identity, row };
         for identity in 0..20_000 {
             fingerprints.add_row(fingerprint(identity, identity * 31), true).unwrap();

@@ -46,7 +46,8 @@ fn number(text: &str) -> Option<String> {
     let (sign, mantissa) =
         mantissa.strip_prefix('-').map_or(("", mantissa.trim_start_matches('+')), |rest| ("-", rest));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let (digits, point) = ([whole, fraction].concat(), whole.len() as isize + isize::from(power.parse::<i16>().ok()?));
+    let digits = [whole, fraction].concat();
+    let point = whole.len() as isize + isize::from(power.parse::<i16>().ok()?);
     let zeros = |count: isize| "0".repeat(count.max(0).cast_unsigned());
     let padded = zeros(-point) + &digits + &zeros(point - digits.len() as isize);
     let (whole, fraction) = padded.split_at_checked(point.max(0).cast_unsigned())?;
@@ -204,7 +205,8 @@ mod tests {
             |text: &'static str| Cell::Value(Value::Text(text.into())),
             |text: &'static str| Cell::Value(Value::Decimal(text.into())),
         );
-        let (words, stamp) = (Kind::Text { max_length: None }, Kind::Instant { digits: 6 });
+        let words = Kind::Text { max_length: None };
+        let stamp = Kind::Instant { digits: 6 };
         let instant = |micros| Cell::Value(Value::Instant(micros));
         for (engine, source, target, value, same, other) in [
             (Engine::MySql, Kind::Numeric, Kind::Numeric, decimal("1.5"), decimal("1.500"), decimal("15")),

@@ -39,7 +39,8 @@ async fn compare(
     route: &RouteCopy,
     repair: Repair,
 ) -> (TableReport, Result<()>) {
-    let (from, to) = (route.source.to_string(), route.target.to_string());
+    let from = route.source.to_string();
+    let to = route.target.to_string();
     let mut report = TableReport { sink: sink.name().into(), source: from, target: to, ..TableReport::default() };
     let copy = match &route.copy {
         Ok(copy) => copy,
@@ -94,7 +95,8 @@ pub async fn verify(
     }
     // Only now is the stream known to have passed all that was compared.
     for uncovered in sink.stream().state().await?.uncovered {
-        let (source, error) = (uncovered.table.to_string(), Some(uncovered.error().to_string()));
+        let source = uncovered.table.to_string();
+        let error = Some(uncovered.error().to_string());
         take(TableReport { sink: sink.name().into(), source, target: "-".into(), error, ..TableReport::default() });
     }
     Ok(())

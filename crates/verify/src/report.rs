@@ -135,8 +135,8 @@ pub fn page(tables: &[TableReport]) -> String {
     let sound = tables.iter().filter(|table| table.is_sound() && table.skipped.is_none()).count();
     let _ = writeln!(page, "<h1>{sound} of {} tables are equal</h1>", tables.len());
     for table in tables.iter().filter(|table| !table.is_sound()).chain(tables.iter().filter(|table| table.is_sound())) {
-        let (class, TableReport { sink, source, target, .. }) =
-            (if table.is_sound() { "sound" } else { "unsound" }, table);
+        let class = if table.is_sound() { "sound" } else { "unsound" };
+        let TableReport { sink, source, target, .. } = table;
         let _ = writeln!(
             page,
             "<h2 class=\"{class}\">{}</h2>",

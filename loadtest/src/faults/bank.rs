@@ -27,9 +27,12 @@ pub fn create(source: &Database) {
 
 /// Makes transfers until `ends`, through every outage of the source. Some are rolled back.
 pub fn trade(url: &str, seed: u64, ends: &AtomicBool) {
-    let (mut random, mut session) = (fastrand::Rng::with_seed(seed), None);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut session = None;
     while !ends.load(Ordering::Relaxed) {
-        let (bank, from, amount) = (random.usize(..BANKS), random.u32(..ACCOUNTS), random.u32(1..100));
+        let bank = random.usize(..BANKS);
+        let from = random.u32(..ACCOUNTS);
+        let amount = random.u32(1..100);
         let to = (from + random.u32(1..ACCOUNTS)) % ACCOUNTS;
         let sql = format!(
             "BEGIN; UPDATE accounts{bank} SET balance = balance - {amount}, moves = moves + 1 WHERE id = {from};
@@ -46,7 +49,8 @@ pub fn trade(url: &str, seed: u64, ends: &AtomicBool) {
 /// Checks that each table is as the source once had it, and with `is_whole` that all are of one moment.
 /// Gives for each bank how many transfers its accounts and its ledger have had.
 pub fn audit(url: &str, is_whole: bool) -> Option<Progress> {
-    let (mut session, mut progress) = (Session::open(url).ok()?, Progress::default());
+    let mut session = Session::open(url).ok()?;
+    let mut progress = Progress::default();
     for bank in 0..BANKS {
         let sql = format!(
             "SELECT * FROM (SELECT sum(balance) b, sum(moves) m FROM accounts{bank}) a,

@@ -56,18 +56,21 @@ fn server_of(engine: Engine) -> &'static str {
 
 impl Rig {
     fn new(program: &str, engine: Engine, has_kafka: bool, workload: Workload) -> Self {
-        let (cluster, far) = (has_kafka.then(|| Stack::private(&BROKERS)), Stack::private(&["postgres", "mysql"]));
+        let cluster = has_kafka.then(|| Stack::private(&BROKERS));
+        let far = Stack::private(&["postgres", "mysql"]);
         let mut world = World::new(program, cluster.as_ref(), &Stack::private(&[server_of(engine)]), engine);
         world.name_brokers(cluster.as_ref().map(|cluster| cluster.setting("STRAIT_TEST_CLUSTER")));
         workload.create(&world.source);
         let other = if engine == Engine::Postgres { Engine::MySql } else { Engine::Postgres };
         let targets = [engine, other].map(|engine| world.target_on(&far, engine));
         let proxies = [&world.source, &targets[0], &targets[1]].map(|database| Proxy::before(database, Duration::ZERO));
-        let (source, tables) = (format!("SOURCEDB {}\nEXTTRAIL {}", proxies[0].url, world.name), world.source.schema());
+        let source = format!("SOURCEDB {}\nEXTTRAIL {}", proxies[0].url, world.name);
+        let tables = world.source.schema();
         world.write("dirprm/ext.prm", &format!("EXTRACT ext\n{source}\nTABLE {tables}.*;"));
         let sharing = if workload == Workload::Bank { "TABLE" } else { "TRANSACTION" };
         for (at, (group, consistency)) in [("shared", sharing), ("whole", "TRANSACTION")].into_iter().enumerate() {
-            let (url, schema) = (&proxies[at + 1].url, targets[at].schema());
+            let url = &proxies[at + 1].url;
+            let schema = targets[at].schema();
             let rules =
                 format!("CREATETABLES\nINITIALLOAD\nCONSISTENCY {consistency}\nMAP {tables}.*, TARGET {schema}.*;");
             world
@@ -193,17 +196,22 @@ impl Rig {
 
     /// Panics if a change is lost, repeated or out of order. Gives a table's row that says what was injected.
     fn survive(&mut self, seed: u64, count: usize) -> String {
-        let (ends, started, mut counts) = (AtomicBool::new(false), Instant::now(), BTreeMap::<_, usize>::new());
-        let (workload, source) = (self.workload, self.world.source.url.clone());
+        let ends = AtomicBool::new(false);
+        let started = Instant::now();
+        let mut counts = BTreeMap::<_, usize>::new();
+        let workload = self.workload;
+        let source = self.world.source.url.clone();
         std::thread::scope(|scope| {
-            let (_closing, start_work) = (Closing(&ends), || drop(scope.spawn(|| workload.run(&source, seed, &ends))));
+            let _closing = Closing(&ends);
+            let start_work = || drop(scope.spawn(|| workload.run(&source, seed, &ends)));
             if workload == Workload::Bank {
                 self.wake_late(start_work)
             } else {
                 start_work()
             }
             for burst in schedule::bursts(seed, count, self.cluster.is_some()) {
-                let (seconds, done) = (started.elapsed().as_secs(), counts.values().sum::<usize>());
+                let seconds = started.elapsed().as_secs();
+                let done = counts.values().sum::<usize>();
                 eprintln!("{seconds:4} s, seed {seed}, after {done}: {burst:?}");
                 for (pause, fault) in &burst {
                     std::thread::sleep(*pause);
@@ -219,7 +227,8 @@ impl Rig {
         self.await_equal();
         let commits = self.seen[0].iter().rev().step_by(2).sum::<i64>();
         let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        let (source, store) = (self.world.source.engine, if self.cluster.is_some() { "Kafka" } else { "Local" });
+        let source = self.world.source.engine;
+        let store = if self.cluster.is_some() { "Kafka" } else { "Local" };
         format!(
             "| {source:?} | {store} | {seed} | {} | {commits} | {} |",
             counts.join(", "),
@@ -252,12 +261,13 @@ pub fn run() {
 
 /// pgbench through faults with no broker. Only then is one started, and the stream moved to it.
 pub fn run_standalone() {
-    let ((seed, count), mut rig) =
-        (seed_and_count(200), Rig::new("strait", Engine::Postgres, false, Workload::Pgbench));
+    let (seed, count) = seed_and_count(200);
+    let mut rig = Rig::new("strait", Engine::Postgres, false, Workload::Pgbench);
     println!("{HEADING}\n{}", rig.survive(seed, count));
     let loads =
         |rig: &Rig| rig.targets.each_ref().map(|target| target.text("SELECT max(loaded_csn) FROM strait_checkpoints"));
-    let (before, broker) = (loads(&rig), Stack::private(&["kafka"]));
+    let before = loads(&rig);
+    let broker = Stack::private(&["kafka"]);
     rig.processes.iter_mut().filter_map(Option::take).for_each(|process| drop(process.terminate()));
     rig.world.name_brokers(Some(broker.setting("STRAIT_KAFKA")));
     rig.cluster = Some(broker);

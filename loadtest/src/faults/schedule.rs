@@ -71,7 +71,8 @@ impl Fault {
 
 /// Each fault comes with the pause before it. The first seven are one of each kind, so that a short run has them all.
 pub fn bursts(seed: u64, count: usize, has_brokers: bool) -> Vec<Vec<(Duration, Fault)>> {
-    let (mut random, mut bursts) = (fastrand::Rng::with_seed(seed), vec![Vec::new()]);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut bursts = vec![Vec::new()];
     let mut lots = [0, 25, 38, 50, 65, 87, 92].into_iter();
     for _ in 0..count {
         let fault = Fault::draw(lots.next().unwrap_or_else(|| random.u8(..100)), has_brokers, &mut random);

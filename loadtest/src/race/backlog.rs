@@ -25,11 +25,13 @@ impl Arena {
         let clear = |contender: &mut Contender| {
             let stored =
                 |contender: &Contender| contender.topics.as_ref().map(|prefix| self.stored_bytes(prefix) as f64);
-            let (finish_line, stored_before, started) =
-                (self.finish_line(contender), stored(contender), Instant::now());
+            let finish_line = self.finish_line(contender);
+            let stored_before = stored(contender);
+            let started = Instant::now();
             contender.driver.resume();
             Self::await_finish(contender, finish_line);
-            let (rate, costs) = (f64::from(changes) / started.elapsed().as_secs_f64(), contender.driver.costs());
+            let rate = f64::from(changes) / started.elapsed().as_secs_f64();
+            let costs = contender.driver.costs();
             let bytes =
                 stored(contender).zip(stored_before).map(|(after, before)| (after - before) / f64::from(changes));
             eprintln!("{}: {rate:.0} changes a second", contender.title);
@@ -59,7 +61,8 @@ impl Arena {
 
     /// Keys and values before compression, over what the broker stores.
     fn compression(&self, contender: &Contender) -> f64 {
-        let (prefix, kafka) = (contender.topics.as_ref().unwrap(), self.world.kafka());
+        let prefix = contender.topics.as_ref().unwrap();
+        let kafka = self.world.kafka();
         let topics = kafka.topics(&format!("{prefix}.")).into_iter();
         let bytes: usize =
             topics.flat_map(|topic| kafka.read(&topic)).map(|(key, value)| key.len() + value.len()).sum();

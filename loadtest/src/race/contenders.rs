@@ -113,10 +113,12 @@ impl Arena {
         rules: &str,
     ) -> Contender {
         let start = |arguments: &[&str]| Process::start(&mut command(arguments), None);
-        let (world, stream) = (&self.world, format!("s{:04x}", fastrand::u16(..)));
-        let (common, schema) =
-            (format!("SOURCEDB {}?sslmode=disable\nEXTTRAIL {stream}", world.source.url), world.source.schema());
-        let (capture, sink) = (format!("{stream}_out"), format!("{stream}_in"));
+        let world = &self.world;
+        let stream = format!("s{:04x}", fastrand::u16(..));
+        let common = format!("SOURCEDB {}?sslmode=disable\nEXTTRAIL {stream}", world.source.url);
+        let schema = world.source.schema();
+        let capture = format!("{stream}_out");
+        let sink = format!("{stream}_in");
         world.write(&format!("dirprm/{capture}.prm"), &format!("EXTRACT {capture}\n{common}\nTABLE {schema}.*;"));
         let mut commands = vec![command(&["capture", &capture])];
         let mut capturing = start(&["capture", &capture]);
@@ -150,8 +152,8 @@ impl Arena {
             ));
             ("PostgreSQL's own", target, ["ALTER SUBSCRIPTION native ENABLE", "ALTER SUBSCRIPTION native DISABLE"])
         } else {
-            let (target, [user, password, host, port]) =
-                (Database::create(&self.far, source.engine, &source.name), source.login());
+            let target = Database::create(&self.far, source.engine, &source.name);
+            let [user, password, host, port] = source.login();
             self.workload.fill(&target);
             let end = source.run("SHOW MASTER STATUS").remove(0).into_iter().flatten().collect::<Vec<_>>();
             target.run(&format!(

@@ -83,7 +83,9 @@ impl Connect {
             "-jar",
         ]);
         let mut registry = Process::start(java.arg(tool("apicurio/registry.jar")), None);
-        let (registry_url, address, world) = (registry.word_after("Listening on: "), free_address(), &arena.world);
+        let registry_url = registry.word_after("Listening on: ");
+        let address = free_address();
+        let world = &arena.world;
         let converter = |part| {
             format!(
                 "{part}.converter=io.apicurio.registry.utils.converter.AvroConverter\n\
@@ -120,8 +122,10 @@ impl Connect {
     }
 
     pub fn contender(&self, arena: &Arena, title: &'static str, target: Option<Database>) -> Contender {
-        let (world, name) = (&arena.world, format!("d{:04x}", fastrand::u16(..)));
-        let (source, [user, password, host, port]) = (&world.source, world.source.login());
+        let world = &arena.world;
+        let name = format!("d{:04x}", fastrand::u16(..));
+        let source = &world.source;
+        let [user, password, host, port] = world.source.login();
         let topics: Vec<_> =
             arena.workload.tables().map(|(table, _)| format!("{name}.{}.{table}", source.schema())).collect();
         topics.iter().for_each(|topic| world.kafka().create_topic(topic, 1, &[]));
@@ -151,7 +155,8 @@ impl Connect {
         self.0.add(&name, &merged([login, own, source_tuning()]));
         source.await_true(&reader);
         let sink = target.as_ref().map(|target| {
-            let ([user, password, host, port], database) = (target.login(), &target.name);
+            let [user, password, host, port] = target.login();
+            let database = &target.name;
             let url = match target.engine {
                 Engine::Postgres => {
                     format!("jdbc:postgresql://{host}:{port}/{database}?sslmode=disable&reWriteBatchedInserts=true")

@@ -26,13 +26,16 @@ impl Arena {
     fn probe(&mut self, contender: &mut Contender) -> [f64; 3] {
         contender.driver.resume();
         self.catch_up(contender);
-        let (source, mut target) = (&self.world.source, contender.target.as_ref().unwrap().session());
-        let (first, history) =
-            (source.number("SELECT greatest(max(id), 0) FROM probes") + 1, "SELECT max(hid) FROM pgbench_history");
+        let source = &self.world.source;
+        let mut target = contender.target.as_ref().unwrap().session();
+        let first = source.number("SELECT greatest(max(id), 0) FROM probes") + 1;
+        let history = "SELECT max(hid) FROM pgbench_history";
         let warm = source.number(history) + i64::from(RATE * WARMING_SECONDS);
         let traffic = source.pgbench(&[&PGBENCH_OPTIONS[..], &["-R", &RATE.to_string(), "-T", "3600"]].concat());
         source.await_true(&format!("SELECT ({history}) > {warm}"));
-        let (mut session, started, mut seen) = (source.session(), Instant::now(), Vec::new());
+        let mut session = source.session();
+        let started = Instant::now();
+        let mut seen = Vec::new();
         let (committed, rate) = std::thread::scope(|scope| {
             let writing = scope.spawn(|| {
                 let before = source.number(history);

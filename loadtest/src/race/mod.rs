@@ -34,7 +34,8 @@ struct Arena {
 impl Arena {
     fn new(workload: &'static Workload) -> Self {
         let server = if workload.engine == Engine::Postgres { "postgres" } else { "mysql" };
-        let (near, far) = (Stack::private(&["kafka", server]), Stack::private(&["postgres", "mysql"]));
+        let near = Stack::private(&["kafka", server]);
+        let far = Stack::private(&["postgres", "mysql"]);
         let world = World::new("strait", Some(&near), &near, workload.engine);
         workload.fill(&world.source);
         Self { workload, world, near, far, marks: 0, changes: 0 }
@@ -69,7 +70,8 @@ impl Arena {
     fn finish_line(&self, contender: &Contender) -> Box<dyn FnMut() -> bool> {
         let Some(target) = &contender.target else {
             let topic = format!("{}.{}.finish", contender.topics.as_ref().unwrap(), self.world.source.schema());
-            let (mut count, marks) = (self.world.kafka().counter(&topic), self.marks as usize);
+            let mut count = self.world.kafka().counter(&topic);
+            let marks = self.marks as usize;
             return Box::new(move || count() >= marks);
         };
         let has_mark = |(table, key)| format!("EXISTS (SELECT 1 FROM {table} WHERE {key} = -{})", self.marks);
@@ -105,10 +107,12 @@ impl Arena {
 
     /// For one that ends at Kafka. A repeated mark would have ended a run early.
     fn assert_published(&self, contender: &Contender) {
-        let (prefix, schema) = (contender.topics.as_ref().unwrap(), self.world.source.schema());
+        let prefix = contender.topics.as_ref().unwrap();
+        let schema = self.world.source.schema();
         let count = |(table, _)| self.world.kafka().read(&format!("{prefix}.{schema}.{table}")).len();
         let (counts, marks): (Vec<_>, _) = (self.workload.tables().map(count).collect(), self.marks as usize);
-        let (found, wanted) = (counts.iter().sum::<usize>(), self.changes + marks * counts.len());
+        let found = counts.iter().sum::<usize>();
+        let wanted = self.changes + marks * counts.len();
         assert!(found >= wanted && counts.last() == Some(&marks), "{} has {counts:?} of {wanted}", contender.title);
     }
 

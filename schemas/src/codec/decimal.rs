@@ -7,7 +7,8 @@ use num_bigint::{BigInt, Sign};
 pub fn write(out: &mut Vec<u8>, text: &[u8], scale: u32) -> Option<()> {
     let (negative, unsigned) = text.strip_prefix(b"-").map_or((false, text), |rest| (true, rest));
     let mut parts = unsigned.splitn(2, |byte| *byte == b'.');
-    let (whole, fraction) = (parts.next()?, parts.next().unwrap_or_default());
+    let whole = parts.next()?;
+    let fraction = parts.next().unwrap_or_default();
     let padding = (scale as usize).checked_sub(fraction.len())?;
     if whole.is_empty() || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {
         return None;

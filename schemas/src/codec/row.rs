@@ -118,7 +118,8 @@ impl RowCodec {
     ) -> Result<(Change, Option<Box<Transaction>>), CodecError> {
         let reader = &mut Reader::after_header(message)?;
         let change = self.read_change(message, reader)?;
-        let (id, commit_ms) = (reader.string()?, reader.long()?);
+        let id = reader.string()?;
+        let commit_ms = reader.long()?;
         let mut optional = || reader.present()?.then(|| reader.string().map(str::to_owned)).transpose();
         let origin = optional()?;
         if !is_wanted && origin.is_none() {
@@ -147,7 +148,9 @@ impl RowCodec {
                 self.set_cell(row, &mut next, name, Cell::Value(Value::Special(text)))
             })?;
         }
-        let (mut tokens, mut if_missing, mut cascades) = (Vec::new(), IfMissing::Fail, false);
+        let mut tokens = Vec::new();
+        let mut if_missing = IfMissing::Fail;
+        let mut cascades = false;
         reader.items(|reader| {
             match (reader.string()?, reader.string()?) {
                 (IF_MISSING, "insert") => if_missing = IfMissing::Insert,

@@ -73,7 +73,8 @@ fn random_row(random: &mut Rng, table: &TableDef) -> Row {
 }
 
 fn random_message(random: &mut Rng, codec: &RowCodec) -> (Change, Transaction, Vec<u8>) {
-    let (before, after) = (random_row(random, codec.table()), random_row(random, codec.table()));
+    let before = random_row(random, codec.table());
+    let after = random_row(random, codec.table());
     let op = match random.u8(0..4) {
         0 => Op::Insert { after },
         1 => Op::Delete { before },
@@ -178,7 +179,8 @@ fn commit_records_ignore_added_fields_and_refuse_newer_formats() {
 
 #[test]
 fn rows_survive_their_json() {
-    let (table, mut random) = (table(), Rng::with_seed(8));
+    let table = table();
+    let mut random = Rng::with_seed(8);
     for _ in 0..500 {
         let mut row = random_row(&mut random, &table);
         for (cell, column) in row.iter_mut().zip(&table.columns) {

@@ -89,7 +89,9 @@ impl Contested<'_> {
 
     pub async fn write<'t, 'a>(&mut self, run: &[&'t Task<'a>], resolved: &mut Vec<Resolved<'t, 'a>>) -> Result<()> {
         let changes: Vec<_> = run.iter().flat_map(|task| task.changes().map(move |change| (*task, change))).collect();
-        let (mut latest, mut firsts, mut doubtful) = (HashMap::default(), Vec::new(), HashSet::default());
+        let mut latest = HashMap::default();
+        let mut firsts = Vec::new();
+        let mut doubtful = HashSet::default();
         let leniency = self.binding.leniency;
         let may_meet_row = leniency.handles_collisions || !self.resolver.groups(Conflict::InsertRowExists).is_empty();
         for (_, change) in &changes {
@@ -131,7 +133,8 @@ impl Contested<'_> {
     }
 
     async fn write_one<'t, 'a>(&mut self, task: &'t Task<'a>, change: &Change) -> Result<Option<Resolved<'t, 'a>>> {
-        let (row, new) = (change.op.subject(), change.op.after().unwrap_or(change.op.subject()));
+        let row = change.op.subject();
+        let new = change.op.after().unwrap_or(change.op.subject());
         let (if_there, if_missing) = match change.op {
             Op::Insert { .. } | Op::Read { .. } => (Conflict::InsertRowExists, None),
             Op::Update { .. } => (Conflict::UpdateRowExists, Some(Conflict::UpdateRowMissing)),

@@ -77,7 +77,8 @@ impl Record {
             ("delete", Some(before), _) => Op::Delete { before },
             _ => return Err(damaged()),
         };
-        let (table, tokens) = (self.definition.clone(), self.tokens.clone());
+        let table = self.definition.clone();
+        let tokens = self.tokens.clone();
         Ok(Some(Change { if_missing: self.if_missing, tokens, ..Change::new(table, self.position, op) }))
     }
 }
@@ -96,7 +97,8 @@ pub struct Discarded {
 
 /// Blocks. A sink's last records, newest first, as far as the file's last few megabytes hold them.
 pub fn latest_discards(config: &SinkConfig, most: usize) -> Result<Vec<Discarded>> {
-    let (path, mut tail) = (&config.discards.path, Vec::new());
+    let path = &config.discards.path;
+    let mut tail = Vec::new();
     let read = File::open(path).and_then(|mut file| {
         file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(4 << 20)))?;
         file.take(8 << 20).read_to_end(&mut tail)
@@ -196,7 +198,10 @@ impl Discards {
             row.is_some_and(|row| record.position > row.applied_up_to().max(row.load.reached()))
         };
         let recover = || {
-            let (file, mut line, mut read, mut kept) = (self.open()?, Vec::new(), 0, 0);
+            let file = self.open()?;
+            let mut line = Vec::new();
+            let mut read = 0;
+            let mut kept = 0;
             let mut lines = BufReader::new(&file);
             // Anything else is what GoldenGate left there.
             let is_ours = {
@@ -279,7 +284,8 @@ impl Discards {
         if bytes <= self.config.most_bytes {
             return Ok(());
         }
-        let (path, most) = (self.config.path.display(), self.config.most_bytes);
+        let path = self.config.path.display();
+        let most = self.config.most_bytes;
         Err(Error::new(Code::DiscardFile, format!("the discard file {path} would pass its limit of {most} bytes"))
             .remedy("look at why so much is discarded; then move the file away, or raise DISCARDFILE's MEGABYTES, and start again"))
     }
@@ -294,7 +300,8 @@ impl Discards {
     /// Makes what is waiting durable.
     pub fn flush(&mut self, service: &Service) -> Result<()> {
         let Some(mut waiting) = self.waiting.take().filter(|_| self.waiting_bytes > 0) else { return Ok(()) };
-        let (bytes, failed) = (self.waiting_bytes, |error| self.error(&error));
+        let bytes = self.waiting_bytes;
+        let failed = |error| self.error(&error);
         if fs::metadata(&self.config.path).is_ok_and(|about| self.is_due_to_roll(&about)) {
             self.set_aside(service).map_err(failed)?;
         }

@@ -8,7 +8,8 @@ use strait_schemas::{Csn, IfMissing, TableName};
 
 /// Adds the table, key, position and statement.
 pub fn name_change(mut error: Error, task: &Task<'_>, target: &dyn Transaction) -> Error {
-    let (binding, position) = (&task.binding, task.position());
+    let binding = &task.binding;
+    let position = task.position();
     let entering =
         task.changes().find(|change| error.code == Code::MissingRow && change.if_missing == IfMissing::Insert);
     if let Some(column) = entering.and(task.lacks()) {
@@ -38,7 +39,8 @@ pub fn name_change(mut error: Error, task: &Task<'_>, target: &dyn Transaction) 
 
 /// Adds the ways past an error. `table` is the source's, and `csn` its transaction, if that is in the stream.
 pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
-    let (group, table) = (&config.handle, shell_word(table.pattern()));
+    let group = &config.handle;
+    let table = shell_word(table.pattern());
     let restore = format!(
         "something else has changed the target: put the row back, or load the table again: strait load {} {table}",
         config.name

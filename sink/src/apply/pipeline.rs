@@ -546,7 +546,9 @@ impl<'r, 'a> Run<'r, 'a> {
         span: &Span,
     ) -> Result<(Connection, Option<Stop>)> {
         let parks = halt.action == Action::Park && self.pipeline.is_main;
-        let parked = if parks { self.tied_to(halt.route) } else { BTreeSet::new() };
+        let mut parked = if parks { self.tied_to(halt.route) } else { BTreeSet::new() };
+        // Only its state says that a table still awaits its load.
+        parked.retain(|at| !self.tables.routes[*at].needs_load);
         let table = self.tables.routes[halt.route].record.def.name.clone();
         let is_relapse = transaction.swapped.get(&halt.route).is_some_and(|row| row.state == TableState::Parked);
         let mut wanted = BTreeMap::new();

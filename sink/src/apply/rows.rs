@@ -62,7 +62,8 @@ pub async fn write_folded(
     counters: &mut Counters,
 ) -> Result<()> {
     for step in fold(&binding.shape, changes) {
-        let (found, expected) = (target.write(binding, &step).await?, step.expected_rows());
+        let found = target.write(binding, &step).await?;
+        let expected = step.expected_rows();
         if found < expected {
             return Err(match step {
                 Step::Insert { .. } => Error::new(Code::Rejected, "a trigger or rule dropped it"),

@@ -62,7 +62,8 @@ impl TableCopy {
             return Ok(rows);
         }
         let read = |after| Change::new(self.record.source_def().clone(), Position { csn, seq: 1 }, Op::Read { after });
-        let (mut expected, transaction) = (Vec::new(), Transaction { commit_ms: now_ms(), ..Transaction::default() });
+        let mut expected = Vec::new();
+        let transaction = Transaction { commit_ms: now_ms(), ..Transaction::default() };
         for change in self.upstream.apply(rows.into_iter().map(read).collect(), &transaction)? {
             let keep = |mapped: Change| expected.extend(mapped.op.after().cloned());
             if let Err(error) = self.binding.mapper.apply(&change, &transaction, None, keep) {
@@ -166,7 +167,7 @@ async fn checkpoint_of(copy: &TableCopy, catalog: &mut dyn Catalog) -> Result<Ch
     let name = copy.binding.target.info.def.name.to_string();
     let is_altering = rows.iter().any(|row| row.state == TableState::Altering);
     let is_whole = |row: &Checkpoint| {
-        let is_stale = copy.record.hole.as_ref().is_some_and(|marker| row.loaded_csn < Some(marker.csn));
+        let is_stale = copy.record.reload_marker.as_ref().is_some_and(|marker| row.loaded_csn < Some(marker.csn));
         !(is_altering || is_stale || row.awaits_load())
     };
     let row = rows.into_iter().find(|row| row.source_table == copy.record.def.id && row.target_table == name);
@@ -223,7 +224,8 @@ impl Copies {
 impl Repair {
     /// Commits all of them, or none.
     pub async fn mend(mut self, copy: &TableCopy, mends: &[Mend]) -> Result<()> {
-        let (binding, shape) = (&copy.binding, &copy.binding.shape);
+        let binding = &copy.binding;
+        let shape = &copy.binding.shape;
         let read =
             |after: &Row| Change::new(binding.source.clone(), Position::START, Op::Read { after: after.clone() });
         for after in mends.iter().flat_map(|mend| &mend.expected) {

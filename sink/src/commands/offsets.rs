@@ -18,8 +18,9 @@ pub async fn explain_moved(
     let reached = rows.iter().filter(|row| row.is_mapped).map(|row| row.complete_csn).min().unwrap_or(0);
     let end = state.complete().map_or(0, |complete| complete.csn) + 1;
     let Some(first) = moved.iter().min_by_key(|moved| moved.csn.unwrap_or(end)) else { return Ok(None) };
-    let (group, handle, csn) =
-        (stream.bus().names().sink_group(&config.name), &config.handle, first.csn.unwrap_or(end));
+    let group = stream.bus().names().sink_group(&config.name);
+    let handle = &config.handle;
+    let csn = first.csn.unwrap_or(end);
     let back = if csn <= reached {
         format!("put the target back to that commit, run `strait drop {handle}`, and then ")
     } else {

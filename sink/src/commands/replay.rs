@@ -39,7 +39,8 @@ type RowKey = (TableId, Vec<Cell>);
 
 /// The rows that a change touches. A table with no key has none that can be told apart.
 fn keys(change: &Change) -> impl Iterator<Item = RowKey> {
-    let (table, images) = (&change.table, change.op.before().into_iter().chain(change.op.after()));
+    let table = &change.table;
+    let images = change.op.before().into_iter().chain(change.op.after());
     images
         .filter(|_| !table.key.is_empty())
         .map(|row| (table.id, table.key.iter().map(|at| row[*at].clone()).collect()))
@@ -71,7 +72,9 @@ impl Entry {
 
 /// In commit order, and each once.
 fn read_entries(files: &[PathBuf], service: &Service) -> Result<Vec<Entry>> {
-    let (sink, mut entries, mut others) = (service.group(), Vec::new(), None);
+    let sink = service.group();
+    let mut entries = Vec::new();
+    let mut others = None;
     for path in files {
         let unreadable = |error| Error::new(Code::Usage, format!("cannot read {}: {error}", path.display()));
         for (index, line) in BufReader::new(File::open(path).map_err(unreadable)?).split(b'\n').enumerate() {
@@ -103,7 +106,8 @@ type Later = HashMap<RowKey, Vec<Position>>;
 
 impl Sink {
     async fn later_changes(&self, state: &State, entries: &[Entry], rows: &Checkpoints) -> Result<Later> {
-        let (mut later, mut tables) = (Later::default(), HashMap::default());
+        let mut later = Later::default();
+        let mut tables = HashMap::default();
         for (entry, change) in entries.iter().filter_map(|entry| Some((entry, entry.change.as_ref()?))) {
             later.extend(keys(change).map(|key| (key, Vec::new())));
             tables.entry(change.table.id).or_insert(if entry.record.op == "load" {

@@ -149,7 +149,9 @@ impl Sink {
 
     /// Names get reused, and a checkpoint means nothing in another stream or on another target.
     pub(super) fn check_names(&self, state: &State, rows: &Checkpoints) -> Result<()> {
-        let (sink, stream, target) = (&self.config.name, self.stream.name(), &self.config.target);
+        let sink = &self.config.name;
+        let stream = self.stream.name();
+        let target = &self.config.target;
         let taken = |message: String, fix: String| Err(Error::new(Code::NameTaken, message).remedy(fix));
         self.stream.check_not_lost(state)?;
         self.check_place_in(state, rows)?;

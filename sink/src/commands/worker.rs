@@ -10,7 +10,7 @@ use crate::coordinator::{self, Ending, Members, Memory, Roster, Settings};
 use crate::model::{Checkpoints, Skip};
 use std::sync::Arc;
 use std::time::Duration;
-use strait_bus::{Announcer, Seat, State};
+use strait_bus::{Announcer, Membership, State};
 use strait_params::{Rule, SinkConfig};
 use strait_runtime::{Cause, Code, Error, Phase, Result, Service, Shutdown};
 use strait_schemas::{Csn, stable_hash};
@@ -21,7 +21,7 @@ use tokio::task::JoinSet;
 struct Shared {
     sink: Sink,
     services: Vec<Service>,
-    seats: OnceCell<Vec<Arc<Seat>>>,
+    memberships: OnceCell<Vec<Arc<Membership>>>,
     /// Set once the consumer group has been looked at, which must be before any of the workers writes to it.
     has_looked: OnceCell<()>,
     failure: OnceCell<String>,
@@ -50,7 +50,7 @@ impl Sink {
         let shared = Arc::new(Shared {
             sink: self.clone(),
             services: [service.clone()].into_iter().chain(siblings).collect(),
-            seats: OnceCell::new(),
+            memberships: OnceCell::new(),
             has_looked: OnceCell::new(),
             failure: OnceCell::new(),
             ended: shutdown.child_token(),
@@ -67,9 +67,9 @@ impl Sink {
 
 impl Roster for Worker<'_> {
     fn members(&self) -> Members {
-        let roll = self.seat().map(Seat::roll).unwrap_or_default();
-        let leader = roll.leader().map(|leader| leader.name().to_owned());
-        Members { leader, workers: roll.workers(), alive: roll.alive().map(str::to_owned).collect() }
+        let list = self.membership().map(Membership::list).unwrap_or_default();
+        let leader = list.leader().map(|leader| leader.name().to_owned());
+        Members { leader, workers: list.workers(), alive: list.alive().map(str::to_owned).collect() }
     }
 
     fn speak_for_sink(&self, speaks: bool) {
@@ -92,8 +92,8 @@ impl Worker<'_> {
             (Ok(()), None) => {}
         }
         worker.announcer.finish(&outcome).await;
-        if let Some(seats) = shared.seats.get() {
-            seats[number].leave().await;
+        if let Some(memberships) = shared.memberships.get() {
+            memberships[number].leave().await;
         }
         outcome
     }
@@ -104,7 +104,7 @@ impl Worker<'_> {
             outcome = self.attempt(memory) => outcome,
             error = self.sink.connector.await_silence() => Err(error),
         };
-        let is_led = self.seat().is_some_and(|seat| !seat.leads());
+        let is_led = self.membership().is_some_and(|membership| !membership.leads());
         // Of two that start together, the one that leads second ends the other's connection. That is no failed start.
         if is_led {
             self.service.mark_as_run();
@@ -116,20 +116,21 @@ impl Worker<'_> {
             Err(error) if is_led && error.cause == Some(Cause::Overtaken) => {}
             Err(error) => {
                 memory.has_announced = false;
-                self.seat().into_iter().for_each(Seat::falter);
+                self.membership().into_iter().for_each(Membership::falter);
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    fn seat(&self) -> Option<&Seat> {
-        self.shared.seats.get().map(|seats| &*seats[self.number])
+    fn membership(&self) -> Option<&Membership> {
+        self.shared.memberships.get().map(|memberships| &*memberships[self.number])
     }
 
     /// A checkpoint past the stream's end would pass over changes that nobody has seen, as after a mistyped number.
     async fn await_csn(&self, mut state: State, csn: Csn) -> Result<State> {
-        let (stream, mut has_said) = (&self.sink.stream, false);
+        let stream = &self.sink.stream;
+        let mut has_said = false;
         while let Some(end) =
             state.progress.as_ref().map(|progress| progress.commit.complete.csn).filter(|end| *end < csn)
         {
@@ -149,9 +150,9 @@ impl Worker<'_> {
         let began = state.began_csn();
         let reached = rows.iter().map(|row| row.applied_up_to().csn).min();
         let say = |text: &str| (self.number == 0).then(|| self.service.info(text));
-        let roll = self.seat().map(Seat::roll).unwrap_or_default();
+        let list = self.membership().map(Membership::list).unwrap_or_default();
         let is_joining =
-            roll.leader().is_some_and(|leader| shared.services.iter().all(|own| own.instance() != leader.name()));
+            list.leader().is_some_and(|leader| shared.services.iter().all(|own| own.instance() != leader.name()));
         let refuse = |message: &str, fix: &str| Err(Error::new(Code::Usage, message).remedy(fix));
         match start.after {
             Some(after) if reached.is_some_and(|reached| reached >= after) => {
@@ -196,10 +197,10 @@ impl Worker<'_> {
         if settings.only_loads {
             return Ok(true);
         }
-        let take_seats = || async {
-            Seat::take_all(stream, state, &config.name, &shared.services, rules_hash(config), settings.stands_by)
+        let join_all = || async {
+            Membership::join_all(stream, state, &config.name, &shared.services, rules_hash(config), settings.stands_by)
         };
-        shared.seats.get_or_try_init(take_seats).await?[self.number].stand_for_election().await
+        shared.memberships.get_or_try_init(join_all).await?[self.number].stand_for_election().await
     }
 
     async fn attempt(&self, memory: &mut Memory) -> Result<Ending> {

@@ -66,7 +66,7 @@ pub struct Waiting {
 pub enum Reason {
     /// The worker has no tables.
     Standby(&'static str),
-    /// Its tables are parked, or need the leader.
+    /// Its tables are parked, or it waits for another worker.
     Blocked,
     /// The other workers are yet to come to this DDL.
     Gathering(Arc<Ddl>),

@@ -16,7 +16,8 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub fn new(def: &TableDef, shaping: &Option<Shaping>, rule: Option<&Rule>) -> Result<Self> {
         let defined = (&def.columns, &def.key, shaping, rule.map(Rule::defined_form));
-        // The first release hashed `Debug` output, in which the toggles were one number. `tests/formats/` has a sample.
+        // The first release hashed `Debug` output, in which the toggles were one number. `tests/e2e/upgrade.rs` fails if a
+        // rename changes that output.
         let mut debug = format!("{:?}", (&def.columns, &def.key, shaping, rule));
         for rule in rule.into_iter().chain(rule.and_then(|rule| rule.exception.as_deref())) {
             debug =

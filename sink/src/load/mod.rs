@@ -5,7 +5,9 @@
 //! checkpoint names. Tables copied at different CSNs show as loading until the stream has passed the highest, since only
 //! then do they show one moment of the source.
 
+mod copy;
 mod fingerprint;
+mod key;
 mod pool;
 mod progress;
 mod resume;

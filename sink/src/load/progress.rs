@@ -33,12 +33,14 @@ impl Entry {
         let rate = (rows - first) as f64 / start.elapsed().as_secs_f64().max(0.001);
         let left =
             estimate.filter(|all| *all > rows && rows > first).map(|all| ((all - rows) as f64 / rate).ceil() as u64);
-        let (table, rows_per_second) = (self.source.clone(), rate.round() as u64);
+        let table = self.source.clone();
+        let rows_per_second = rate.round() as u64;
         LoadProgress { table, rows, estimated_rows: estimate, rows_per_second, seconds_left: left }
     }
 
     fn text(&self) -> String {
-        let (title, LoadProgress { rows, rows_per_second, seconds_left, .. }) = (&self.title, self.figures());
+        let title = &self.title;
+        let LoadProgress { rows, rows_per_second, seconds_left, .. } = self.figures();
         if let Some(step) = self.step {
             return format!("loading {title}: {step}");
         }

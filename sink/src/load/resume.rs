@@ -4,40 +4,20 @@
 //! names those that have changed in between, and one transaction replaces them with the new snapshot's. The table is then
 //! as of one CSN again, and only the source has ever compared two keys. In any doubt the table starts again.
 
+use super::key::KeyPlaces;
 use super::table::TableLoad;
 use crate::apply::Writer;
 use crate::model::{Checkpoint, LoadedPart};
 use crate::plan::Step;
-use crate::routing::{Route, Upstream};
 use foldhash::HashSet;
 use strait_bus::{Item, Stretch};
-use strait_databases::{Part, Snapshot, has_ordered_key, is_abandoned};
+use strait_databases::{Part, Snapshot, is_abandoned};
 use strait_runtime::{Code, Error, Result, failpoint};
 use strait_schemas::{Cell, Position, Row, TableDef};
 use tokio::sync::mpsc;
 
 /// Some sources take only 1,000 in a list, and others scan the table from there on.
 const KEYS_AT_ONCE: usize = 900;
-
-/// Where the source's key is in the stream's rows, and in those that the MAP gives.
-pub struct KeyPlaces {
-    stream: Vec<usize>,
-    target: Vec<usize>,
-}
-
-impl KeyPlaces {
-    /// None unless the key, unchanged, is what finds the target's rows.
-    pub fn of(def: &TableDef, upstream: &Upstream, route: &Route) -> Option<Self> {
-        let binding = route.plain_map().and(route.bindings.first()).filter(|_| has_ordered_key(def))?;
-        let mut stream = def.key.clone();
-        for mapper in &upstream.mappers {
-            stream = mapper.unchanged(&stream).filter(|_| mapper.mirrors())?;
-        }
-        let (target, identity) = (binding.mapper.unchanged(&stream)?, &binding.shape.identity);
-        let is_identity = identity.len() == target.len() && identity.iter().all(|at| target.contains(at));
-        (is_identity && binding.shape.is_keyed).then_some(Self { stream, target })
-    }
-}
 
 fn doubt(why: &str) -> Error {
     Error::new(Code::LoadNeeded, why)
@@ -110,7 +90,7 @@ impl Refresh<'_> {
             self.delete(&keys).await?;
         }
         let latest = loader.context.input.state().await?;
-        let marker = latest.tables.get(&route.key.source).and_then(|record| record.hole.as_ref());
+        let marker = latest.tables.get(&route.key.source).and_then(|record| record.reload_marker.as_ref());
         if let Some(marker) = marker.filter(|marker| marker.csn > part.csn) {
             return Err(doubt(&marker.reason));
         }
@@ -139,7 +119,9 @@ impl Refresh<'_> {
     async fn next_keys(&mut self, stretch: &mut Stretch) -> Result<Option<Vec<Row>>> {
         let Some(items) = stretch.next().await? else { return Ok(None) };
         let record = &self.load.route.record;
-        let (id, ancestors, mut keys) = (record.def.id, self.load.loader.state.ancestors(record), HashSet::default());
+        let id = record.def.id;
+        let ancestors = self.load.loader.state.ancestors(record);
+        let mut keys = HashSet::default();
         for item in items {
             match item {
                 Item::Row(change, _) if change.cascades && ancestors.contains(&change.table.id) => {
@@ -185,7 +167,8 @@ impl Refresh<'_> {
     }
 
     async fn read_again(&mut self, snapshot: &mut dyn Snapshot, part: Part<'_>) -> Result<()> {
-        let (load, (sender, mut chunks)) = (self.load, mpsc::channel::<Vec<Row>>(1));
+        let load = self.load;
+        let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(1);
         // After an error it takes the rest all the same, so that the snapshot can go on to the whole table.
         let writing = async {
             let mut outcome = Ok(());

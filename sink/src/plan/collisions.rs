@@ -43,10 +43,11 @@ pub fn resolve<'a>(
     let mut exists: HashMap<_, _> = present.map(|row| (identity(row), true)).collect();
     let mut resolved = Resolved::default();
     for (change, is_whole) in changes {
-        let (subject, after) = (change.op.subject(), change.op.after());
+        let subject = change.op.subject();
+        let after = change.op.after();
         let has = |row| exists.get(&identity(row)) == Some(&true);
-        let (found, collides) =
-            (has(subject), leniency.handles_collisions && leniency.has_one_row_a_key && after.is_some_and(has));
+        let found = has(subject);
+        let collides = leniency.handles_collisions && leniency.has_one_row_a_key && after.is_some_and(has);
         let overwrite = |after: &Row| Op::Update { before: None, after: after.clone() };
         let may_insert = (*is_whole && (leniency.handles_collisions || change.if_missing == IfMissing::Insert))
             || leniency.inserts_missing_updates;

@@ -58,11 +58,13 @@ pub struct Planner<'a> {
 
 /// Renames that take two rounds where one column gets a name that another has had. `before` gets the new names.
 fn rename_columns(table: &TableName, before: &mut TableDef, after: &TableDef) -> [Step; 2] {
-    let (mut rounds, old) = ([Vec::new(), Vec::new()], before.columns.clone());
+    let mut rounds = [Vec::new(), Vec::new()];
+    let old = before.columns.clone();
     let is_among =
         |columns: &[Column], name: &str| columns.iter().any(|column| column.name.to_lowercase() == name.to_lowercase());
     for column in &mut before.columns {
-        let (name, aside) = (after.counterpart(column).map(|new| &new.name), format!("strait_{}", column.id));
+        let name = after.counterpart(column).map(|new| &new.name);
+        let aside = format!("strait_{}", column.id);
         if name == Some(&column.name) {
             continue;
         }
@@ -84,7 +86,8 @@ fn only_widened(before: &TableDef, after: &TableDef) -> (TableDef, TableDef) {
         foreign_keys: vec![],
         ..def.clone()
     };
-    let (before, mut widened) = (bare(before), bare(before));
+    let before = bare(before);
+    let mut widened = before.clone();
     for column in &mut widened.columns {
         let new = after.column_index(&column.name).map(|at| &after.columns[at]);
         column.nullable |= new.is_none_or(|new| new.nullable);
@@ -115,7 +118,7 @@ impl Planner<'_> {
 
     /// Whether the row's copy is out of date, or was taken after this DDL without it.
     fn is_stale(&self, row: &Checkpoint) -> bool {
-        let marker = self.history.state.tables.get(&self.ddl.table).and_then(|record| record.hole.as_ref());
+        let marker = self.history.state.tables.get(&self.ddl.table).and_then(|record| record.reload_marker.as_ref());
         row.awaits_reload()
             || marker.is_some_and(|marker| row.loaded_csn < Some(marker.csn))
             || row.loaded_csn >= Some(self.ddl.position.csn)
@@ -145,19 +148,22 @@ impl Planner<'_> {
         Ok(true)
     }
 
-    /// Refuses to take a target table from a parked table that has DDL of its own to come first.
-    fn check_targets_are_free(&self, rows: &[Checkpoint], new_maps: &[MapGroup<'_>]) -> Result<()> {
+    /// Refuses to take a target table that a parked table has, or will pass through, by DDL of its own that comes first.
+    fn check_targets_are_free(&self, new_maps: &[MapGroup<'_>]) -> Result<()> {
         let Self { history, ddl, .. } = *self;
-        let waits = |row: &&Checkpoint| {
-            let is_taken = new_maps.iter().any(|maps| maps.target.to_string() == row.target_table);
-            let is_pending = |own: &Arc<Ddl>| history.passed(row) < own.position && own.position < ddl.position;
-            let has_ddl = history.state.ddl_of(row.source_table).iter().any(is_pending);
-            row.state == TableState::Parked && row.source_table != ddl.table && is_taken && has_ddl
-        };
-        let Some(row) = rows.iter().find(waits) else { return Ok(()) };
-        let message =
-            format!("{} still belongs to {}, which is parked before its own DDL", row.target_table, row.source_name);
-        Err(Error::new(Code::Unavailable, message).remedy("see to what has parked it"))
+        let is_waiting = |row: &&Checkpoint| row.state == TableState::Parked && row.source_table != ddl.table;
+        for row in history.checkpoints.tables().filter(is_waiting) {
+            let is_pending = |own: &&Arc<Ddl>| history.passed(row) < own.position && own.position < ddl.position;
+            let pending = history.state.ddl_of(row.source_table).iter().filter(is_pending);
+            let defs = pending.flat_map(|own| own.before.iter().chain(&own.after));
+            let mut targets = defs.flat_map(|def| map_groups(history.config, &def.name)).map(|maps| maps.target);
+            if let Some(target) = targets.find(|target| new_maps.iter().any(|maps| maps.target == *target)) {
+                let message =
+                    format!("{target} is still needed by {}, which is parked before its own DDL", row.source_name);
+                return Err(Error::new(Code::Unavailable, message).remedy("see to what has parked it"));
+            }
+        }
+        Ok(())
     }
 
     /// Takes from `new_maps` the one that goes on where `old` has ended.
@@ -191,7 +197,7 @@ impl Planner<'_> {
         let targets: Vec<_> = old_maps.iter().chain(&new_maps).map(|maps| maps.target.to_string()).collect();
         let is_concerned = |row: &&Checkpoint| row.source_table == ddl.table || targets.contains(&row.target_table);
         let before: Vec<_> = history.checkpoints.tables().filter(is_concerned).cloned().collect();
-        self.check_targets_are_free(&before, &new_maps)?;
+        self.check_targets_are_free(&new_maps)?;
         let mut plan = Plan { steps: Vec::new(), rows: before.clone(), before, warnings: Vec::new() };
         // Another target of the table may be parked further back.
         for row in history.rows_before(ddl).filter(|row| history.is_at(row, ddl)) {
@@ -263,17 +269,19 @@ impl Planner<'_> {
     }
 
     fn create(&self, maps: &MapGroup<'_>, plan: &mut Plan) -> Result<()> {
-        let (Self { history, ddl, .. }, target) = (*self, maps.target.to_string());
+        let Self { history, ddl, .. } = *self;
+        let target = maps.target.to_string();
         let Some(def) = &ddl.after else { return Ok(()) };
-        let (after, is_copy) = (self.mapped(maps, def)?, maps.mirrors() && !self.is_shared(&maps.target));
+        let after = self.mapped(maps, def)?;
+        let is_copy = maps.mirrors() && !self.is_shared(&maps.target);
         let key = RouteKey { source: ddl.table, target: target.clone() };
         let mut row = Checkpoint::new(history.state, key.clone(), history.head.cursor);
         row.source_name = def.name.to_string();
         row.reached = ddl.position;
         row.owner.clone_from(&history.head.owner);
         // A table that keeps history is never loaded again, so rows that the stream lacks must come by a first load.
-        let lacks_rows =
-            !maps.mirrors() && history.state.tables.get(&ddl.table).is_some_and(|record| record.hole.is_some());
+        let lacks_rows = !maps.mirrors()
+            && history.state.tables.get(&ddl.table).is_some_and(|record| record.reload_marker.is_some());
         row.state = if ddl.before.is_some() || lacks_rows { TableState::Loading } else { TableState::Following };
         let earlier = history.checkpoints.tables().find(|row| row.target_table == target && !row.is_mapped && is_copy);
         let earlier = earlier.and_then(|row| {

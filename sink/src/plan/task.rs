@@ -53,7 +53,8 @@ fn map_row<'a>(
     if binding.mapper.is_transparent() {
         return binding.check(change).map(|()| Work::Rows(Cow::Borrowed(change), None));
     }
-    let (mut first, mut second) = (None, None);
+    let mut first = None;
+    let mut second = None;
     binding.mapper.apply(change, of, failure, |mapped| match first {
         None => first = Some(mapped),
         Some(_) => second = Some(Box::new(mapped)),
@@ -64,7 +65,8 @@ fn map_row<'a>(
 
 /// `by_ddl` is what the DDL parameters say of it, if they say anything.
 fn truncate(binding: &Binding, by_ddl: Option<bool>) -> Result<Work<'static>, Error> {
-    let (rule, table) = (&binding.map.rule, &binding.target);
+    let rule = &binding.map.rule;
+    let table = &binding.target;
     // DDL takes no rows from a table that keeps history, or that holds other tables' rows.
     let takes = match (by_ddl, rule.toggles.choice(Toggle::Truncates)) {
         (Some(true), _) if rule.mirrors() && !table.is_shared => true,

@@ -1,10 +1,10 @@
 use strait_databases::TableInfo;
 use strait_runtime::{Findings, Result};
-use strait_schemas::{Column, ColumnType, Engine, TableDef, TableName, Value};
+use strait_schemas::{Column, ColumnType, Engine, Misfit, TableDef, TableName, Value};
 
 /// Fails with the reason why a target would not keep a value, given the source's engine and column type, and the
 /// target's column type.
-pub type ValueCheck = fn(&Value, Engine, &ColumnType, &ColumnType) -> Result<(), &'static str>;
+pub type ValueCheck = fn(&Value, Engine, &ColumnType, &ColumnType) -> Result<(), Misfit>;
 
 /// Something that an error asks the operator to do on the target.
 pub enum Fix<'a> {

@@ -8,7 +8,7 @@ use strait_databases::TableInfo;
 use strait_mapping::{Mapper, Surroundings, check_fit, does_not_fit, pair_columns};
 use strait_params::{Rule, Toggle};
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Cell, Change, Column, Op, TableDef};
+use strait_schemas::{Cell, Change, Column, Misfit, Op, TableDef};
 
 /// A target table, and what applying to it must respect.
 pub struct TargetTable {
@@ -69,7 +69,8 @@ impl Binding {
         advisor: &dyn Advisor,
         surroundings: &Surroundings,
     ) -> Result<Arc<Self>> {
-        let (table, rule) = (map.table.clone(), &map.rule);
+        let table = map.table.clone();
+        let rule = &map.rule;
         let def = &table.info.def;
         let mapper = Mapper::new(rule, input, Some(def), surroundings)?;
         let source = mapper.output().clone();
@@ -101,8 +102,10 @@ impl Binding {
         });
         let resolver = resolver.transpose()?;
         let exceptions = map.exceptions.iter().map(|map| Self::new(input, map, advisor, surroundings));
-        let (exceptions, value_check) = (exceptions.collect::<Result<_>>()?, advisor.value_check());
-        let (map, input) = (map.clone(), input.clone());
+        let exceptions = exceptions.collect::<Result<_>>()?;
+        let value_check = advisor.value_check();
+        let map = map.clone();
+        let input = input.clone();
         Ok(Arc::new(Self {
             map,
             input,
@@ -155,12 +158,13 @@ impl Binding {
         }
         let Some(after) = change.op.after() else { return Ok(()) };
         for index in &self.shape.writable {
-            let (source, column) = (&self.source.columns[*index].ty, self.column(*index));
+            let source = &self.source.columns[*index].ty;
+            let column = self.column(*index);
             let fit = match &after[*index] {
                 Cell::Value(value) => check_fit(value, source.kind, column.ty.kind)
                     .and_then(|()| (self.value_check)(value, self.source.engine, source, &column.ty)),
                 // Some engines would put the time or a counter in its place.
-                Cell::Null if !column.nullable => Err("it is NOT NULL"),
+                Cell::Null if !column.nullable => Err(Misfit::Null),
                 Cell::Null | Cell::Absent => Ok(()),
             };
             fit.map_err(|why| {

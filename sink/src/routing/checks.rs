@@ -16,8 +16,11 @@ fn unfit(table: &TargetTable, why: &str) -> Error {
 
 /// With `weighs_types`, it also warns of each column whose values might not fit.
 pub fn check_binding(binding: &Binding, advisor: &dyn Advisor, weighs_types: bool, findings: &mut Findings) {
-    let (table, source, rule) = (&binding.target, &binding.source, &binding.map.rule);
-    let (def, name) = (&table.info.def, &table.info.def.name);
+    let table = &binding.target;
+    let source = &binding.source;
+    let rule = &binding.map.rule;
+    let def = &table.info.def;
+    let name = &table.info.def.name;
     if !table.info.transactional {
         let fix = advisor.spell(Fix::MakeTransactional(name));
         findings.error(unfit(table, "cannot roll back, so a crash would repeat rows").remedy(fix));
@@ -52,7 +55,8 @@ pub fn check_binding(binding: &Binding, advisor: &dyn Advisor, weighs_types: boo
         let to = binding.column(index);
         let described = format!("column {} of {name}", to.name);
         if from.ty.native != to.ty.native && may_not_fit(from.ty.kind, to.ty.kind) {
-            let (ty, own) = (&to.ty.native, &from.ty.native);
+            let ty = &to.ty.native;
+            let own = &from.ty.native;
             findings.warn(format!(
                 "{described} is {ty}, and the source's is {own}: a value that does not fit stops the sink"
             ));
@@ -82,7 +86,8 @@ pub fn check_computed(binding: &Binding, record: &TableRecord, findings: &mut Fi
 pub fn check_guesses(binding: &Binding, record: &TableRecord, findings: &mut Findings) {
     let guesses = binding.mapper.guesses() || record.shaping.as_ref().is_some_and(|shaping| shaping.guesses);
     if guesses && !binding.owns_its_keys() && record.left.is_none() {
-        let (source, target) = (&binding.input.name, &binding.target.info.def.name);
+        let source = &binding.input.name;
+        let target = &binding.target.info.def.name;
         let message = format!(
             "{source} is filtered, and logs only the key of an old row. In {target} that key may be another row's, so {} \
              could delete the wrong one",

@@ -55,7 +55,8 @@ impl Resolver {
         let others = |named: &[usize]| values.iter().copied().filter(|at| !named.contains(at)).collect::<Vec<_>>();
         let mut groups = Vec::new();
         for (conflict, resolutions) in &rules.resolutions {
-            let (mut own, mut named) = (Vec::new(), Vec::new());
+            let mut own = Vec::new();
+            let mut named = Vec::new();
             for resolution in resolutions {
                 if let Some(name) =
                     resolution.columns.iter().find(|name| place(name).is_ok_and(|at| named.contains(&at)))
@@ -93,10 +94,8 @@ impl Resolver {
             Some(Compared::KeyIncluding(names)) => places(names),
             Some(Compared::AllExcluding(names)) => places(names).map(|named| others(&named)),
         };
-        let (on_update, on_delete) = (
-            compared(&rules.on_update, Conflict::UpdateRowExists)?,
-            compared(&rules.on_delete, Conflict::DeleteRowExists)?,
-        );
+        let on_update = compared(&rules.on_update, Conflict::UpdateRowExists)?;
+        let on_delete = compared(&rules.on_delete, Conflict::DeleteRowExists)?;
         let goes_by_changes = matches!(rules.on_update, Some(Compared::KeyAndModified));
         let mut resolver = Self { on_update, on_delete, goes_by_changes, groups, values };
         // A conflict in these that went unseen would be overwritten, whatever its resolution says.

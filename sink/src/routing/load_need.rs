@@ -6,7 +6,7 @@ use super::origins::{Neighbours, choice_needed};
 use crate::model::{Checkpoint, Counters, RouteKey};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strait_bus::{Hole, LoadRecord, TableRecord};
+use strait_bus::{LoadRecord, ReloadMarker, TableRecord};
 use strait_mapping::MapGroup;
 use strait_params::Toggle;
 use strait_runtime::{Code, Error, Findings, shell_word};
@@ -56,7 +56,7 @@ impl LoadCheck<'_> {
 
     /// Reports another sink's writes that the capture goes on leaving out, and that the target needs. Gives a marker for
     /// those that it has left out in the past.
-    fn omitted(&self, findings: &mut Findings) -> Option<Hole> {
+    fn omitted(&self, findings: &mut Findings) -> Option<ReloadMarker> {
         let applied = self.stored().map(|row| row.applied_up_to().csn).or(self.copied_at());
         let mut latest = None;
         for omission in self.history.state.omissions.get(&self.key.source).into_iter().flatten() {
@@ -68,11 +68,11 @@ impl LoadCheck<'_> {
                 }
             }
         }
-        latest.map(|csn| Hole { csn, reason: "the capture left out what a sink wrote to it".into() })
+        latest.map(|csn| ReloadMarker { csn, reason: "the capture left out what a sink wrote to it".into() })
     }
 
     /// Why the rows that the target has are out of date, if they are.
-    fn why_stale<'m>(&self, checkpoint: Option<&Checkpoint>, marker: Option<&'m Hole>) -> Option<&'m str> {
+    fn why_stale<'m>(&self, checkpoint: Option<&Checkpoint>, marker: Option<&'m ReloadMarker>) -> Option<&'m str> {
         let loaded_csn = checkpoint.and_then(|row| row.loaded_csn);
         let copied_at = loaded_csn.or(self.copied_at().filter(|_| self.table.is_some()));
         if let Some(marker) = marker.filter(|marker| copied_at < Some(marker.csn)) {
@@ -88,7 +88,7 @@ impl LoadCheck<'_> {
     }
 
     /// Reports changes that a table lacks and that no load can bring, unless the user has accepted that.
-    fn check_gap(&self, why: &str, marker: Option<&Hole>, findings: &mut Findings) {
+    fn check_gap(&self, why: &str, marker: Option<&ReloadMarker>, findings: &mut Findings) {
         let source = &self.record.def.name;
         let target = &self.maps.target;
         let lack = format!("{target} lacks changes of {source} ({why}), and is not loaded again: it is no plain copy");
@@ -127,7 +127,7 @@ impl LoadCheck<'_> {
         let config = self.history.config;
         let source = &self.record.def.name;
         let omitted = self.omitted(findings);
-        let marker = omitted.iter().chain(&self.record.hole).max_by_key(|marker| marker.csn);
+        let marker = omitted.iter().chain(&self.record.reload_marker).max_by_key(|marker| marker.csn);
         // A target table that is gone has taken its rows along, so what its checkpoint says no longer holds.
         let checkpoint = self.stored().filter(|_| self.table.is_some());
         let has_lost_rows =

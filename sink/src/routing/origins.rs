@@ -45,7 +45,7 @@ pub struct Neighbours {
 pub fn source_step(state: &State) -> String {
     let Some(stream) = &state.stream else { return String::new() };
     let tables = state.tables.values().map(|record| &record.source_def().name);
-    strait_databases::source_hop(&stream.source_identity, stream.slot.as_deref(), &state.restart_point(), tables)
+    strait_databases::path_step(&stream.source_identity, stream.slot.as_deref(), &state.restart_point(), tables)
 }
 
 pub fn two_paths(table: &str, other_sink: &str) -> Error {

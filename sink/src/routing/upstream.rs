@@ -34,7 +34,8 @@ impl Upstream {
                 // The error goes to the stream's state, which must not have what a capture excludes.
                 let is_published = |at: &usize| mapper.carrier(*at).is_some();
                 let key: Vec<_> = change.table.key.iter().copied().filter(is_published).collect();
-                let (table, key) = (&change.table.name, change.table.describe_columns(change.op.subject(), &key));
+                let table = &change.table.name;
+                let key = change.table.describe_columns(change.op.subject(), &key);
                 return Err(
                     failure.context(format_args!("cannot load row {key} of {table} through the capture's TABLE"))
                 );

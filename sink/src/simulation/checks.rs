@@ -4,7 +4,7 @@ use super::Scene;
 use super::source::{Table, number};
 use crate::model::{Checkpoint, TableState};
 use std::collections::{BTreeMap, BTreeSet};
-use strait_schemas::{Csn, Position, Row, TableName};
+use strait_schemas::{Csn, Position, Row, TableId, TableName};
 
 /// A table's columns and rows, whatever their order.
 #[derive(Debug, Default, PartialEq)]
@@ -22,6 +22,14 @@ fn content(table: &Table) -> Content<'_> {
     Content { columns: columns.into_keys().collect(), rows }
 }
 
+fn summary(row: &Checkpoint) -> String {
+    let Checkpoint { source_table: TableId(id), target_table, state, owner, epoch, group, loaded_csn, .. } = row;
+    let passed = row.passed();
+    format!(
+        "{id} to {target_table:?}, group {group}, of {owner} since epoch {epoch}: {state:?} at {passed}, loaded at {loaded_csn:?}"
+    )
+}
+
 /// Fails unless a checkpoint's target table is as its source table was just after `position`.
 fn compare(scene: &Scene, row: &Checkpoint, position: Position) -> Result<(), String> {
     let expected = scene.source.table_at(row.source_table, position).map(content).unwrap_or_default();
@@ -31,13 +39,17 @@ fn compare(scene: &Scene, row: &Checkpoint, position: Position) -> Result<(), St
     if found.as_ref().map_or(expected.rows.is_empty(), |found| *found == expected) {
         return Ok(());
     }
-    Err(format!("at {position}, {} should be {expected:?}, and is {found:?}\n  {row:?}", row.target_table))
+    Err(format!("{}: at {position} it should be {expected:?}, and is {found:?}", summary(row)))
 }
 
 /// For a commit of `worker`, which has written rows to some tables.
 pub fn check_commit(scene: &Scene, worker: &str, written: &BTreeSet<TableName>) -> Result<(), String> {
     let checkpoints = &scene.target.data.checkpoints;
     let rows = || checkpoints.tables().filter(|row| row.is_mapped);
+    if *super::TRACES {
+        println!("{worker} commits rows to {:?}", written.iter().map(|name| &name.table).collect::<Vec<_>>());
+        checkpoints.iter().for_each(|row| println!("  {}", summary(row)));
+    }
     if let Some(row) =
         rows().find(|row| row.owner != worker && written.iter().any(|name| name.to_string() == row.target_table))
     {
@@ -55,7 +67,13 @@ pub fn check_commit(scene: &Scene, worker: &str, written: &BTreeSet<TableName>) 
     {
         let is_whole = scene.target.has_transactional_ddl && furthest.seq > 0;
         let moment = if is_whole { Position::end_of(furthest.csn) } else { furthest };
+        // Until the sink hears of rows that changed unlogged, their table can only stay where it was.
+        let is_logged = |row: &&Checkpoint| {
+            let marker = &scene.source.state.tables[&row.source_table].reload_marker;
+            marker.as_ref().map(|marker| marker.csn) <= row.loaded_csn
+        };
         rows()
+            .filter(is_logged)
             .try_for_each(|row| compare(scene, row, moment))
             .map_err(|torn| format!("a transaction is torn: {torn}"))?;
     }
@@ -67,7 +85,7 @@ pub fn has_caught_up(scene: &Scene, csn: Csn) -> Result<(), String> {
     let data = &scene.target.data;
     let is_behind = |row: &&Checkpoint| row.is_mapped && (row.state != TableState::Following || row.complete_csn < csn);
     if let Some(row) = data.checkpoints.iter().find(is_behind) {
-        return Err(format!("{row:?} is behind {csn}"));
+        return Err(format!("{} is behind {csn}", summary(row)));
     }
     let expected: BTreeMap<_, _> =
         scene.source.tables().into_iter().map(|table| (&table.def.name, content(table))).collect();

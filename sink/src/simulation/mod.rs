@@ -2,7 +2,8 @@
 //!
 //! Each run has workers join, crash and freeze, and connections fail, while the source commits rows and DDL. The target
 //! checks every commit against the source's history. Time is simulated, so a run takes milliseconds, and a seed always
-//! gives the same run. `STRAIT_TEST_SEED` chooses the first seed, and `STRAIT_TEST_RUNS` the number of runs.
+//! gives the same run. `STRAIT_TEST_SEED` chooses the first seed, and `STRAIT_TEST_RUNS` the number of runs. With
+//! one run, each commit of the source and of the target is printed.
 
 mod checks;
 mod input;
@@ -31,7 +32,7 @@ REPERROR (20001, PARK)
 MAP public.*, TARGET public.*;
 ";
 
-static CONFIG: LazyLock<SinkConfig> = LazyLock::new(|| {
+pub static CONFIG: LazyLock<SinkConfig> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("sim.prm");
     std::fs::write(&path, SINK).unwrap();
@@ -39,6 +40,9 @@ static CONFIG: LazyLock<SinkConfig> = LazyLock::new(|| {
     let Some(Group::Sink(config)) = home.load(&path).unwrap().pop() else { panic!("that is no sink") };
     config
 });
+
+/// A run by itself tells what happens in it.
+static TRACES: LazyLock<bool> = LazyLock::new(|| setting("STRAIT_TEST_RUNS", 0) == 1);
 
 /// All that is outside the workers.
 struct Scene {
@@ -113,7 +117,9 @@ async fn run(seed: u64) -> Result<(), String> {
             random.u64(..longest)
         };
         sleep(Duration::from_millis(millis)).await;
-        world.scene().workers.tick();
+        let scene = &mut *world.scene();
+        scene.workers.tick();
+        scene.violations.first().cloned().map_or(Ok(()), Err)?;
     }
     world.scene().target.calm_down();
     world.scene().workers.start(&world, &config);
@@ -146,11 +152,6 @@ fn the_target_stays_right_through_crashes_freezes_hand_overs_loads_and_ddl() {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(run(seed)).err().map(|violation| format!("seed {seed}: {violation}"))
     };
-    let failures: Vec<_> = (first..first + runs).filter_map(failure).collect();
-    assert!(
-        failures.is_empty(),
-        "{} of {runs} runs failed:\n{}",
-        failures.len(),
-        failures[..failures.len().min(8)].join("\n")
-    );
+    let failures: Vec<_> = (first..first + runs).filter_map(failure).take(5).collect();
+    assert!(failures.is_empty(), "the first runs that failed:\n{}", failures.join("\n"));
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strait_bus::{Cursor, Hole, Item, LoadRecord, ProgressRecord, State, StreamRecord, TableRecord};
+use strait_bus::{Cursor, Item, LoadRecord, ProgressRecord, ReloadMarker, State, StreamRecord, TableRecord};
 use strait_schemas::{
     Cell, Change, Column, CommitRecord, Csn, Ddl, Engine, ForeignKey, Kind, Op, Position, Progress, ReferentialAction,
     Row, TableDef, TableId, TableName, Truncation, UniqueKey, Value,
@@ -236,6 +236,14 @@ impl Source {
             skipped: 0,
             tallies: vec![],
         });
+        if *super::TRACES {
+            let tell = |item: &Item| match item {
+                Item::Row(change, _) => format!("a row of {}", change.table.id.0),
+                Item::Truncate(truncation) => format!("truncate {}", truncation.table.0),
+                Item::Ddl(ddl) => format!("{ddl} ({})", ddl.table.0),
+            };
+            println!("the source commits {csn}: {:?}", self.items.iter().map(tell).collect::<Vec<_>>());
+        }
         self.commits.push(Commit { record, items: std::mem::take(&mut self.items) });
     }
 
@@ -260,7 +268,7 @@ impl Source {
         self.state
             .tables
             .entry(id)
-            .and_modify(|record| record.hole = Some(Hole { csn, reason: "it was rewritten".into() }));
+            .and_modify(|record| record.reload_marker = Some(ReloadMarker { csn, reason: "it was rewritten".into() }));
         self.publish(true);
     }
 

@@ -20,8 +20,8 @@ fn post(url: &str, body: &Value) -> Result<Value, String> {
 
 impl Browser {
     pub fn start() -> Self {
-        let (mut driver, profile) =
-            (Process::start(Command::new("chromedriver").arg("--port=0"), None), TempDir::new().unwrap());
+        let mut driver = Process::start(Command::new("chromedriver").arg("--port=0"), None);
+        let profile = TempDir::new().unwrap();
         let port = driver.word_after("started successfully on port ");
         let root = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
         let arguments = [

@@ -46,7 +46,8 @@ pub fn assert_same_table(source: &Database, target: &Database, table: &str) {
     if source.engine == Engine::MySql {
         return crate::compare_mysql::assert_same_table(source, target, table);
     }
-    let (mut from, mut to) = (source.session(), target.session());
+    let mut from = source.session();
+    let mut to = target.session();
     from.run(SAME_OUTPUT);
     let name = quoted(table, "\"");
     let columns = from.run(&format!(
@@ -85,7 +86,8 @@ pub fn assert_same_rows(
 ) {
     let first = (0..expected.len().max(found.len())).find(|index| expected.get(*index) != found.get(*index));
     if let Some(index) = first {
-        let (row, other) = (format!("{:?}", expected.get(index)), format!("{:?}", found.get(index)));
+        let row = format!("{:?}", expected.get(index));
+        let other = format!("{:?}", found.get(index));
         let counts = (expected.len(), found.len());
         panic!("{table} differs on {:?}, with {counts:?} rows:\nsource {row:.900}\ntarget {other:.900}", target.engine);
     }

@@ -22,7 +22,8 @@ fn expressions(ty: &str, mysql: &str, postgres: &str) -> (String, String) {
 }
 
 fn read(database: &Database, table: &str, columns: &[(String, String)]) -> Vec<Vec<Option<String>>> {
-    let (mut session, is_mysql) = (database.session(), database.engine == Engine::MySql);
+    let mut session = database.session();
+    let is_mysql = database.engine == Engine::MySql;
     session.run(if is_mysql { "SET time_zone = '+00:00'" } else { SAME_OUTPUT });
     let both = columns.iter().map(|(name, ty)| expressions(ty, &quoted(name, "`"), &quoted(name, "\"")));
     let list: Vec<_> = both.map(|(mysql, postgres)| if is_mysql { mysql } else { postgres }).collect();

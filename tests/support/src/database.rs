@@ -151,7 +151,8 @@ impl Database {
 
     /// Each with the name of its type.
     pub fn columns(&self, table: &str) -> Vec<(String, String)> {
-        let (schema, table) = (self.schema(), table.replace('\'', "''"));
+        let schema = self.schema();
+        let table = table.replace('\'', "''");
         let rows = self.run(&format!(
             "SELECT column_name, data_type FROM information_schema.columns
              WHERE table_schema = '{schema}' AND table_name = '{table}' ORDER BY ordinal_position"

@@ -116,7 +116,8 @@ impl Kafka {
 
     /// Gives what says how many committed records a topic has so far.
     pub fn counter(&self, topic: &str) -> impl FnMut() -> usize + use<> {
-        let (consumer, mut count) = (self.consumer_of(topic), 0);
+        let consumer = self.consumer_of(topic);
+        let mut count = 0;
         move || {
             count += std::iter::from_fn(|| consumer.poll(Duration::ZERO)).flatten().count();
             count

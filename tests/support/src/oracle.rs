@@ -69,7 +69,8 @@ impl Oracle {
 
     fn at(login: &str, schema: &str, stand_in: Option<(Process, Database)>) -> Self {
         let address = login.rsplit_once('@').unwrap().1.to_owned();
-        let (url, owner_url) = (format!("oracle://{login}"), format!("oracle://{schema}:tiger@{address}"));
+        let url = format!("oracle://{login}");
+        let owner_url = format!("oracle://{schema}:tiger@{address}");
         Self { url, owner_url, schema: schema.into(), address, stand_in }
     }
 

@@ -43,7 +43,8 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command, input: Option<&str>) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let stdin = input.map_or_else(Stdio::null, |text| {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();

@@ -23,7 +23,8 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn scraping(url: &str, token: &str) -> Self {
-        let (folder, target) = (TempDir::new().unwrap(), url.trim_start_matches("http://"));
+        let folder = TempDir::new().unwrap();
+        let target = url.trim_start_matches("http://");
         let job = json!({"job_name": "strait", "authorization": {"credentials": token}, "static_configs": [{"targets": [target]}]});
         let settings = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},

@@ -43,6 +43,11 @@ impl World {
         self.kafka = brokers.map(|brokers| Kafka(brokers.into()));
     }
 
+    /// Its later commands run this build. Gives the one that they ran before.
+    pub fn swap_program(&mut self, program: PathBuf) -> PathBuf {
+        std::mem::replace(&mut self.program, program)
+    }
+
     pub fn home(&self) -> &Path {
         self.home.path()
     }
@@ -121,7 +126,8 @@ impl World {
 
     /// Writes the group `ext`.
     pub fn capture_file(&self, rules: &str) {
-        let (source, rules) = (&self.source.url, self.spelt(rules));
+        let source = &self.source.url;
+        let rules = self.spelt(rules);
         self.write("dirprm/ext.prm", &format!("EXTRACT ext\nSOURCEDB {source}\nEXTTRAIL {}\n{rules}\n", self.name));
     }
 
@@ -140,8 +146,8 @@ impl World {
 
     /// Writes a sink's file, where ` T.` is the target's schema, and returns the group's name.
     pub fn sink_with(&self, target: &Database, rules: &str) -> String {
-        let (group, rules) =
-            (format!("r{}", target.name), self.spelt(rules).replace(" T.", &format!(" {}.", target.schema())));
+        let group = format!("r{}", target.name);
+        let rules = self.spelt(rules).replace(" T.", &format!(" {}.", target.schema()));
         let text = format!("REPLICAT {group}\nTARGETDB {}\nEXTTRAIL {}\n{rules}\n", target.url, self.name);
         self.write(&format!("dirprm/{group}.prm"), &text);
         group

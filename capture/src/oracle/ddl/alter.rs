@@ -46,7 +46,8 @@ impl Altering {
     /// One constraint, up to the next. `column` is the one that it is written beside.
     fn constraint(&mut self, cursor: &mut Cursor<'_, '_>, column: Option<usize>) -> Option<()> {
         let name = if cursor.eat("CONSTRAINT") { cursor.name()? } else { String::new() };
-        let (is_primary, is_unique) = (cursor.eat("PRIMARY KEY"), cursor.eat("UNIQUE"));
+        let is_primary = cursor.eat("PRIMARY KEY");
+        let is_unique = cursor.eat("UNIQUE");
         let nullable = [("NOT NULL", false), ("NULL", true)].into_iter().find(|(words, _)| cursor.eat(words));
         let columns = match column {
             _ if nullable.is_some() => Vec::new(),
@@ -55,7 +56,8 @@ impl Altering {
             Some(at) => vec![self.shape.columns[at].id],
             None => column_ids(&self.shape, cursor.list()?)?,
         };
-        let (mut is_deferrable, mut holds) = (false, true);
+        let mut is_deferrable = false;
+        let mut holds = true;
         loop {
             if cursor.eat("NOT DEFERRABLE") || cursor.eat("SET NULL") {
                 continue;
@@ -77,7 +79,8 @@ impl Altering {
 
     /// A column's type, default and constraints, any of which a MODIFY may leave out.
     fn attributes(&mut self, mut cursor: Cursor<'_, '_>, at: usize) -> Option<()> {
-        let (typed, column) = (cursor.until(AFTER_TYPE).text(), &mut self.shape.columns[at]);
+        let typed = cursor.until(AFTER_TYPE).text();
+        let column = &mut self.shape.columns[at];
         let old = DataType::parse(&column.ty.native);
         let ty = if typed.is_empty() { old? } else { DataType::parse(&typed)? };
         // Oracle lets a type be changed only where each value stays what it is. A CHAR's are padded anew.
@@ -91,7 +94,8 @@ impl Altering {
             column.default = default_of(ty, &text);
         }
         if cursor.peek() == "GENERATED" && cursor.has("AS IDENTITY") {
-            (column.identity, column.nullable) = (true, false);
+            column.identity = true;
+            column.nullable = false;
             cursor.until("IDENTITY");
             cursor.until("CONSTRAINT PRIMARY UNIQUE CHECK REFERENCES NOT");
         }
@@ -201,7 +205,8 @@ impl Altering {
 
     fn modify(&mut self, mut clause: Cursor<'_, '_>) -> Option<()> {
         if clause.is_at_any("CONSTRAINT PRIMARY UNIQUE") {
-            (self.effect.may_lose_keys, self.effect.may_gain_keys) = (true, true);
+            self.effect.may_lose_keys = true;
+            self.effect.may_gain_keys = true;
         } else if !clause.is_at_any("PARTITION SUBPARTITION LOB DEFAULT") {
             for mut part in clause.list().unwrap_or_else(|| vec![clause]) {
                 let name = part.name()?;
@@ -212,7 +217,8 @@ impl Altering {
     }
 
     fn rename(&mut self, mut cursor: Cursor<'_, '_>) -> Option<()> {
-        let (what, old) = (cursor.next()?.word(), cursor.name()?);
+        let what = cursor.next()?.word();
+        let old = cursor.name()?;
         let new = cursor.eat("TO").then(|| cursor.name()).flatten();
         match what {
             "COLUMN" => {

@@ -9,7 +9,7 @@ use super::row::RedoRow;
 use super::tables::{Table, Tables, obstacles, selects};
 use crate::source::Entry;
 use alter::{Altering, Effect, column_ids};
-use strait_bus::Hole;
+use strait_bus::ReloadMarker;
 use strait_databases::oracle::shape::{Key, Shape};
 use strait_databases::oracle::{Charset, Described};
 use strait_runtime::Result;
@@ -100,7 +100,7 @@ impl Step<'_> {
             return self.tables.reload(table.def.id, ONLY_THE_CATALOG, self.entries).await;
         }
         table.note.last_ddl = self.mark();
-        self.tables.publish(table, rewrite.map(|reason| Hole { csn, reason }), fills, self.entries)
+        self.tables.publish(table, rewrite.map(|reason| ReloadMarker { csn, reason }), fills, self.entries)
     }
 
     async fn reload_in_container(&mut self, is_reached: fn(&Shape) -> bool, reason: &str) -> Result<()> {
@@ -143,7 +143,8 @@ impl Step<'_> {
             ("CREATE INDEX", _) => self.create_index(name.table, is_unique, cursor).await?,
             ("DROP INDEX", _) => self.drop_index(&name).await?,
             ("DROP TABLE", Some(mut table)) if self.tables.numbering.csn() > table.note.described_at => {
-                (table.left, table.note.is_dropped) = (Some("it was dropped".into()), true);
+                table.left = Some("it was dropped".into());
+                table.note.is_dropped = true;
                 self.tables.warnings.remove(&name);
                 self.publish(table, None, Vec::new()).await?;
             }
@@ -172,7 +173,9 @@ impl Step<'_> {
         {
             return Ok(());
         }
-        let (id, partitions, charset) = (self.row.object_id(), Vec::new(), Charset::default());
+        let id = self.row.object_id();
+        let partitions = Vec::new();
+        let charset = Charset::default();
         let new = created(body).map(|shape| Described { id, name: name.clone(), shape, partitions, charset });
         let is_plain = |new: &Described| {
             self.row.object != 0 && self.tables.named(&name).is_none() && obstacles(new).next().is_none()

@@ -101,7 +101,8 @@ fn bytes_that_are_no_text_become_neither_a_name_nor_a_value() {
 
 #[test]
 fn no_text_makes_the_parser_panic_or_loop() {
-    let (mut random, shape) = (fastrand::Rng::with_seed(5), parcel());
+    let mut random = fastrand::Rng::with_seed(5);
+    let shape = parcel();
     let words: Vec<_> = PARCEL
         .split(' ')
         .chain("add modify drop set unused rename column to ( ) , ' \" q' é /* null".split(' '))

@@ -161,9 +161,11 @@ impl Model {
     /// A long record is written in fragments.
     pub fn flush(&mut self, thread: usize) {
         let ModelThread { logs, buffer, written, .. } = &mut self.threads[thread];
-        let (sequence, log) = (logs.len() as u32, logs.last_mut().unwrap());
+        let sequence = logs.len() as u32;
+        let log = logs.last_mut().unwrap();
         for row in buffer.drain(..) {
-            let (address, text) = ([sequence, log.rows.len() as u32 + 1, 16], row.sql.chars().collect::<Vec<_>>());
+            let address = [sequence, log.rows.len() as u32 + 1, 16];
+            let text = row.sql.chars().collect::<Vec<_>>();
             let count = text.len().div_ceil(60).max(1);
             let sql = |at: usize| text.iter().skip(at * 60).take(60).collect();
             log.rows.extend((0..count).map(|at| RedoRow {
@@ -223,8 +225,8 @@ impl Server for Shared {
             for (sequence, log) in
                 (1..).zip(&thread.logs).filter(|(_, log)| !log.is_hidden || model.surveys_to_archive == 0)
             {
-                let (path, &ModelLog { first, next, .. }) =
-                    ((!log.is_deleted).then(|| format!("{number} {sequence}")), log);
+                let path = (!log.is_deleted).then(|| format!("{number} {sequence}"));
+                let &ModelLog { first, next, .. } = log;
                 survey.logs.push(LogFile { thread: number, sequence, first, next, path, is_archived: next.is_some() });
             }
         }
@@ -305,7 +307,8 @@ impl Bench {
         let catalog = vec![table(100, "T", &[("K", "NUMBER(9)"), ("V", "VARCHAR2(99)"), ("BODY", "CLOB")])];
         let model = Model { scn: 10, threads: (0..threads).map(thread).collect(), catalog, ..Model::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let (model, (state, record, published, users)) = (Shared(Arc::new(Mutex::new(model))), Default::default());
+        let model = Shared(Arc::new(Mutex::new(model)));
+        let (state, record, published, users) = Default::default();
         Self { model, runtime, log: None, rules: "TABLE s.*;", state, record, published, users, uncovered: Vec::new() }
     }
 
@@ -321,8 +324,10 @@ impl Bench {
     pub fn begin(&mut self, first: Option<Csn>) -> Result<()> {
         let restart =
             self.runtime.block_on(Miner::new(self.model.clone(), Restart::default(), Duration::ZERO).begin(first))?;
-        (self.record.complete.csn, self.record.complete.restart) = (restart.began, restart.point()?);
-        let (catalog, scn) = (self.model().catalog.clone(), restart.began);
+        self.record.complete.csn = restart.began;
+        self.record.complete.restart = restart.point()?;
+        let catalog = self.model().catalog.clone();
+        let scn = restart.began;
         self.start(catalog.into_iter().map(|table| Table::new(table, 0, scn)).collect());
         self.read(usize::MAX).map(drop)
     }
@@ -362,8 +367,8 @@ impl Bench {
             .collect();
         let mut tables =
             Tables::new(config, Box::new(self.model.clone()), Numbering::new(&self.state, Some(&self.record)));
-        let (opening, miner) =
-            (tables.resume(known).unwrap(), Miner::new(self.model.clone(), self.restart_point(), Duration::ZERO));
+        let opening = tables.resume(known).unwrap();
+        let miner = Miner::new(self.model.clone(), self.restart_point(), Duration::ZERO);
         let service = Service::new("ext", "".into());
         self.log =
             Some(MinedLog::new(Box::new(miner), (tables, opening), &self.record.complete, awaited, service).unwrap());
@@ -373,10 +378,16 @@ impl Bench {
         self.start(Table::of_state(&self.state).unwrap());
     }
 
-    fn keep(&mut self, TableChange { def, left, hole, source_note, .. }: TableChange, taken: Option<Position>) {
-        self.published.extend(hole.map(|_| format!("reload {}", def.name)));
+    fn keep(
+        &mut self,
+        TableChange { def, left, reload_marker, source_note, .. }: TableChange,
+        taken: Option<Position>,
+    ) {
+        self.published.extend(reload_marker.map(|_| format!("reload {}", def.name)));
         let record = self.state.tables.entry(def.id).or_insert_with(|| TableRecord::expected((*def).clone()));
-        (record.def, record.left, record.source_note) = (def, left, source_note);
+        record.def = def;
+        record.left = left;
+        record.source_note = source_note;
         record.ddl_positions.extend(taken);
     }
 
@@ -390,7 +401,8 @@ impl Bench {
     /// Publishes what one read gives, and crashes if that is more than `most` entries. Says whether it was a heartbeat.
     pub fn read(&mut self, most: usize) -> Result<bool> {
         let entries = self.runtime.block_on(self.log.as_mut().unwrap().read())?;
-        let (count, is_idle) = (entries.len(), matches!(entries[..], [Entry::Event(Event::Heartbeat(_))]));
+        let count = entries.len();
+        let is_idle = matches!(entries[..], [Entry::Event(Event::Heartbeat(_))]);
         for entry in entries.into_iter().take(most) {
             match entry {
                 Entry::Tables(changes) => changes.into_iter().for_each(|change| self.keep(change, None)),

@@ -33,7 +33,8 @@ fn fault_02_rows_that_reach_the_log_late_with_older_scns_are_read() {
 
 #[test]
 fn fault_03_a_row_at_the_edge_of_a_window_is_read_once() {
-    let (mut bench, mut all) = (Bench::begun(1), Vec::new());
+    let mut bench = Bench::begun(1);
+    let mut all = Vec::new();
     for row in [insert(1, "a"), insert(2, "b"), mark(code::COMMIT), mark(code::START)] {
         bench.model().make(0, xid(1), row, false);
         bench.model().flush(0);
@@ -174,7 +175,8 @@ fn fault_12_one_undo_row_cancels_an_insert_with_its_large_objects() {
 
 #[test]
 fn fault_13_an_undo_row_with_no_sequence_number_finds_its_transaction() {
-    let (mut bench, nameless) = (Bench::begun(1), |slot| Xid { sequence: u32::MAX, ..xid(slot) });
+    let mut bench = Bench::begun(1);
+    let nameless = |slot| Xid { sequence: u32::MAX, ..xid(slot) };
     let mut model = bench.model();
     [insert(1, "a"), insert(2, "b")].into_iter().for_each(|row| model.make(0, xid(1), row, false));
     model.make(0, nameless(1), undo(r#"delete from "S"."T" where ROWID = 'row2'"#, "row2"), false);
@@ -216,7 +218,8 @@ fn fault_17_a_quote_that_is_not_doubled_stops_capture() {
 
 #[test]
 fn fault_18_a_transactions_user_is_the_one_of_its_first_row() {
-    let (mut bench, by) = (Bench::begun(1), |user: &str, row| RedoRow { user: user.into(), ..row });
+    let mut bench = Bench::begun(1);
+    let by = |user: &str, row| RedoRow { user: user.into(), ..row };
     bench.model().make(0, xid(1), by("CLERK", mark(code::START)), false);
     settled(&mut bench);
     [insert(1, "a"), mark(code::COMMIT)]
@@ -298,7 +301,8 @@ fn a_character_may_be_cut_between_fragments_and_bytes_that_are_none_stop_only_th
     assert_eq!(text.decode(b"\x93\xa6\xef\xbf\xbd".into(), false), ("📦\u{fffd}".into(), false));
     assert!(text.decode(b"caf\xe9".into(), false).1 && text.decode(b"\xe9 x".into(), true).1);
 
-    let (mut bench, garbled) = (Bench::begun(1), RedoRow { is_garbled: true, ..insert(2, "caf\u{fffd}") });
+    let mut bench = Bench::begun(1);
+    let garbled = RedoRow { is_garbled: true, ..insert(2, "caf\u{fffd}") };
     let elsewhere = RedoRow { owner: "OTHER".into(), object: 5, ..garbled.clone() };
     assert_eq!(bench.run([elsewhere, insert(1, "a")]).unwrap(), ONE);
     assert!(bench.run([garbled]).unwrap_err().message.contains("no text in its character set"));

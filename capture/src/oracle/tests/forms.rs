@@ -26,7 +26,8 @@ fn image(pairs: &[&Pairs<'_>]) -> Value {
 /// In the cases' own terms.
 fn described(sql: &str) -> Value {
     let statement = parse(sql).unwrap_or_else(|why| panic!("{why}: {sql}"));
-    let (set, condition) = (&statement.set, &statement.condition);
+    let set = &statement.set;
+    let condition = &statement.condition;
     let named = |wanted: Literal<'_>| {
         let names: Vec<_> =
             set.iter().chain(condition).filter(|(_, literal)| *literal == wanted).map(|(name, _)| name).collect();
@@ -80,7 +81,8 @@ fn every_case_is_read_or_refused_as_it_says() {
     ];
     let cases: Vec<Value> = CASES.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for case in &cases {
-        let (id, sql) = (case["id"].as_str().unwrap(), case["sql_redo"].as_str().unwrap());
+        let id = case["id"].as_str().unwrap();
+        let sql = case["sql_redo"].as_str().unwrap();
         match (id, refusals.iter().find(|(other, _)| *other == id)) {
             (_, Some((_, why))) => assert!(parse(sql).unwrap_err().contains(why), "{id}: {:?}", parse(sql)),
             // These two need no error, since capture knows the table's object and its definition of that time.
@@ -99,7 +101,8 @@ fn every_case_is_read_or_refused_as_it_says() {
 
 #[test]
 fn a_damaged_statement_never_panics() {
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(3), 0);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut refused = 0;
     for case in CASES.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         for _ in 0..300 {
             let mut sql: Vec<_> = case["sql_redo"].as_str().unwrap().chars().take(600).collect();
@@ -116,14 +119,17 @@ fn a_damaged_statement_never_panics() {
 fn recorded_output_gives_the_values_that_were_inserted() {
     let read =
         |name| std::fs::read_to_string(format!("{}/{name}", std::env::var("STRAIT_TEST_RECORDED").unwrap())).unwrap();
-    let (inputs, output) = (read("inputs.tsv"), read("types-and-lobs.txt").replace("\n amount", " amount"));
+    let inputs = read("inputs.tsv");
+    let output = read("types-and-lobs.txt").replace("\n amount", " amount");
     let types: Vec<_> = inputs.lines().skip(1).map(|line| line.split('\t').nth(1).unwrap()).collect();
     let values = "abc       |nchár     |plain 'quoted' text|ünïcode ☃ text|1234567890.123456789|-42.50|3.14159|15000000000|0|\
         2026-02-28 13:45:59|2026-03-29 01:30:00.123456|2026-03-29 01:30:00.123456789|2026-03-29 01:30:00.5+05:30|\
         2026-10-25 02:30:00.25+00|P12Y3M|P5DT4H3M2.123456S|\\xdeadbeef00ff|short clob|short nclob|\\xcafebabe|<a><b>1</b></a>";
-    let (values, mut used) = (values.split('|').collect::<Vec<_>>(), 0);
+    let values = values.split('|').collect::<Vec<_>>();
+    let mut used = 0;
     let mut run = |name: &str, columns: &[(&str, &str)]| {
-        let (mut bench, mut is_its) = (Bench::new(1), false);
+        let mut bench = Bench::new(1);
+        let mut is_its = false;
         bench.model().catalog = vec![table(100, "T", &[&[("ID", "NUMBER")], columns].concat())];
         bench.begin(None).unwrap();
         let lines = output.lines().filter(|line| {
@@ -137,7 +143,8 @@ fn recorded_output_gives_the_values_that_were_inserted() {
     }
     let names: Vec<_> = (0..17).map(|at| format!("C{at}")).collect();
     let columns: Vec<_> = names.iter().map(String::as_str).zip(types).collect();
-    let (all, key) = (run("CLASSIC_ALL", &columns), run("CLASSIC_PK", &columns));
+    let all = run("CLASSIC_ALL", &columns);
+    let key = run("CLASSIC_PK", &columns);
     let inserted = format!("1|{}", values[..17].join("|"));
     let updated = inserted.replace(values[2], "changed").replace(values[4], "1");
     assert_eq!([&all[0], &all[2], &all[3][1..]], [&format!("c {inserted}"), &format!("u {updated}"), &all[1][1..]]);

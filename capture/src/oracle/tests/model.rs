@@ -13,8 +13,10 @@ struct Open {
 
 fn some_change(random: &mut fastrand::Rng, number: u32) -> (RedoRow, String, RedoRow) {
     // Few rows, so that a transaction often changes one twice.
-    let (key, text) = (random.u32(1..4), format!("é{number}{}", "x".repeat(random.usize(..80))));
-    let (row_id, condition) = (format!("row{key}"), format!(r#"where "K" = '{key}'"#));
+    let key = random.u32(1..4);
+    let text = format!("é{number}{}", "x".repeat(random.usize(..80)));
+    let row_id = format!("row{key}");
+    let condition = format!(r#"where "K" = '{key}'"#);
     match random.u8(..3) {
         0 => (
             insert(key, &text),
@@ -36,9 +38,13 @@ fn some_change(random: &mut fastrand::Rng, number: u32) -> (RedoRow, String, Red
 
 /// Gives how many changes were published, and how many crashes there were.
 fn run(seed: u64) -> (usize, usize) {
-    let (mut random, mut bench) = (fastrand::Rng::with_seed(seed), Bench::new(2));
-    let (mut open, mut committed, mut crashes) = (Vec::<Open>::new(), Vec::<(i64, _, _)>::new(), 0);
-    let (begins_at, mut began) = (random.u32(..30), None);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut bench = Bench::new(2);
+    let mut open = Vec::<Open>::new();
+    let mut committed = Vec::<(i64, _, _)>::new();
+    let mut crashes = 0;
+    let begins_at = random.u32(..30);
+    let mut began = None;
     bench.model().is_unsorted = seed.is_multiple_of(4);
     for step in 0..400 {
         if step == begins_at {
@@ -47,7 +53,9 @@ fn run(seed: u64) -> (usize, usize) {
             // A commit that shares the SCN of the beginning would be on both sides of it.
             bench.model().scn += 1;
         }
-        let (thread, which, mut model) = (random.usize(..2), random.usize(..open.len().max(1)), bench.model());
+        let thread = random.usize(..2);
+        let which = random.usize(..open.len().max(1));
+        let mut model = bench.model();
         match (random.u8(..100), open.get_mut(which)) {
             (..10, _) | (_, None) => {
                 let Some(slot) = (1..6).find(|slot| open.iter().all(|other| other.xid.slot != *slot)) else { continue };

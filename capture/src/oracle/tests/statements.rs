@@ -22,7 +22,8 @@ fn a_large_object_arrives_whole_or_is_read_again() {
     let empty = || change(r#"insert into "S"."T"("K","V","BODY") values ('1','a',EMPTY_CLOB())"#, PLACEHOLDER);
     let inline = |value: &str| change(&format!(r#"update "S"."T" set "BODY" = {value} where "K" = '1'"#), "row1");
     let locator = || RedoRow { code: 9, ..change(&format!("DECLARE BEGIN {SELECT}"), PLACEHOLDER) };
-    let (trim, bare) = (|| block("dbms_lob.trim(loc_c, 3);"), RedoRow { code: 9, ..change("", PLACEHOLDER) });
+    let trim = || block("dbms_lob.trim(loc_c, 3);");
+    let bare = RedoRow { code: 9, ..change("", PLACEHOLDER) };
     let undone = || undo(r#"update "S"."T" set "BODY" = NULL"#, "row1");
     let other = || change(r#"update "S"."T" set "V" = 'a' where "K" = '1'"#, "row1");
     for (rows, wanted) in [
@@ -76,7 +77,8 @@ fn a_table_that_is_swapped_in_with_no_ddl_or_comes_back_from_the_bin_is_loaded()
 
 #[test]
 fn merging_partitions_needs_a_load_only_if_rows_with_no_name_were_passed_over() {
-    let (mut bench, merge) = (Bench::begun(1), || change("alter table t merge partitions a, b into partition c", ""));
+    let mut bench = Bench::begun(1);
+    let merge = || change("alter table t merge partitions a, b into partition c", "");
     assert_eq!(bench.run([merge()]).unwrap().len(), 0);
     bench.run([RedoRow { owner: "UNKNOWN".into(), table: "OBJ# 555".into(), object: 555, ..insert(1, "a") }]).unwrap();
     bench.model().switch(0);
@@ -185,8 +187,8 @@ fn a_null_that_may_stand_for_a_default_is_not_published_as_one() {
 #[test]
 fn with_no_key_a_change_that_may_be_of_another_row_is_mended_by_a_load() {
     let delete = || change(r#"delete from "S"."T" where "K" = '1' and "V" IS NULL"#, "row1");
-    let (with_lob, mut with_default) =
-        (Bench::new(1).model().catalog[0].clone(), table(100, "T", &[("K", "NUMBER(9)"), ("V", "VARCHAR2(99)")]));
+    let with_lob = Bench::new(1).model().catalog[0].clone();
+    let mut with_default = table(100, "T", &[("K", "NUMBER(9)"), ("V", "VARCHAR2(99)")]);
     with_default.shape.columns[1].nullable = false;
     for mut described in [with_lob, with_default] {
         let mut bench = Bench::new(1);

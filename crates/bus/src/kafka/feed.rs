@@ -53,8 +53,9 @@ impl Consumers {
         // The limits hold for each queue, so they shrink as the tables multiply. A fetch is counted compressed.
         let share =
             |all: usize, least: usize, most: usize| (all / request.tables.max(1)).clamp(least, most).to_string();
-        let (messages, kilobytes, fetch) =
-            (share(40_000, 100, 20_000), share(16_384, 16, 4096), share(1 << 20, 4096, 65_536));
+        let messages = share(40_000, 100, 20_000);
+        let kilobytes = share(16_384, 16, 4096);
+        let fetch = share(1 << 20, 4096, 65_536);
         let settings = [
             ("queued.min.messages", &*messages),
             ("queued.max.messages.kbytes", &*kilobytes),
@@ -87,7 +88,8 @@ impl Consumers {
     }
 
     fn fetch(&mut self, consumer: &Arc<BaseConsumer<Context>>, starts: &[(&str, i64)]) -> Result<()> {
-        let (mut new, mut paused) = (TopicPartitionList::new(), TopicPartitionList::new());
+        let mut new = TopicPartitionList::new();
+        let mut paused = TopicPartitionList::new();
         let failed = |error| self.kafka.error("cannot start reading", &error);
         for &(topic, offset) in starts {
             let list = if self.queues.contains_key(topic) {
@@ -167,7 +169,8 @@ impl Feed for Consumers {
     }
 
     fn rest(&mut self) -> Result<()> {
-        let (mut quiet, now) = (TopicPartitionList::new(), Instant::now());
+        let mut quiet = TopicPartitionList::new();
+        let now = Instant::now();
         for (topic, activity) in &mut self.awake {
             match activity {
                 Activity::Wanted => *activity = Activity::QuietSince(now),

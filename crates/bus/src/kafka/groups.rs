@@ -12,7 +12,8 @@ use strait_runtime::Result;
 pub const OWN_METADATA: &str = "strait";
 
 pub fn offsets(kafka: &Kafka, group: &str, topics: &[String]) -> Result<BTreeMap<String, GroupOffset>> {
-    let (consumer, mut asked) = (Detached::new(kafka.consumer(Some(group), &[])?), TopicPartitionList::new());
+    let consumer = Detached::new(kafka.consumer(Some(group), &[])?);
+    let mut asked = TopicPartitionList::new();
     for topic in topics {
         asked.add_partition(topic, 0);
     }

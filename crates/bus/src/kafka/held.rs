@@ -46,7 +46,8 @@ mod tests {
     fn records_keep_their_order_whether_held_or_too_large_for_that() {
         let sizes = [0, 9, REQUEST_BYTES * 2, 7, REQUEST_BYTES / 2, REQUEST_BYTES / 2, 3];
         let records: Vec<_> = (0..).zip(sizes).map(|(at, size)| (vec![at; 2], vec![at + 100; size])).collect();
-        let (mut held, mut sent) = (Held::default(), Vec::new());
+        let mut held = Held::default();
+        let mut sent = Vec::new();
         let mut send = |key: &[u8], value: &[u8]| {
             sent.push((key.to_vec(), value.to_vec()));
             Ok(())

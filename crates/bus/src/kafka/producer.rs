@@ -131,7 +131,8 @@ pub struct KafkaProducer {
 impl KafkaProducer {
     /// Blocks. With no transactional id it is only idempotent, and so writes no markers between its records.
     pub fn open(kafka: &Kafka, id: Option<&str>) -> Result<Self> {
-        let (largest, request_bytes) = ((MAX_EVENT_BYTES + 4096).to_string(), REQUEST_BYTES.to_string());
+        let largest = (MAX_EVENT_BYTES + 4096).to_string();
+        let request_bytes = REQUEST_BYTES.to_string();
         let settings = [
             id.map_or(("enable.idempotence", "true"), |id| ("transactional.id", id)),
             ("compression.type", "zstd"),
@@ -155,7 +156,8 @@ impl KafkaProducer {
 
 impl store::Producer for KafkaProducer {
     fn send(&mut self, topic: &str, key: &[u8], value: &[u8], trace: Option<&str>) -> Result<()> {
-        let (link, slot) = (&self.link, self.lanes.len());
+        let link = &self.link;
+        let slot = self.lanes.len();
         if self.is_transactional && !std::mem::replace(&mut self.is_in_transaction, true) {
             link.producer.begin_transaction().map_err(|error| link.kafka.error("cannot publish", &error))?;
         }
@@ -173,7 +175,8 @@ impl store::Producer for KafkaProducer {
     }
 
     fn settle(&mut self) -> Result<Receipts> {
-        let (link, mut lanes) = (&self.link, std::mem::take(&mut self.lanes));
+        let link = &self.link;
+        let mut lanes = std::mem::take(&mut self.lanes);
         for (topic, lane) in &mut lanes {
             lane.held.release(|key, value| link.send(topic, key, value, lane.slot))?;
         }

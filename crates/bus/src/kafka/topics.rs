@@ -126,7 +126,8 @@ impl Kafka {
                 Error::new(Code::KafkaSetup, format!("topic {topic} {message}")).remedy(fix)
             };
             let alter = |change: &str| format!("kafka-configs.sh --alter --topic {topic} --add-config {change}");
-            let (partitions, replicas) = (existing[topic].len(), existing[topic].first().copied().unwrap_or(0));
+            let partitions = existing[topic].len();
+            let replicas = existing[topic].first().copied().unwrap_or(0);
             if replicas < brokers.len().min(SAFE_REPLICAS) {
                 findings.warn(format!(
                     "topics of this stream have a replication factor of {replicas} on {} brokers, so losing that many \
@@ -226,7 +227,8 @@ impl Kafka {
         if topics.is_empty() {
             return Ok(());
         }
-        let (admin, names) = (self.admin()?, topics.iter().map(String::as_str).collect::<Vec<_>>());
+        let admin = self.admin()?;
+        let names = topics.iter().map(String::as_str).collect::<Vec<_>>();
         let results = admin.delete_topics(&names, &admin_options()).await;
         let results = results.map_err(|error| self.error("cannot delete topics", &error))?;
         match results.into_iter().filter_map(Result::err).find(|(_, code)| *code != KafkaCode::UnknownTopicOrPartition)
@@ -241,7 +243,8 @@ impl Kafka {
         if before.is_empty() {
             return Ok(());
         }
-        let (admin, mut offsets) = (self.admin()?, TopicPartitionList::new());
+        let admin = self.admin()?;
+        let mut offsets = TopicPartitionList::new();
         let failed = |error| self.error("cannot delete old records", &error);
         for (topic, offset) in before {
             offsets.add_partition_offset(topic, 0, Offset::Offset(*offset)).map_err(failed)?;

@@ -83,7 +83,8 @@ mod tests {
         let mut raw = Vec::new();
         add(&mut raw, [b"k1", b"first", b""]);
         add(&mut raw, [b"k2", b"second", b"trace"]);
-        let (data, mut unpacker) = (Packer::new().unwrap().pack(&raw).unwrap(), Unpacker::new().unwrap());
+        let data = Packer::new().unwrap().pack(&raw).unwrap();
+        let mut unpacker = Unpacker::new().unwrap();
         let mut values = |data, from| {
             let entries = unpacker.unpack(&Chunk { last: 8, written_ms: 0, data }, from).ok()?;
             Some(entries.into_iter().map(|entry| (entry.offset, entry.value)).collect::<Vec<_>>())

@@ -99,7 +99,8 @@ impl File {
     fn format_of(&self, db: &mut SqliteConnection) -> Result<i64> {
         let found = block_on(query_scalar("PRAGMA user_version").fetch_one(db)).map_err(|error| self.error(&error))?;
         if found > tables::FORMAT {
-            let (path, known) = (self.path.display(), tables::FORMAT);
+            let path = self.path.display();
+            let known = tables::FORMAT;
             let message = format!("{path} is in format {found}, but this Strait reads formats up to {known}");
             return Err(Error::new(Code::NewerFormat, message).remedy("run the newer Strait that wrote it"));
         }

@@ -35,7 +35,8 @@ fn is_frozen(pid: Pid) -> bool {
 pub fn acquire(path: &Path) -> Result<WriteLock> {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let file = std::fs::File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-    let (started, mut frozen) = (Instant::now(), None::<(Pid, Instant)>);
+    let started = Instant::now();
+    let mut frozen = None::<(Pid, Instant)>;
     loop {
         match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::AGAIN | Errno::ACCESS) => {}

@@ -61,10 +61,12 @@ impl Latest {
 
 /// Returns once `watcher` has had enough.
 fn watch(file: &File, name: &str, id: i64, mut next: i64, mut watcher: Watcher) {
-    let (mut heard, mut told) = (Instant::now(), Instant::now());
+    let mut heard = Instant::now();
+    let mut told = Instant::now();
     loop {
         for latest in file.read(async |db| tables::latest(db, id, next).await).unwrap_or_default() {
-            (next, heard) = (latest.offset + 1, Instant::now());
+            next = latest.offset + 1;
+            heard = Instant::now();
             if !watcher(Heard::Record(latest.record())) {
                 return;
             }
@@ -121,7 +123,9 @@ impl Store for Local {
     }
 
     async fn append(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {
-        let (name, key, value) = (topic.to_owned(), key.as_bytes().to_vec(), value.map(<[u8]>::to_vec));
+        let name = topic.to_owned();
+        let key = key.as_bytes().to_vec();
+        let value = value.map(<[u8]>::to_vec);
         self.with_file(move |file| {
             let topic = existing_topic(file, &name)?;
             let is_there = if topic.is_keyed {
@@ -146,7 +150,8 @@ impl Store for Local {
     }
 
     fn scan(&self, name: &str, start: Option<i64>, _: Isolation, visit: Visitor<'_>) -> Result<()> {
-        let (file, topic) = (&self.0, existing_topic(&self.0, name)?);
+        let file = &self.0;
+        let topic = existing_topic(&self.0, name)?;
         let mut next = start.unwrap_or(topic.offsets.start);
         if topic.is_keyed {
             for latest in file.read(async |db| tables::latest(db, topic.id, next).await)? {
@@ -156,7 +161,8 @@ impl Store for Local {
             }
             return Ok(());
         }
-        let (mut unpacker, mut most_bytes) = (Unpacker::new()?, SCAN_BYTES[0]);
+        let mut unpacker = Unpacker::new()?;
+        let mut most_bytes = SCAN_BYTES[0];
         while next < topic.offsets.end {
             let chunks = file.read(async |db| tables::chunks(db, topic.id, next, most_bytes).await)?;
             if chunks.is_empty() {
@@ -178,7 +184,8 @@ impl Store for Local {
     }
 
     fn watch(&self, name: &str, start: i64, _: Isolation, watcher: Watcher) -> Result<()> {
-        let (file, name) = (self.0.clone(), name.to_owned());
+        let file = self.0.clone();
+        let name = name.to_owned();
         let id = existing_topic(&file, &name)?.id;
         let thread = std::thread::Builder::new().name("state-watcher".into());
         thread.spawn(move || watch(&file, &name, id, start, watcher)).map(drop).map_err(Error::internal)

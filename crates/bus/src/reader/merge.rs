@@ -13,7 +13,7 @@ use strait_schemas::codec::{self, CodecError, RowCodec};
 use strait_schemas::{Position, TableEvents, TableId};
 
 /// One table's part of the span.
-struct Lane {
+struct TableRun {
     events: TableEvents,
     taken: i64,
     last_taken: Position,
@@ -23,7 +23,7 @@ struct Lane {
 pub struct Merge<'a> {
     request: &'a ReadRequest,
     codecs: HashMap<u32, RowCodec>,
-    lanes: Vec<Lane>,
+    runs: Vec<TableRun>,
     heads: BinaryHeap<Reverse<(Position, usize)>>,
     /// What the commit records hold themselves: truncates and DDL.
     marks: VecDeque<Item>,
@@ -33,59 +33,61 @@ pub struct Merge<'a> {
 
 impl<'a> Merge<'a> {
     pub fn new(request: &'a ReadRequest) -> Self {
-        let (codecs, taken_up_to) = (HashMap::default(), HashMap::default());
-        Self { request, codecs, lanes: vec![], heads: BinaryHeap::new(), marks: VecDeque::new(), taken_up_to }
+        let codecs = HashMap::default();
+        let taken_up_to = HashMap::default();
+        Self { request, codecs, runs: vec![], heads: BinaryHeap::new(), marks: VecDeque::new(), taken_up_to }
     }
 
     pub fn begin(&mut self, span: &Span, topics: &mut Topics) -> Result<()> {
-        self.taken_up_to.extend(self.lanes.drain(..).map(|lane| (lane.events.table, lane.last_taken)));
+        self.taken_up_to.extend(self.runs.drain(..).map(|run| (run.events.table, run.last_taken)));
         topics.assign(span.tables.values())?;
         let ddl = span.ddl.iter().cloned().map(Item::Ddl);
         self.marks = span.truncates.iter().copied().map(Item::Truncate).chain(ddl).collect();
         self.marks.make_contiguous().sort_by_key(Item::position);
         for events in span.tables.values() {
             let last_taken = self.taken_up_to.get(&events.table).copied().unwrap_or(Position::START);
-            self.lanes.push(Lane { events: events.clone(), taken: 0, last_taken, head: None });
-            self.refill(self.lanes.len() - 1, topics)?;
+            self.runs.push(TableRun { events: events.clone(), taken: 0, last_taken, head: None });
+            self.refill(self.runs.len() - 1, topics)?;
         }
         Ok(())
     }
 
     /// The next changes in order, and whether they end the span.
     pub fn next_piece(&mut self, topics: &mut Topics, most_weight: usize) -> Result<(Vec<Item>, bool)> {
-        let (mut items, mut weight) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut weight = 0;
         while weight < most_weight {
             let next_row = self.heads.peek().map(|Reverse((position, _))| *position);
             if let Some(mark) = self.marks.pop_front_if(|mark| next_row.is_none_or(|row| mark.position() < row)) {
                 items.push(mark);
                 continue;
             }
-            let Some(Reverse((_, lane))) = self.heads.pop() else { break };
-            if let Some(Item::Row(change, _)) = &self.lanes[lane].head {
+            let Some(Reverse((_, run))) = self.heads.pop() else { break };
+            if let Some(Item::Row(change, _)) = &self.runs[run].head {
                 weight += change.weight();
             }
-            items.extend(self.lanes[lane].head.take());
-            self.refill(lane, topics)?;
+            items.extend(self.runs[run].head.take());
+            self.refill(run, topics)?;
         }
         Ok((items, self.heads.is_empty() && self.marks.is_empty()))
     }
 
     fn refill(&mut self, index: usize, topics: &mut Topics) -> Result<()> {
-        let lane = &mut self.lanes[index];
-        let events = &lane.events;
+        let run = &mut self.runs[index];
+        let events = &run.events;
         let missing = |taken: i64| {
             let TableEvents { topic, count, first_offset, last_offset, .. } = events;
             gap(format!(
                 "offsets {first_offset} to {last_offset} of {topic} should hold {count} changes, but hold {taken}"
             ))
         };
-        while lane.last_taken < events.last {
+        while run.last_taken < events.last {
             let Fetched { offset, value: message, .. } = topics.next_row(events)?;
             if offset < events.first_offset {
                 continue;
             }
             if offset > events.last_offset {
-                return Err(missing(lane.taken));
+                return Err(missing(run.taken));
             }
             let unreadable = |error| unreadable(format_args!("offset {offset} of {}", events.topic), &error);
             let id = codec::schema_id(&message).map_err(unreadable)?;
@@ -100,16 +102,17 @@ impl<'a> Merge<'a> {
                 ))));
             }
             let (change, transaction) = codec.decode_for(&message, self.request.transactions).map_err(unreadable)?;
-            if change.position <= lane.last_taken {
+            if change.position <= run.last_taken {
                 continue;
             }
-            (lane.taken, lane.last_taken) = (lane.taken + 1, change.position);
-            if change.position > events.last || (change.position == events.last) != (lane.taken == events.count) {
-                return Err(missing(lane.taken));
+            run.taken += 1;
+            run.last_taken = change.position;
+            if change.position > events.last || (change.position == events.last) != (run.taken == events.count) {
+                return Err(missing(run.taken));
             }
             if self.request.tables.get(&events.table).is_some_and(|after| change.position > *after) {
                 self.heads.push(Reverse((change.position, index)));
-                lane.head = Some(Item::Row(change, transaction));
+                run.head = Some(Item::Row(change, transaction));
                 break;
             }
         }

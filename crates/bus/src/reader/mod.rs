@@ -100,7 +100,9 @@ pub struct Reader {
 impl Reader {
     pub fn start(stream: &Stream, request: ReadRequest) -> Result<Self> {
         let (sender, deliveries) = mpsc::channel(1);
-        let (stream, offsets, runtime) = (stream.clone(), Offsets::default(), Handle::current());
+        let stream = stream.clone();
+        let offsets = Offsets::default();
+        let runtime = Handle::current();
         let shown = offsets.clone();
         let work = move || {
             let topics = Topics::open(stream, runtime.clone(), &request, shown, sender.clone());

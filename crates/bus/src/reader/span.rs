@@ -37,7 +37,8 @@ impl Span {
     }
 
     fn append(&mut self, later: Self) {
-        (self.end, self.complete) = (later.end, later.complete);
+        self.end = later.end;
+        self.complete = later.complete;
         self.truncates.extend(later.truncates);
         self.ddl.extend(later.ddl);
         self.next_offsets.extend(later.next_offsets);
@@ -45,8 +46,8 @@ impl Span {
         self.parents.truncate(MOST_PARENTS);
         for (table, mut events) in later.tables {
             if let Some(earlier) = self.tables.get(&table) {
-                (events.first_offset, events.count) =
-                    (earlier.first_offset, earlier.count.saturating_add(events.count));
+                events.first_offset = earlier.first_offset;
+                events.count = earlier.count.saturating_add(events.count);
             }
             self.tables.insert(table, events);
         }
@@ -136,7 +137,8 @@ mod tests {
     }
 
     fn record(previous: i64, last: i64, boundary: bool) -> CommitRecord {
-        let (count, topic) = (last - previous, "t".into());
+        let count = last - previous;
+        let topic = "t".into();
         let events =
             TableEvents { table: TableId(1), topic, count, last: at(last), first_offset: previous, last_offset: last };
         CommitRecord {

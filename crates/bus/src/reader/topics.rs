@@ -45,7 +45,8 @@ impl Topics {
             tables: request.tables.len(),
             group: request.group.as_deref(),
         })?;
-        let (decoders, tended) = (HashMap::default(), Instant::now());
+        let decoders = HashMap::default();
+        let tended = Instant::now();
         Ok(Self { stream, runtime, feed, commits_topic, parent: None, decoders, offsets, listener, tended })
     }
 
@@ -93,7 +94,8 @@ impl Topics {
             }
             self.tend()?;
             if waiting_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                let (place, TableEvents { last_offset, topic, .. }) = (self.stream.place(), events);
+                let place = self.stream.place();
+                let TableEvents { last_offset, topic, .. } = events;
                 let message = format!("{place}: offsets up to {last_offset} of {topic} do not arrive");
                 return Err(Error::new(Code::Unavailable, message));
             }

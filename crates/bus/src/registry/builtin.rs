@@ -74,7 +74,8 @@ pub struct Builtin {
 
 /// Blocks. Adds the claims at `wanted` to `log`. Those that the topic does not have are passed over.
 fn read_claims(bus: &Bus, mut wanted: BTreeSet<i64>, log: &mut SchemaLog) -> Result<()> {
-    let (store, topic) = (bus.store(), bus.names().schemas());
+    let store = bus.store();
+    let topic = bus.names().schemas();
     let held = if store.has_topic(&topic)? { store.offsets(&topic)? } else { 0..0 };
     wanted.retain(|offset| held.contains(offset));
     while let Some(start) = wanted.pop_first() {
@@ -105,7 +106,8 @@ impl Builtin {
     }
 
     pub async fn unlisted_claims(&self, registered: &[Registration]) -> Option<Vec<Range<i64>>> {
-        let (own, whole) = (self.own.lock().await.0.clone(), self.whole.lock().await.clone());
+        let own = self.own.lock().await.0.clone();
+        let whole = self.whole.lock().await.clone();
         let mut offsets = self.listed().clone();
         let had = offsets.len();
         offsets.extend(registered.iter().filter_map(|one| own.offset_of(one).or_else(|| whole.offset_of(one))));
@@ -119,7 +121,9 @@ impl Builtin {
         let mut own = self.own.lock().await;
         let unread = &*self.listed() - &own.1;
         if !unread.is_empty() {
-            let (bus, mut log, wanted) = (self.bus.clone(), own.0.clone(), unread.clone());
+            let bus = self.bus.clone();
+            let mut log = own.0.clone();
+            let wanted = unread.clone();
             own.0 = blocking(move || read_claims(&bus, wanted, Arc::make_mut(&mut log)).map(|()| log)).await?;
             own.1.extend(unread);
         }
@@ -128,9 +132,11 @@ impl Builtin {
 
     pub async fn refresh(&self) -> Result<Arc<SchemaLog>> {
         let mut shared = self.whole.lock().await;
-        let (bus, mut log) = (self.bus.clone(), shared.clone());
+        let bus = self.bus.clone();
+        let mut log = shared.clone();
         *shared = blocking(move || {
-            let (store, topic) = (bus.store(), bus.names().schemas());
+            let store = bus.store();
+            let topic = bus.names().schemas();
             if store.has_topic(&topic)? && store.offsets(&topic)?.end > log.next_offset.unwrap_or(0) {
                 let log = Arc::make_mut(&mut log);
                 store.scan(&topic, log.next_offset, Isolation::Committed, &mut |record| {
@@ -165,7 +171,8 @@ impl Builtin {
             if let Some(ids) = wanted.iter().map(|registration| log.find(registration)).collect() {
                 return Ok(ids);
             }
-            let (mut ids, mut highest) = (log.ids.clone(), log.schemas.keys().next_back().copied().unwrap_or(0));
+            let mut ids = log.ids.clone();
+            let mut highest = log.schemas.keys().next_back().copied().unwrap_or(0);
             let mut claims = Vec::new();
             for (subject, schema) in wanted.iter().filter(|registration| log.find(registration).is_none()) {
                 let id = *ids.entry(schema.as_str().into()).or_insert_with(|| {

@@ -101,7 +101,8 @@ impl External {
     }
 
     pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
-        let (mut registered, mut ids) = (self.registered.lock().await, Vec::new());
+        let mut registered = self.registered.lock().await;
+        let mut ids = Vec::new();
         for registration in wanted {
             if !registered.contains_key(registration) {
                 registered.insert(registration.clone(), self.register_one(registration).await?);

@@ -9,8 +9,11 @@ use strait_runtime::Result;
 /// All goes in one statement, so that the table is rebuilt once and never lacks its key. A second one follows where an
 /// added column's default is not what its older rows get.
 pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> Result<Vec<String>> {
-    let ((old, old_keys), (new, new_keys)) = (flavour.lay_out(reshape.before), flavour.lay_out(reshape.after));
-    let (mut clauses, mut afterwards, present) = (Vec::new(), Vec::new(), &reshape.table.def);
+    let (old, old_keys) = flavour.lay_out(reshape.before);
+    let (new, new_keys) = flavour.lay_out(reshape.after);
+    let mut clauses = Vec::new();
+    let mut afterwards = Vec::new();
+    let present = &reshape.table.def;
     let find = |key: &KeyLine| reshape.table.index(key.kind, &key.columns);
     let gone: Vec<_> = old_keys.iter().filter(|key| !new_keys.contains(key)).filter_map(find).collect();
     for index in &gone {

@@ -10,8 +10,10 @@ const COLUMN_STAMP: &str = "CRC32(CONCAT_WS(' ', column_name, column_type, colla
 const TRIGGER_STAMP: &str = "CRC32(CONCAT_WS(' ', trigger_name, action_statement))";
 
 pub fn altered_sql(mysql: &MySql, place: usize, table: &TableInfo) -> String {
-    let (name, stamp) = (mysql.folded(&table.def.name), table.storage.columns);
-    let (schema, name) = (mysql.quote_text(&name.schema), mysql.quote_text(&name.table));
+    let name = mysql.folded(&table.def.name);
+    let stamp = table.storage.columns;
+    let schema = mysql.quote_text(&name.schema);
+    let name = mysql.quote_text(&name.table);
     format!(
         "SELECT {place} FROM DUAL WHERE {stamp} <>
            (SELECT SUM({COLUMN_STAMP}) FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name})
@@ -115,8 +117,9 @@ pub async fn describe(mysql: &mut MySql, names: &[TableName]) -> Result<Vec<Tabl
         let required = (0..def.columns.len()).filter(must_be_given).collect();
         let mut indexes = Vec::new();
         for parts in rows(&keys).chunk_by(|a, b| a.text(2) == b.text(2)) {
-            let (name, primary, is_plain) =
-                (parts[0].text(2).to_owned(), parts[0].text(2) == "PRIMARY", parts[0].flag(4));
+            let name = parts[0].text(2).to_owned();
+            let primary = parts[0].text(2) == "PRIMARY";
+            let is_plain = parts[0].flag(4);
             let kind = if primary {
                 IndexKind::Primary
             } else if is_plain {

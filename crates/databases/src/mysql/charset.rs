@@ -55,7 +55,8 @@ impl Charset {
             Self::Gb18030 => encoding_rs::GB18030.decode_without_bom_handling_and_without_replacement(&bytes)?.into(),
             Self::Table(table) if table.extends_ascii && bytes.is_ascii() => return Some(bytes),
             Self::Table(table) => {
-                let (mut text, mut rest) = (String::with_capacity(bytes.len() * 2), &bytes[..]);
+                let mut text = String::with_capacity(bytes.len() * 2);
+                let mut rest = &bytes[..];
                 while !rest.is_empty() {
                     let (length, letter) =
                         (1..=3).find_map(|length| Some((length, table.letters.get(rest.get(..length)?)?)))?;

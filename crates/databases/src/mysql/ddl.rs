@@ -3,7 +3,7 @@
 use super::sql::{DataType, charset_of};
 use super::{Collations, literal, quote_name};
 use crate::IndexKind;
-use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, TableDef, Value};
+use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, Misfit, TableDef, Value};
 
 /// What an InnoDB index holds, in characters of four bytes.
 const KEY_CHARACTERS: u32 = 768;
@@ -100,14 +100,14 @@ pub struct KeyLine {
 
 impl ColumnLine {
     /// `text` as this column's default. Fails with the reason why it could not hold that.
-    pub fn literal(&self, text: &str) -> Result<String, &'static str> {
+    pub fn literal(&self, text: &str) -> Result<String, Misfit> {
         let ty = DataType::parse(&self.ty).ok_or("its type is unknown")?;
         let value = Value::parse(self.source.kind, text.to_owned().into()).ok_or("it is malformed")?;
         literal::check(&value, self.engine, &self.source, &ty.column_type())?;
         let limit = text_length(ty.kind()).flatten().filter(|_| !ty.has_labels()).unwrap_or(u32::MAX);
         let scale = if let Kind::Decimal { scale, .. } = ty.kind() { scale } else { u32::MAX };
         if text.chars().count() > limit as usize || text.split_once('.').unwrap_or_default().1.len() > scale as usize {
-            return Err("it is too long");
+            return Err(Misfit::TooLong);
         }
         let mut sql = Vec::new();
         literal::write(&mut sql, &Cell::Value(value), ty.kind());
@@ -134,8 +134,8 @@ impl ColumnLine {
     /// `default` stands in for its own.
     pub fn sql(&self, default: Option<String>) -> String {
         let default = default.or_else(|| self.default_sql()).map(|sql| format!(" DEFAULT {sql}")).unwrap_or_default();
-        let (null, counts) =
-            (if self.nullable { "NULL" } else { "NOT NULL" }, if self.counts { " AUTO_INCREMENT" } else { "" });
+        let null = if self.nullable { "NULL" } else { "NOT NULL" };
+        let counts = if self.counts { " AUTO_INCREMENT" } else { "" };
         format!("{} {} {null}{default}{counts}", quote_name(&self.name), self.ty)
     }
 }
@@ -172,7 +172,10 @@ impl Flavour<'_> {
     pub fn lay_out(&self, source: &TableDef) -> (Vec<ColumnLine>, Vec<KeyLine>) {
         let primary = source.unique_keys.iter().find(|key| key.primary && !key.deferrable);
         let primary = primary.map_or(&source.key, |key| &key.columns);
-        let (mut in_row, mut in_page, mut columns, mut bounded) = (KEY_CHARACTERS, 0, Vec::new(), Vec::new());
+        let mut in_row = KEY_CHARACTERS;
+        let mut in_page = 0;
+        let mut columns = Vec::new();
+        let mut bounded = Vec::new();
         for (index, column) in source.columns.iter().enumerate() {
             let keys = [primary, &source.key].into_iter().filter(|key| key.contains(&index));
             let length = text_length(column.ty.kind).flatten().unwrap_or(0);
@@ -185,7 +188,8 @@ impl Flavour<'_> {
                     Room::Outside
                 }
                 None => {
-                    (in_row, in_page) = (in_row + length, in_page + on_page);
+                    in_row += length;
+                    in_page += on_page;
                     Room::Row
                 }
             };
@@ -197,8 +201,11 @@ impl Flavour<'_> {
                 Room::Key(share) if text_length(column.ty.kind).is_some() => Some(share),
                 _ => Some(if length == 0 { 8 } else { length }),
             });
-            let (name, default, nullable) = (column.name.clone(), column.default.clone(), column.nullable);
-            let (source, engine) = (column.ty.clone(), source.engine);
+            let name = column.name.clone();
+            let default = column.default.clone();
+            let nullable = column.nullable;
+            let engine = source.engine;
+            let source = column.ty.clone();
             columns.push(ColumnLine {
                 name,
                 ty,

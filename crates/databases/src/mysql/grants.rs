@@ -29,9 +29,11 @@ impl MySql {
     pub async fn with_hidden_triggers(&mut self, tables: &[TableName]) -> Result<Vec<TableName>> {
         let lines = self.query("SHOW GRANTS".into()).await?;
         let grants: Vec<_> = lines.iter().filter_map(|line| TriggerGrant::read(line.text(0))).collect();
-        let (mut hidden, mut matches) = (Vec::new(), BTreeMap::new());
+        let mut hidden = Vec::new();
+        let mut matches = BTreeMap::new();
         for asked in tables {
-            let (name, mut is_granted) = (self.folded(asked), false);
+            let name = self.folded(asked);
+            let mut is_granted = false;
             for grant in &grants {
                 let covers = match (&grant.schema, &grant.table) {
                     (None, _) => true,
@@ -40,7 +42,8 @@ impl MySql {
                         matches[&(pattern, name.schema.clone())]
                     }
                     (Some(pattern), None) => {
-                        let (schema, quoted) = (self.quote_text(&name.schema), self.quote_text(pattern));
+                        let schema = self.quote_text(&name.schema);
+                        let quoted = self.quote_text(pattern);
                         let found = self.query_one(format!("SELECT {schema} LIKE {quoted} ESCAPE '\\'")).await?;
                         *matches.entry((pattern, name.schema.clone())).or_insert(found.flag(0))
                     }

@@ -1,10 +1,10 @@
 //! Values as SQL text, for a session with `NO_BACKSLASH_ESCAPES`.
 
 use std::io::Write;
-use strait_schemas::{Cell, Column, ColumnType, Engine, Kind, Value, calendar};
+use strait_schemas::{Cell, Column, ColumnType, Engine, Kind, Misfit, Value, calendar};
 
 /// Fails with the reason why MySQL would not keep the value as it is in a column of type `target`.
-pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), &'static str> {
+pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), Misfit> {
     if engine == Engine::MySql && source.native == target.native && target.kind != Kind::Json {
         return Ok(());
     }
@@ -40,12 +40,13 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
         (Value::Text(json), Kind::Json) => (has_long_number(json), "it has a number that would be rounded"),
         _ => (false, ""),
     };
-    if is_changed { Err(reason) } else { Ok(()) }
+    if is_changed { Err(Misfit::Other(reason)) } else { Ok(()) }
 }
 
 /// Whether a document has a number that MySQL's parser would change: it knows only 64-bit integers and doubles.
 fn has_long_number(json: &[u8]) -> bool {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let mut numbers = json.split(|byte| {
         is_quoted ^= *byte == b'"' && !is_escaped;
         is_escaped = *byte == b'\\' && !is_escaped;

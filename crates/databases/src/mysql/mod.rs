@@ -53,7 +53,8 @@ pub fn quote_name(name: &str) -> String {
 
 /// For a value that its column's character set cannot have given. `row` has the columns before it.
 pub fn undecodable(table: &TableDef, column: &Column, row: &[Cell]) -> Error {
-    let (name, key) = (&table.name, table.describe_key(row));
+    let name = &table.name;
+    let key = table.describe_key(row);
     let message = format!(
         "column {} ({}) of row {key} of {name} holds bytes that Strait cannot read",
         column.name, column.ty.native
@@ -179,7 +180,8 @@ pub struct MySql {
 
 impl MySql {
     pub async fn connect(login: &Login) -> Result<Self> {
-        let (tls, (user, password)) = (tls_of(login)?, credentials(login));
+        let tls = tls_of(login)?;
+        let (user, password) = credentials(login);
         static KEPT: [OnceLock<MySqlConnectOptions>; 3] = [const { OnceLock::new() }; 3];
         let mode = match tls.mode {
             _ if tls.needs_relay() => MySqlSslMode::Disabled,
@@ -229,8 +231,10 @@ impl MySql {
         let server = mysql.query_one(format!("SET sql_mode = '{SQL_MODE},{STRICT}'; {SESSION_SETTINGS}")).await?;
         let mut numbers = server.text(0).split('.').map(|number| number.parse().unwrap_or(0));
         mysql.version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-        (mysql.is_mariadb, mysql.has_explicit_timestamps) = (server.text(0).contains("MariaDB"), server.flag(3));
-        (mysql.max_packet, mysql.ignores_name_case) = (server.parse(1)?, server.text(2) != "0");
+        mysql.is_mariadb = server.text(0).contains("MariaDB");
+        mysql.has_explicit_timestamps = server.flag(3);
+        mysql.max_packet = server.parse(1)?;
+        mysql.ignores_name_case = server.text(2) != "0";
         Ok(mysql)
     }
 
@@ -286,7 +290,8 @@ impl Database for MySql {
 
     async fn execute(&mut self, sql: String) -> Result<u64> {
         if sql.len() > self.longest_statement() {
-            let (size, limit) = (sql.len(), self.max_packet);
+            let size = sql.len();
+            let limit = self.max_packet;
             let message =
                 format!("{}: the statement takes {size} bytes, and max_allowed_packet is {limit}", self.login);
             let fix = format!("SET GLOBAL max_allowed_packet = {};", (size + 16).next_power_of_two());
@@ -323,7 +328,8 @@ impl Database for MySql {
     }
 
     async fn sites(&mut self, schema: &str) -> Result<Vec<String>> {
-        let (whole, name) = (self.server().await?.site_name(), self.folded(&TableName::new(schema, "")));
+        let whole = self.server().await?.site_name();
+        let name = self.folded(&TableName::new(schema, ""));
         Ok([&*name.schema, ""].map(|part| crate::site::site(&whole, part)).into())
     }
 
@@ -342,7 +348,8 @@ impl Database for MySql {
     }
 
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>> {
-        let (schema, collations) = (self.create_schema_sql(name).await?, self.collations().await?);
+        let schema = self.create_schema_sql(name).await?;
+        let collations = self.collations().await?;
         Ok(schema
             .into_iter()
             .chain([self.flavour(&collations).create_table(source, &self.quote_table(name))])

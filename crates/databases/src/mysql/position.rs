@@ -72,7 +72,8 @@ impl Gtids {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let Some((uuid, runs)) = item.split_once(':') else {
                 let mut parts = item.split('-');
-                let (domain, server) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+                let domain = parts.next()?.parse().ok()?;
+                let server = parts.next()?.parse().ok()?;
                 gtids.latest.insert(domain, (server, parts.next()?.parse().ok()?));
                 continue;
             };
@@ -209,9 +210,11 @@ impl Restart {
     }
 
     pub fn fail_over(&mut self, server: Server, reached: Csn) {
-        (self.server, self.base) = (server, reached.saturating_add(FAILOVER_GAP));
+        self.server = server;
+        self.base = reached.saturating_add(FAILOVER_GAP);
         self.failovers.push(reached);
-        (self.witness, self.unlogged) = (None, None);
+        self.witness = None;
+        self.unlogged = None;
         for place in self.prepared.iter_mut().chain([&mut self.seen]) {
             place.location = Location::default();
         }
@@ -237,7 +240,8 @@ mod tests {
     #[test]
     fn gtids_join_into_runs_and_survive_their_text() {
         let mut gtids = Gtids::parse("a-b:1-3:5:tag:7,\n0-1-9").unwrap();
-        let (earlier, fourth) = (gtids.clone(), Gtid::MySql { origin: "a-b".into(), number: 4 });
+        let earlier = gtids.clone();
+        let fourth = Gtid::MySql { origin: "a-b".into(), number: 4 };
         assert!(!gtids.has(&fourth));
         gtids.add(&fourth);
         assert_eq!(String::from(gtids.clone()), "a-b:1-5,a-b:tag:7-7,0-1-9");

@@ -49,7 +49,8 @@ impl TableSnapshots {
         let mut mysql = MySql::connect(login).await?;
         let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
         for info in mysql.describe(&names).await? {
-            let (name, quoted) = (&info.def.name, mysql.quote_table(&info.def.name));
+            let name = &info.def.name;
+            let quoted = mysql.quote_table(&info.def.name);
             if !info.transactional {
                 let message = format!("{name} cannot be loaded while it is written to, since it has no transactions");
                 findings.error(
@@ -140,7 +141,8 @@ impl Snapshot for TableSnapshots {
                 column.ty = known.ty.clone();
             }
         }
-        let (schema, name) = (self.mysql.quote_text(&table.name.schema), self.mysql.quote_text(&table.name.table));
+        let schema = self.mysql.quote_text(&table.name.schema);
+        let name = self.mysql.quote_text(&table.name.table);
         let sql = format!(
             "SELECT table_rows FROM information_schema.tables WHERE table_schema = {schema} AND table_name = {name}"
         );
@@ -179,7 +181,9 @@ pub(super) async fn read_rows(
     // Text comes as it is stored, to be converted as the binlog's is.
     mysql.execute("SET character_set_results = NULL".into()).await?;
     let failed = |error| sqlx_error(&mysql.login, &error);
-    let (mut rows, mut chunk, mut weight) = (mysql.connection.fetch(AssertSqlSafe(sql)), Vec::new(), 0);
+    let mut rows = mysql.connection.fetch(AssertSqlSafe(sql));
+    let mut chunk = Vec::new();
+    let mut weight = 0;
     while let Some(fields) = rows.try_next().await.map_err(failed)? {
         let mut row = Vec::with_capacity(columns.len());
         for (at, (column, charset)) in table.columns.iter().zip(&charsets).enumerate() {

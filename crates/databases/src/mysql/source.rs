@@ -26,7 +26,8 @@ fn readable_parts(statement: &[u8]) -> String {
 impl MySql {
     /// Fails unless it is the server that a stream was last captured from, whose places that stream can number.
     pub(crate) async fn connect_to_captured(login: &Login, restart: &RestartPoint) -> Result<(Self, Restart)> {
-        let (mut mysql, restart) = (Self::connect(login).await?, Restart::parse(restart)?);
+        let mut mysql = Self::connect(login).await?;
+        let restart = Restart::parse(restart)?;
         if mysql.server().await? == restart.server {
             return Ok((mysql, restart));
         }
@@ -98,7 +99,8 @@ impl MySql {
     /// Where a new stream starts. MySQL counts a GTID only once its transaction has ended, so those that are under way
     /// are waited for.
     pub async fn starting_place(&mut self) -> Result<Place> {
-        let (location, sql) = (self.log_end().await?, "SELECT @@global.gtid_owned");
+        let location = self.log_end().await?;
+        let sql = "SELECT @@global.gtid_owned";
         let owned = if self.is_mariadb { String::new() } else { self.query_one(sql.into()).await?.text(0).to_owned() };
         for under_way in owned.split([',', ':']).filter(|part| part.contains('#')) {
             while self.query_one(sql.into()).await?.text(0).contains(under_way) {
@@ -166,7 +168,9 @@ impl MySql {
     pub async fn grant_sql(&mut self, rights: &str, schema: Option<&str>) -> Result<String> {
         let account = self.query_one("SELECT current_user()".into()).await?;
         let (user, host) = account.text(0).rsplit_once('@').unwrap_or_default();
-        let (user, host, scope) = (self.quote_text(user), self.quote_text(host), schema.map_or("*".into(), quote_name));
+        let user = self.quote_text(user);
+        let host = self.quote_text(host);
+        let scope = schema.map_or("*".into(), quote_name);
         Ok(format!("GRANT {rights} ON {scope}.* TO {user}@{host};"))
     }
 }

@@ -43,7 +43,8 @@ fn until_zero(data: &mut Bytes) -> Bytes {
 /// The server's capabilities, its challenge and its login plugin.
 fn read_greeting(mut data: Bytes) -> Option<(u32, Vec<u8>, Bytes)> {
     (data.try_get_u8().ok()? == 10).then(|| until_zero(&mut data))?;
-    let (fixed, second) = (data.get(..31)?, data.get(31..43)?);
+    let fixed = data.get(..31)?;
+    let second = data.get(31..43)?;
     let capabilities = u32::from_le_bytes([fixed[13], fixed[14], fixed[18], fixed[19]]);
     let challenge = [&fixed[4..12], second].concat();
     Some((capabilities, challenge, until_zero(&mut data.slice(data.len().min(44)..))))
@@ -51,7 +52,8 @@ fn read_greeting(mut data: Bytes) -> Option<(u32, Vec<u8>, Bytes)> {
 
 /// The set as COM_BINLOG_DUMP_GTID takes it. Tags need the newer of two layouts.
 fn encode_gtids(gtids: &Gtids) -> Vec<u8> {
-    let (has_tags, count) = (gtids.runs.keys().any(|origin| origin.contains(':')), gtids.runs.len() as u64);
+    let has_tags = gtids.runs.keys().any(|origin| origin.contains(':'));
+    let count = gtids.runs.len() as u64;
     let mut out = (if has_tags { 1 << 56 | count << 8 | 1 } else { count }).to_le_bytes().to_vec();
     for (origin, runs) in &gtids.runs {
         let (uuid, tag) = origin.split_once(':').unwrap_or((origin, ""));
@@ -186,7 +188,8 @@ impl Binlog {
         plugin: &[u8],
         is_secure: bool,
     ) -> Result<()> {
-        let (login, (user, password)) = (self.login.clone(), credentials(&self.login));
+        let login = self.login.clone();
+        let (user, password) = credentials(&self.login);
         let password = password.unwrap_or_default().into_bytes();
         let denied = |why: &dyn std::fmt::Display| {
             Error::new(Code::Denied, format!("{login}: {why}"))

@@ -4,7 +4,7 @@ use super::driver::Bind;
 use super::types::{Base, DataType};
 use super::{DATE_MASK, quote_text};
 use std::fmt::Write;
-use strait_schemas::{Cell, ColumnType, Engine, Kind, Value};
+use strait_schemas::{Cell, ColumnType, Engine, Kind, Misfit, Value};
 
 /// The days that Oracle's calendar lacks, where it turns from Julian to Gregorian.
 const SKIPPED_DAYS: std::ops::Range<&str> = "1582-10-05".."1582-10-15";
@@ -43,7 +43,7 @@ fn digits_of(text: &str) -> Option<(i32, i32)> {
         .then_some((count, if count == 0 { 0 } else { last }))
 }
 
-fn check_number(text: &str, ty: DataType, engine: Engine) -> Result<(), &'static str> {
+fn check_number(text: &str, ty: DataType, engine: Engine) -> Result<(), Misfit> {
     let (count, last) = digits_of(text).ok_or("Oracle has no such number")?;
     let most = match (ty.base, ty.size) {
         (Base::Float, Some(bits @ ..126)) => (bits * 30_103).div_ceil(100_000).cast_signed(),
@@ -52,14 +52,14 @@ fn check_number(text: &str, ty: DataType, engine: Engine) -> Result<(), &'static
         _ => 38,
     };
     if count + last > ty.size.zip(ty.scale).map_or(126, |(size, scale)| size.cast_signed() - scale) && count > 0 {
-        return Err("it is out of range");
+        return Err(Misfit::OutOfRange);
     }
     let is_rounded = count > most || count + last < -129 || ty.scale.is_some_and(|scale| count > 0 && last < -scale);
-    if is_rounded { Err("its digits would be rounded") } else { Ok(()) }
+    if is_rounded { Err(Misfit::Other("its digits would be rounded")) } else { Ok(()) }
 }
 
 /// Fails with the reason why Oracle would not keep the value as it is in a column of type `target`.
-pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), &'static str> {
+pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), Misfit> {
     if engine == Engine::Oracle && source.native == target.native {
         return Ok(());
     }
@@ -69,7 +69,9 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
         | (Value::Text(_), Kind::Char { .. } | Kind::Text { .. }) => {
             return Ok(());
         }
-        (Value::Bytes(_), kind) => return if kind == Kind::Bytes { Ok(()) } else { Err("it is bytes, and no text") },
+        (Value::Bytes(_), kind) => {
+            return if kind == Kind::Bytes { Ok(()) } else { Err(Misfit::Other("it is bytes, and no text")) };
+        }
         _ => {}
     }
     let Some(ty) = DataType::parse(&target.native) else { return Ok(()) };
@@ -80,9 +82,9 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
             let found = moment(value).filter(|(whole, ..)| !is_foreign && !SKIPPED_DAYS.contains(&&**whole));
             let (_, fraction, zone) = found.ok_or("Oracle has no such date or time")?;
             if fraction.len() > ty.size.unwrap_or(0) as usize {
-                Err("its fraction of a second would be rounded")
+                Err(Misfit::Other("its fraction of a second would be rounded"))
             } else if matches!(ty.base, Base::Date | Base::Timestamp) && !matches!(&*zone, "" | "+00:00") {
-                Err("its offset would be lost")
+                Err(Misfit::Other("its offset would be lost"))
             } else {
                 Ok(())
             }
@@ -90,7 +92,11 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
         Base::DayToSecond => {
             let places =
                 value.to_string().split_once('.').map_or(0, |(_, rest)| rest.trim_end_matches(['S', '0']).len());
-            if Some(places as i32) > ty.scale { Err("its fraction of a second would be rounded") } else { Ok(()) }
+            if Some(places as i32) > ty.scale {
+                Err(Misfit::Other("its fraction of a second would be rounded"))
+            } else {
+                Ok(())
+            }
         }
         _ => Ok(()),
     }

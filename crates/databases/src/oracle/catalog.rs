@@ -33,7 +33,8 @@ const IS_ORDINARY: &str = "t.temporary = 'N' AND t.nested = 'NO' AND t.secondary
     AND (t.iot_type IS NULL OR t.iot_type = 'IOT') AND SUBSTR(t.table_name, 1, 6) NOT IN ('MLOG$_', 'RUPD$_')";
 
 fn column_of(row: &TextRow) -> Column {
-    let (name, [precision, scale]) = (row.text(1), [3, 4].map(|at| row.optional(at)));
+    let name = row.text(1);
+    let [precision, scale] = [3, 4].map(|at| row.optional(at));
     let native = match name {
         "NUMBER" => scale.map_or(name.into(), |scale| format!("NUMBER({},{scale})", precision.unwrap_or("*"))),
         "FLOAT" => format!("FLOAT({})", precision.unwrap_or("126")),
@@ -43,9 +44,11 @@ fn column_of(row: &TextRow) -> Column {
         }
         _ => name.into(),
     };
-    let (mut column, ty) = (Column::new(row.text(0), Kind::Other, &native), DataType::parse(&native));
+    let mut column = Column::new(row.text(0), Kind::Other, &native);
+    let ty = DataType::parse(&native);
     column.ty = ty.map_or(column.ty, DataType::column_type);
-    (column.nullable, column.identity) = (row.text(7) == "Y", row.text(10) == "YES");
+    column.nullable = row.text(7) == "Y";
+    column.identity = row.text(10) == "YES";
     column.generated = (row.text(8) == "YES").then(|| row.text(11).into());
     column.default =
         ty.filter(|_| !column.identity && column.generated.is_none()).and_then(|ty| default_of(ty, row.text(11)));
@@ -126,10 +129,14 @@ impl Oracle {
         );
         for rows in self.query(sql).await?.chunk_by(|a, b| a.0[..2] == b.0[..2]) {
             let columns = rows.iter().map(|row| shape.column(row.text(3)).map(|column| column.id)).collect();
-            let (name, kind, trait_) = (rows[0].text(0), rows[0].text(1), rows[0].text(2));
+            let name = rows[0].text(0);
+            let kind = rows[0].text(1);
+            let trait_ = rows[0].text(2);
             let Some(columns) = columns else { continue };
-            let (is_constraint, is_deferrable) = (kind != "I", trait_ == "DEFERRABLE");
-            let (is_unique, is_primary) = (is_constraint || trait_ == "UNIQUE", kind == "P");
+            let is_constraint = kind != "I";
+            let is_deferrable = trait_ == "DEFERRABLE";
+            let is_unique = is_constraint || trait_ == "UNIQUE";
+            let is_primary = kind == "P";
             // A constraint's own index goes when the constraint does.
             shape.keys.retain(|key| !(is_constraint && key.name == name && key.columns == columns));
             shape.keys.push(Key { name: name.into(), columns, is_unique, is_primary, is_constraint, is_deferrable });

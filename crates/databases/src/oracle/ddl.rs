@@ -5,7 +5,7 @@ use super::types::DataType;
 use super::{quote_name, quote_table};
 use crate::{IndexKind, Reshape};
 use strait_runtime::Result;
-use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, TableDef, TableName, Value, stable_hash};
+use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, Misfit, TableDef, TableName, Value, stable_hash};
 
 /// A VARCHAR2 holds 4,000 bytes, and a character may take four.
 const MOST_CHARACTERS: u32 = 1000;
@@ -71,13 +71,13 @@ fn is_large(ty: &str) -> bool {
 }
 
 /// `text` as a value of a column of type `ty`. Fails with the reason why that could not hold it.
-fn literal(engine: Engine, column: &Column, ty: &str, text: &str) -> Result<String, &'static str> {
+fn literal(engine: Engine, column: &Column, ty: &str, text: &str) -> Result<String, Misfit> {
     let ty = DataType::parse(ty).ok_or("its type is unknown")?.column_type();
     let value = Value::parse(column.ty.kind, text.to_owned().into()).ok_or("it is malformed")?;
     check(&value, engine, &column.ty, &ty)?;
     let is_number = matches!(ty.kind, Kind::Int { .. } | Kind::Decimal { .. } | Kind::Numeric);
     match &value {
-        _ if text.len() > 2000 => Err("it is too long"),
+        _ if text.len() > 2000 => Err(Misfit::TooLong),
         // A conversion would depend on the settings of whoever inserts.
         Value::Int(_) | Value::Decimal(_) if is_number => Ok(value.to_string()),
         _ => Ok(Binder::new(&ty, true).literal(&Cell::Value(value))),
@@ -162,8 +162,10 @@ pub fn create_table(source: &TableDef, name: &TableName) -> Vec<String> {
 
 /// Each statement commits by itself, so each is there only while the catalog shows that it is needed.
 pub fn alter_table(reshape: &Reshape<'_>) -> Result<Vec<String>> {
-    let ((old, old_keys), (new, new_keys)) = (lay_out(reshape.before), lay_out(reshape.after));
-    let (present, mut statements) = (&reshape.table.def, Vec::new());
+    let (old, old_keys) = lay_out(reshape.before);
+    let (new, new_keys) = lay_out(reshape.after);
+    let present = &reshape.table.def;
+    let mut statements = Vec::new();
     let table = quote_table(&present.name);
     let alter = |clause: String| format!("ALTER TABLE {table} {clause}");
     let find = |key: &KeyLine| reshape.table.index(key.kind, &key.columns);
@@ -174,7 +176,8 @@ pub fn alter_table(reshape: &Reshape<'_>) -> Result<Vec<String>> {
         });
     }
     for (line, column) in new.iter().zip(&reshape.after.columns) {
-        let (name, aside) = (quote_name(line.name), format!("STRAIT_NEW_{}", column.id));
+        let name = quote_name(line.name);
+        let aside = format!("STRAIT_NEW_{}", column.id);
         let was = old.iter().find(|was| was.name == line.name);
         let own = present.column_index(line.name).map(|at| &present.columns[at]);
         let put_in_place = alter(format!("RENAME COLUMN {aside} TO {name}"));

@@ -172,7 +172,8 @@ impl Oracle {
         let sql =
             format!("SELECT USER, value, {place} FROM nls_database_parameters WHERE parameter = 'NLS_CHARACTERSET'");
         let row = self.query_one(sql).await?;
-        (self.user, self.charset) = (row.text(0).into(), Charset(row.text(1).into()));
+        self.user = row.text(0).into();
+        self.charset = Charset(row.text(1).into());
         self.container = Some((row.parse(2)?, row.text(3).into())).filter(|(number, _)| *number > 0);
         Ok(())
     }
@@ -341,7 +342,8 @@ impl Database for Oracle {
     }
 
     async fn has_table(&mut self, name: &TableName) -> Result<bool> {
-        let (owner, table) = (quote_text(&name.schema), quote_text(&name.table));
+        let owner = quote_text(&name.schema);
+        let table = quote_text(&name.table);
         Ok(!self
             .query(format!("SELECT 1 FROM all_tables WHERE owner = {owner} AND table_name = {table}"))
             .await?
@@ -358,7 +360,8 @@ impl Database for Oracle {
     }
 
     async fn sites(&mut self, _: &str) -> Result<Vec<String>> {
-        let (whole, container) = (self.source_identity().await?, self.container.as_ref().map_or("", |(_, name)| name));
+        let whole = self.source_identity().await?;
+        let container = self.container.as_ref().map_or("", |(_, name)| name);
         Ok([container, ""].map(|part| crate::site::site(&whole, part)).into())
     }
 
@@ -401,7 +404,7 @@ impl Database for Oracle {
     async fn alter_table_sql(&mut self, reshape: &Reshape<'_>) -> Result<Vec<String>> {
         let mut fills = reshape.after.columns.iter().filter_map(|column| Some((column, reshape.fill(column)?)));
         if let Some((column, _)) = fills.find(|(_, text)| !self.charset.holds(text)) {
-            return Err(reshape.misfit(column, "the database's character set lacks some of it"));
+            return Err(reshape.misfit(column, "the database's character set lacks some of it".into()));
         }
         let [before, after] = [reshape.before, reshape.after].map(|def| self.with_defaults_held(def));
         ddl::alter_table(&Reshape { before: &before, after: &after, ..*reshape })
@@ -427,7 +430,8 @@ impl Database for Oracle {
                 "SELECT default_on_null FROM all_tab_cols WHERE owner = {owner} AND table_name = {name} AND column_name = {own}"
             );
             let when = if self.query_one(sql).await?.text(0) == "YES" { "BY DEFAULT ON NULL" } else { "BY DEFAULT" };
-            let (table, name) = (quote_table(table), quote_name(&column.name));
+            let table = quote_table(table);
+            let name = quote_name(&column.name);
             self.execute(format!(
                 "ALTER TABLE {table} MODIFY ({name} GENERATED {when} AS IDENTITY (START WITH {next}))"
             ))

@@ -95,7 +95,8 @@ impl Shape {
 
     /// Gives its columns the ids that they have in an earlier shape of the table, by name.
     pub fn take_ids_of(&mut self, earlier: &Self) {
-        let (old, mut last) = (self.columns.clone(), earlier.last_column_id);
+        let old = self.columns.clone();
+        let mut last = earlier.last_column_id;
         for column in &mut self.columns {
             last += u32::from(earlier.column(&column.name).is_none());
             column.id = earlier.column(&column.name).map_or(last, |was| was.id);
@@ -133,7 +134,9 @@ impl Shape {
             if identifies && def.key.is_empty() {
                 def.key.clone_from(&columns);
             }
-            let (primary, deferrable, prefixes) = (key.is_primary, key.is_deferrable, Vec::new());
+            let primary = key.is_primary;
+            let deferrable = key.is_deferrable;
+            let prefixes = Vec::new();
             match key.is_unique {
                 true => def.unique_keys.push(UniqueKey { columns, primary, deferrable, prefixes }),
                 false => def.indexes.push(Index { columns, prefixes }),

@@ -21,7 +21,8 @@ pub struct Flashback {
 impl Flashback {
     /// With no SCN, it reads what the transaction sees.
     pub fn new(table: &TableName, columns: &[Column], scn: Option<Csn>, condition: &str) -> Result<Self> {
-        let (mut list, mut typed) = (Vec::new(), Vec::new());
+        let mut list = Vec::new();
+        let mut typed = Vec::new();
         for column in columns {
             let unknown = || {
                 Error::new(
@@ -29,7 +30,8 @@ impl Flashback {
                     format!("column {} of {table} is {}, which Strait cannot read", column.name, column.ty.native),
                 )
             };
-            let (ty, name) = (DataType::parse(&column.ty.native).ok_or_else(unknown)?, quote_name(&column.name));
+            let ty = DataType::parse(&column.ty.native).ok_or_else(unknown)?;
+            let name = quote_name(&column.name);
             list.push(match (ty.base, ty.kind()) {
                 (Base::Xml, _) => format!("XMLSERIALIZE(CONTENT {name} AS CLOB NO INDENT)"),
                 (Base::RowId, _) => format!("ROWIDTOCHAR({name})"),
@@ -76,7 +78,9 @@ impl Flashback {
     ) -> Result<()> {
         let has_lobs = self.columns.iter().any(|(_, ty)| ty.is_large());
         let reading = oracle.call(move |driver| {
-            let (mut chunk, mut weight, mut outcome) = (Vec::new(), 0, Ok(()));
+            let mut chunk = Vec::new();
+            let mut weight = 0;
+            let mut outcome = Ok(());
             driver.query(&self.sql, &[], has_lobs, &mut |fetched| match self.row(fetched) {
                 Ok(row) => {
                     weight += row.iter().map(|cell| size_of::<Cell>() + cell.payload_len()).sum::<usize>();
@@ -107,7 +111,8 @@ impl Flashbacks {
         let mut oracle = Oracle::connect(login).await?;
         for TableDef { name, .. } in tables {
             oracle.enter(name.container.as_deref()).await?;
-            let (scn, table) = (oracle.current_scn().await?, quote_table(name));
+            let scn = oracle.current_scn().await?;
+            let table = quote_table(name);
             let tried = oracle.query(format!("SELECT 1 FROM {table} AS OF SCN {scn} WHERE 1 = 0")).await;
             if tried.is_err_and(|error| error.code == Code::Denied) {
                 let fix = format!(
@@ -142,7 +147,8 @@ impl Snapshot for Flashbacks {
             || Error::new(Code::Unavailable, format!("{} was changed or dropped as its load began", table.name));
         let found = self.oracle.describe_source(&table.name).await?.filter(|found| found.id == table.id);
         let def = found.ok_or_else(changed)?.shape.def(table.id, table.version, table.name.clone());
-        let (owner, name) = (super::quote_text(&table.name.schema), super::quote_text(&table.name.table));
+        let owner = super::quote_text(&table.name.schema);
+        let name = super::quote_text(&table.name.table);
         let sql = format!("SELECT num_rows FROM all_tables WHERE owner = {owner} AND table_name = {name}");
         Ok(Opened { def, csn: self.scn, estimate: self.oracle.query_one(sql).await?.parse(0).ok() })
     }

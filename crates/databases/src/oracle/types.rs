@@ -64,7 +64,9 @@ pub struct DataType {
 impl DataType {
     /// As a statement or the catalog spells it. None for a type that Strait does not carry.
     pub fn parse(text: &str) -> Option<Self> {
-        let (text, mut words, mut groups) = (text.to_ascii_uppercase(), Vec::new(), Vec::new());
+        let text = text.to_ascii_uppercase();
+        let mut words = Vec::new();
+        let mut groups = Vec::new();
         for (at, part) in text.split(['(', ')']).enumerate() {
             if at % 2 == 0 { words.extend(part.split_whitespace()) } else { groups.push((words.len(), part)) }
         }
@@ -104,7 +106,8 @@ impl DataType {
     }
 
     pub fn kind(self) -> Kind {
-        let (length, digits) = (self.size.unwrap_or(1), self.size.unwrap_or(6).min(9) as u8);
+        let length = self.size.unwrap_or(1);
+        let digits = self.size.unwrap_or(6).min(9) as u8;
         match (self.base, self.size, self.scale) {
             (Base::Number, Some(..=4), Some(0)) => Kind::Int { bits: 16 },
             (Base::Number, Some(..=9), Some(0)) => Kind::Int { bits: 32 },

@@ -18,7 +18,8 @@ fn plain_number(text: &str, scale: Option<usize>) -> Option<String> {
     let zeros = |count: isize| "0".repeat(count.max(0).cast_unsigned());
     let digits = zeros(-point) + &digits + &zeros(point - digits.len() as isize);
     let (whole, fraction) = digits.split_at(point.max(0).cast_unsigned());
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
     let places = scale.unwrap_or(0).max(fraction.len());
     let sign = if whole.is_empty() && fraction.is_empty() { "" } else { sign };
     Some(format!("{sign}{whole:0>1}{}{fraction:0<places$}", if places > 0 { "." } else { "" }))
@@ -57,7 +58,8 @@ fn interval(base: Base, text: &str) -> Option<String> {
 
 /// None if `text` is no value of that type. Bytes are given as hex.
 pub fn from_text(ty: DataType, text: &str) -> Option<Value> {
-    let (kind, owned) = (ty.kind(), |text: &str| Bytes::copy_from_slice(text.as_bytes()));
+    let kind = ty.kind();
+    let owned = |text: &str| Bytes::copy_from_slice(text.as_bytes());
     match (kind, ty.base) {
         (Kind::Int { .. }, _) => text.parse().ok().or_else(|| plain_number(text, None)?.parse().ok()).map(Value::Int),
         (Kind::Decimal { scale, .. }, _) => Some(Value::Decimal(plain_number(text, Some(scale as usize))?.into())),

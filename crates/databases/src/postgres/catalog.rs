@@ -66,7 +66,8 @@ WHERE c.relkind IN ('r', 'p') AND ";
 /// A query for the tables that meet `condition`, as the JSON that [`Postgres::describe_json`] reads.
 pub fn describe_as_json_sql(condition: &str) -> String {
     let names: Vec<_> = (0..11).map(|number| format!("f{number}")).collect();
-    let (texts, names) = (names.join("::text, "), names.join(", "));
+    let texts = names.join("::text, ");
+    let names = names.join(", ");
     format!("SELECT json_agg(ARRAY[{texts}::text]) FROM ({DESCRIBE}{condition}) described({names})")
 }
 
@@ -74,8 +75,10 @@ pub(super) fn altered_sql(tables: &[&TableInfo]) -> String {
     let described = |(place, table): (usize, &&TableInfo)| {
         let trigger = |trigger: &Trigger| quote_text(&format!("{} {}", trigger.unstoppable, trigger.name));
         let triggers = table.triggers.iter().map(trigger).collect::<Vec<_>>().join(", ");
-        let (name, stamp) = (quote_text(&quote_table(&table.def.name)), table.storage.columns);
-        let (has_keys, partitioned) = (table.has_foreign_keys, table.partitioned);
+        let name = quote_text(&quote_table(&table.def.name));
+        let stamp = table.storage.columns;
+        let has_keys = table.has_foreign_keys;
+        let partitioned = table.partitioned;
         format!("({place}, {name}::regclass::oid, {stamp}, ARRAY[{triggers}]::text[], {has_keys}, {partitioned})")
     };
     format!(

@@ -53,7 +53,8 @@ impl Postgres {
     /// The user's word is put to the test: a pooler that shares sessions gives a second client the first one's.
     async fn connect_through_pooler(login: &Login) -> Result<Self> {
         const BACKEND: &str = "SELECT pg_catalog.pg_backend_pid()";
-        let (mut postgres, mut other) = (Self::open(login, None).await?, Self::open(login, None).await?);
+        let mut postgres = Self::open(login, None).await?;
+        let mut other = Self::open(login, None).await?;
         let first = postgres.query_one(BACKEND.into()).await?;
         let others = within_connect_timeout(login, other.query_one(BACKEND.into())).await?;
         if first == others || first != postgres.query_one(BACKEND.into()).await? {
@@ -65,7 +66,8 @@ impl Postgres {
 
     async fn open(login: &Login, setting: Option<(&str, &str)>) -> Result<Self> {
         static KEPT: [OnceLock<PgConnectOptions>; 3] = [const { OnceLock::new() }; 3];
-        let (tls, (user, password)) = (tls_of(login)?, credentials(login));
+        let tls = tls_of(login)?;
+        let (user, password) = credentials(login);
         let mode = match tls.mode {
             _ if tls.needs_relay() => PgSslMode::Disable,
             Mode::Disable => PgSslMode::Disable,

@@ -9,7 +9,8 @@ use strait_schemas::{Column, Kind, TableName};
 
 impl Postgres {
     async fn sequence_of(&mut self, table: &TableName, column: &str) -> Result<Option<String>> {
-        let (table, column) = (quote_text(&quote_table(table)), quote_text(column));
+        let table = quote_text(&quote_table(table));
+        let column = quote_text(column);
         // A default may draw on a sequence that another table owns, or none.
         let sql = format!(
             "SELECT coalesce(pg_get_serial_sequence({table}, {column}), (
@@ -43,7 +44,9 @@ impl Postgres {
         let mut sequence = self.sequence_of(table, &column.name).await?;
         if sequence.is_none() && column.default.is_none() && matches!(column.ty.kind, Kind::Decimal { scale: 0, .. }) {
             let new = quote_table(&TableName::new(&table.schema, format!("strait_{}", unique_id())));
-            let (table, name, text) = (quote_table(table), quote_name(&column.name), quote_text(&new));
+            let table = quote_table(table);
+            let name = quote_name(&column.name);
+            let text = quote_text(&new);
             let sql = format!(
                 "CREATE SEQUENCE {new} OWNED BY {table}.{name}; ALTER TABLE {table} ALTER {name} SET DEFAULT nextval({text})"
             );

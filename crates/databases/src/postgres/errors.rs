@@ -40,7 +40,8 @@ impl Refusal<'_> {
 
 /// The one place where a SQLSTATE is given its meaning.
 pub fn server_error(login: &Login, refusal: &Refusal<'_>) -> Error {
-    let (state, message) = (refusal.state, format!("{login}: {}", refusal.text()));
+    let state = refusal.state;
+    let message = format!("{login}: {}", refusal.text());
     let error = |code| Error::new(code, &message).native(state);
     match (state, state.get(..2).unwrap_or_default()) {
         ("28P01", _) => error(Code::Denied).remedy("check the user and password in the URL"),

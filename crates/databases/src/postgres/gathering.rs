@@ -100,7 +100,8 @@ mod tests {
         let near = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (mut far, _) = listener.accept().await.unwrap();
         let (mut reader, mut writer) = tokio::io::split(Gathering::new(near).unwrap());
-        let (sent, mut echoed) = ((0..16_000_000).map(|at| (at % 251) as u8).collect::<Vec<_>>(), Vec::new());
+        let sent = (0..16_000_000).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+        let mut echoed = Vec::new();
         let echo = async {
             let (mut from, mut to) = far.split();
             tokio::io::copy(&mut from, &mut to).await?;

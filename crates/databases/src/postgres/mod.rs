@@ -248,7 +248,8 @@ impl Database for Postgres {
     }
 
     async fn prepare_types_sql(&mut self, source: &TableDef) -> Result<Vec<String>> {
-        let (mut script, columns) = (ddl::Script::new(self), source.columns.iter());
+        let mut script = ddl::Script::new(self);
+        let columns = source.columns.iter();
         for named in
             columns.filter_map(|column| column.ty.enumeration.as_ref()).filter(|_| source.engine == Engine::Postgres)
         {

@@ -66,7 +66,8 @@ impl Snapshot for SlotSnapshot {
     async fn open_table(&mut self, table: &TableDef) -> Result<Opened> {
         let changed = |how: &str| Error::new(Code::Unavailable, format!("{} {how} as its load began", table.name));
         let info = self.postgres.describe_ids(&[table.id]).await?.pop().ok_or_else(|| changed("was dropped"))?;
-        let (name, oid) = (quote_table(&info.def.name), table.id.0);
+        let name = quote_table(&info.def.name);
+        let oid = table.id.0;
         let is_still_there = format!("SELECT to_regclass({})::oid = {oid}", quote_text(&name));
         if !self.postgres.query_one(is_still_there).await?.flag(0) {
             return Err(changed("was renamed or dropped"));
@@ -112,11 +113,13 @@ pub(super) async fn read_rows(
 ) -> Result<()> {
     let columns: Vec<_> = table.columns.iter().map(|column| quote_name(&column.name)).collect();
     let only = if is_partitioned { "" } else { "ONLY" };
-    let (name, chosen) = (quote_table(&table.name), part.sql(table, quote_name, |cell, _| text::literal(cell)));
+    let name = quote_table(&table.name);
+    let chosen = part.sql(table, quote_name, |cell, _| text::literal(cell));
     let sql = format!("COPY (SELECT {} FROM {only} {name} WHERE {chosen}) TO STDOUT", columns.join(", "));
     let failed = |error| sqlx_error(&postgres.login, &error);
     let mut lines = postgres.connection.copy_out_raw(&sql).await.map_err(failed)?;
-    let (mut chunk, mut weight) = (Vec::new(), 0);
+    let mut chunk = Vec::new();
+    let mut weight = 0;
     while let Some(line) = lines.try_next().await.map_err(failed)? {
         let unreadable = || Error::new(Code::Unreadable, format!("cannot read a row of {}", table.name));
         chunk.push(text::parse_copy_line(table, &line).ok_or_else(unreadable)?);

@@ -1,7 +1,7 @@
 //! Values in PostgreSQL's text form, under the session settings that this crate pins.
 
 use bytes::Bytes;
-use strait_schemas::{Cell, ColumnType, Engine, Kind, Row, TableDef, Value};
+use strait_schemas::{Cell, ColumnType, Engine, Kind, Misfit, Row, TableDef, Value};
 
 const ESCAPES: [(u8, u8); 7] =
     [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r'), (8, b'b'), (11, b'v'), (12, b'f')];
@@ -21,7 +21,8 @@ pub(super) fn parse_copy_line(table: &TableDef, line: &Bytes) -> Option<Row> {
 }
 
 fn unescape(field: &[u8]) -> Option<Vec<u8>> {
-    let (mut plain, mut bytes) = (Vec::with_capacity(field.len()), field.iter());
+    let mut plain = Vec::with_capacity(field.len());
+    let mut bytes = field.iter();
     while let Some(byte) = bytes.next() {
         let escaped = if *byte == b'\\' { bytes.next() } else { None };
         plain.push(
@@ -68,26 +69,26 @@ pub fn literal(cell: &Cell) -> String {
 /// Fails where PostgreSQL might round or cut the value for a column of type `target`, in a way that its kind does not
 /// tell: an array's elements, an interval's fields, money.
 /// What it would refuse without naming the column is refused here too.
-pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), &'static str> {
+pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &ColumnType) -> Result<(), Misfit> {
     let native = target.native.as_str();
     match (value, target.kind) {
         (Value::Text(text), _) if engine != Engine::Postgres && text.contains(&0) => {
-            return Err("PostgreSQL's text has no character zero");
+            return Err(Misfit::Other("PostgreSQL's text has no character zero"));
         }
         (Value::Special(_), Kind::Date | Kind::Time { .. } | Kind::Timestamp { .. } | Kind::Instant { .. })
             if engine != Engine::Postgres =>
         {
-            return Err("PostgreSQL has no such date or time");
+            return Err(Misfit::Other("PostgreSQL has no such date or time"));
         }
         (Value::Int(number), Kind::Int { bits: bits @ 1..64 }) if !matches!(number >> (bits - 1), -1 | 0) => {
-            return Err("it is out of range");
+            return Err(Misfit::OutOfRange);
         }
         (Value::Decimal(_) | Value::Int(_), Kind::Decimal { precision, scale }) if source.kind != target.kind => {
             let text = value.to_string();
             if text.split('.').next().unwrap_or_default().trim_start_matches(['-', '0']).len() as u32
                 > precision - scale
             {
-                return Err("it is out of range");
+                return Err(Misfit::OutOfRange);
             }
         }
         _ => {}
@@ -100,5 +101,9 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
         (Value::Text(text), _) => native == "name" && text.len() > 63,
         _ => false,
     };
-    if may_change && native != source.native { Err("that type may round or cut it; use the source's") } else { Ok(()) }
+    if may_change && native != source.native {
+        Err(Misfit::Other("that type may round or cut it; use the source's"))
+    } else {
+        Ok(())
+    }
 }

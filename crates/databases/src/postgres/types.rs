@@ -88,14 +88,16 @@ impl Postgres {
         );
         let mut found = HashMap::new();
         for row in self.query(sql).await? {
-            let (is_array, is_enum) = (row.flag(4), row.flag(7));
+            let is_array = row.flag(4);
+            let is_enum = row.flag(7);
             let kind = match (is_array, is_enum) {
                 (true, _) => Kind::Other,
                 (false, true) => Kind::Enum,
                 (false, false) => kind_of(row.parse(2)?, row.parse(3)?),
             };
             let name = |index| format!("{}{}", row.text(index), if is_array { "[]" } else { "" });
-            let (labels, ids) = (row.json(10)?, row.json(11)?);
+            let labels = row.json(10)?;
+            let ids = row.json(11)?;
             let enumeration =
                 is_enum.then(|| EnumType { schema: row.text(8).into(), name: row.text(9).into(), labels, ids });
             found.insert((row.parse(0)?, row.parse(1)?), (ColumnType { kind, native: name(5), enumeration }, name(6)));

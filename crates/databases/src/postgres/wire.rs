@@ -127,7 +127,8 @@ pub(super) async fn secure(
     login: &Login,
     mut socket: impl Socket + 'static,
 ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let (tls, broken) = (tls_of(login)?, |error| unreachable(login, error));
+    let tls = tls_of(login)?;
+    let broken = |error| unreachable(login, error);
     if tls.mode == Mode::Disable {
         return Ok((Box::new(socket), None));
     }

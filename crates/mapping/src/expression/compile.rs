@@ -56,10 +56,13 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&mut self, expression: &Expression, width: Option<u32>) -> Result<Compiled> {
-        (self.width, self.is_of_the_row, self.tests_presence) = (width, true, false);
+        self.width = width;
+        self.is_of_the_row = true;
+        self.tests_presence = false;
         let (node, kind) = self.node(expression)?;
-        let (columns, is_of_the_row, tests_presence) =
-            (std::mem::take(&mut self.columns), self.is_of_the_row, self.tests_presence);
+        let columns = std::mem::take(&mut self.columns);
+        let is_of_the_row = self.is_of_the_row;
+        let tests_presence = self.tests_presence;
         Ok(Compiled {
             node,
             kind: kind.unwrap_or(TEXT),

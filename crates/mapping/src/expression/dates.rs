@@ -170,7 +170,8 @@ impl Parts {
 fn write(format: &[Field], micros: i64, zone: &TimeZone) -> Option<String> {
     let days = Some(micros.div_euclid(MICROS_PER_DAY)).filter(|days| DAYS.contains(days))?;
     let text = Value::Timestamp(micros).to_string();
-    let (month, weekday) = (text[5..7].parse::<usize>().ok()?, (days + 4).rem_euclid(7));
+    let month = text[5..7].parse::<usize>().ok()?;
+    let weekday = (days + 4).rem_euclid(7);
     let part = |field: &Field| {
         Some(match field {
             Field::Century => text[..2].into(),

@@ -57,7 +57,9 @@ fn error_number(error: &Error) -> Datum {
 /// Fails with the keys that are known.
 pub(super) fn lookup(group: &str, key: &str, surroundings: &Surroundings) -> Result<(Node, Kind), &'static str> {
     let fixed = |text: Option<String>| Ok((Node::Constant(text.map_or(Datum::Null, Datum::from)), TEXT));
-    let (group, typed, key) = (group.to_uppercase(), key, key.to_uppercase());
+    let group = group.to_uppercase();
+    let typed = key;
+    let key = key.to_uppercase();
     let (read, kind): (fn(&Scene<'_>) -> Datum, _) = match (group.as_str(), key.as_str()) {
         ("GGHEADER" | "TRANSACTION" | "LASTERR", "OPTYPE") => (operation, TEXT),
         ("GGHEADER", "COMMITTIMESTAMP") | ("TRANSACTION", "TIMESTAMP") => (

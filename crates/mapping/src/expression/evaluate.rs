@@ -46,7 +46,8 @@ impl Node {
             Self::Constant(datum) => datum.clone(),
             Self::Environment(read) => read(scene),
             Self::Column { index, image, trims } => {
-                let (before, after) = (scene.before, scene.change.op.after());
+                let before = scene.before;
+                let after = scene.change.op.after();
                 let row = match image {
                     Image::Current => Some(scene.row),
                     Image::Before => before,

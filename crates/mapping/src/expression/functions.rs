@@ -205,11 +205,13 @@ impl Compiler<'_> {
 
     fn choice(&mut self, subject: Option<&Expression>, arguments: &[Expression]) -> Result<Typed> {
         let subject = self.nodes(subject)?.pop().map(Box::new);
-        let ((pairs, default), mut branches) = (arguments.as_chunks(), Vec::new());
+        let (pairs, default) = arguments.as_chunks();
+        let mut branches = Vec::new();
         let (otherwise, mut kind) =
             default.first().map_or(Ok((Node::Constant(Datum::Missing), None)), |last| self.node(last))?;
         for [test, result] in pairs {
-            let (test, (result, result_kind)) = (self.node(test)?.0, self.node(result)?);
+            let test = self.node(test)?.0;
+            let (result, result_kind) = self.node(result)?;
             kind = either(kind, result_kind);
             branches.push((test, result));
         }
@@ -235,7 +237,8 @@ impl Compiler<'_> {
             ("RIGHT", Padding::SpacesBefore),
             ("RIGHTZERO", Padding::Zeros),
         ];
-        let (padding, mut nodes) = (one_of(&arguments[1], &choices)?, self.nodes(arguments.iter().step_by(2))?);
+        let padding = one_of(&arguments[1], &choices)?;
+        let mut nodes = self.nodes(arguments.iter().step_by(2))?;
         if nodes.len() == 1 && !matches!(padding, Padding::None) {
             let unknown =
                 || wrong(whole, "@STRNUM has no column's width to pad to", "give the length as its third argument");
@@ -272,8 +275,8 @@ impl Compiler<'_> {
             let unknown = || wrong(expression, "TTS and PHAMIS are not supported", "use another descriptor");
             dates::parse_format(literal(expression)?).ok_or_else(unknown)
         };
-        let (output, inputs) =
-            (format(&arguments[0])?, arguments.iter().skip(1).step_by(2).map(format).collect::<Result<Vec<_>>>()?);
+        let output = format(&arguments[0])?;
+        let inputs = arguments.iter().skip(1).step_by(2).map(format).collect::<Result<Vec<_>>>()?;
         let function =
             Box::new(move |data: &[Datum], scene: &Scene<'_>| dates::reformat(&output, &inputs, data, scene.zone));
         Ok(Node::Call { function, arguments: self.nodes(arguments.iter().skip(2).step_by(2))?, spreads: true })

@@ -40,7 +40,8 @@ pub fn find(data: &[Datum]) -> Datum {
 /// In one pass, so that no pair sees what another has put in. Where several match, the first counts.
 pub fn substitute(data: &[Datum]) -> Datum {
     let pairs: Vec<_> = data[1..].as_chunks().0.iter().map(|[old, new]| (old.text(), new.text())).collect();
-    let (text, mut result) = (data[0].text(), String::new());
+    let text = data[0].text();
+    let mut result = String::new();
     let mut rest = &*text;
     while let Some(c) = rest.chars().next() {
         let found = pairs.iter().find(|(old, _)| !old.is_empty() && rest.starts_with(&**old));

@@ -18,7 +18,8 @@ fn evaluate(expression: &str, row: &Json, absent: &[&str]) -> Result<Datum> {
         None if json.is_boolean() => (Kind::Bool, json.to_string()),
         None => (if json.is_i64() { Kind::Int { bits: 64 } } else { Kind::Numeric }, json.to_string()),
     };
-    let (mut columns, mut after) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut after = Vec::new();
     for (name, json) in row.as_object().unwrap() {
         let (kind, text) = typed(json);
         columns.push(Column::new(name, kind, ""));
@@ -47,7 +48,8 @@ fn evaluate(expression: &str, row: &Json, absent: &[&str]) -> Result<Datum> {
         Compiler::new(Some(&table), &surroundings).compile(&rule.column_map.unwrap().assignments[0].1, None)?;
     let change = Change::new(table.into(), Position { csn: 70, seq: 3 }, Op::Insert { after });
     let transaction = &Transaction { commit_ms: 86_400_500, ..Transaction::default() };
-    let (row, zone) = (change.op.subject(), &surroundings.zone);
+    let row = change.op.subject();
+    let zone = &surroundings.zone;
     Ok(compiled.evaluate(&Scene {
         change: &change,
         row,
@@ -210,7 +212,8 @@ fn random_expressions_never_panic() {
             }
         }
     }
-    let (mut random, mut evaluated) = (fastrand::Rng::with_seed(9), 0);
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut evaluated = 0;
     let row = json!({"a": "重é x", "b": i64::MIN, "n": null, "day": "date::infinity"});
     for _ in 0..30_000 {
         let depth = random.u32(1..3);

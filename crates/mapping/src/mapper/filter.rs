@@ -73,7 +73,8 @@ impl Filters {
     pub fn new(rule: &Rule, compiler: &mut Compiler<'_>) -> Result<Self> {
         let mut all = Vec::new();
         for filter in &rule.filters {
-            let (condition, place) = (compiler.compile(&filter.condition, None)?, filter.condition.place.clone());
+            let condition = compiler.compile(&filter.condition, None)?;
+            let place = filter.condition.place.clone();
             all.push(Filter { condition, tests: filter.tests, raises: filter.raises, place });
         }
         let selects_rows = |filter: &Filter| {
@@ -118,7 +119,8 @@ impl Filters {
         old: Option<&Scene<'_>>,
         remedy: &dyn Fn() -> String,
     ) -> Result<Option<(Passage, IfMissing)>> {
-        let (incoming, operation) = (new.change.if_missing, usize::from(old.is_some()) + usize::from(new.is_before));
+        let incoming = new.change.if_missing;
+        let operation = usize::from(old.is_some()) + usize::from(new.is_before);
         let mut undecided = None;
         for filter in self.of_changes.iter().filter(|filter| filter.tests[operation]) {
             match (filter.holds(new)?, filter.raises) {
@@ -135,7 +137,8 @@ impl Filters {
             return Err(filter.undecided(new, &remedy()));
         }
         let was_in = old.and_then(|old| self.held(old));
-        let (mut is_in, mut unchanged) = (!new.is_before, 0);
+        let mut is_in = !new.is_before;
+        let mut unchanged = 0;
         for filter in self.of_rows.iter().filter(|_| !new.is_before) {
             let columns = &filter.condition.columns;
             if old.is_some() && !columns.is_empty() && columns.iter().all(|index| new.row[*index].is_absent()) {

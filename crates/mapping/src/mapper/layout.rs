@@ -102,8 +102,9 @@ impl Layout {
             assigned.push((column, Output::Computed(compiled)));
         }
 
-        let (places, mut columns, mut left_out) =
-            (target.map(|target| pair_columns(source, target)), Vec::new(), Vec::new());
+        let places = target.map(|target| pair_columns(source, target));
+        let mut columns = Vec::new();
+        let mut left_out = Vec::new();
         let uses_defaults = rule.column_map.as_ref().is_none_or(|map| map.uses_defaults);
         for (index, column) in
             source.columns.iter().enumerate().filter(|(_, column)| uses_defaults && is_listed(rule, column))
@@ -159,15 +160,17 @@ impl Layout {
         let unique = |key: &UniqueKey| Some(UniqueKey { columns: self.carriers(&key.columns)?, ..key.clone() });
         let foreign = |key: &ForeignKey| Some(ForeignKey { columns: self.carriers(&key.columns)?, ..key.clone() });
         let unique_keys = source.unique_keys.iter().filter(|_| !repeats_rows).filter_map(unique).collect();
-        (self.def.foreign_keys, self.def.unique_keys) =
-            (source.foreign_keys.iter().filter_map(foreign).collect(), unique_keys);
+        self.def.foreign_keys = source.foreign_keys.iter().filter_map(foreign).collect();
+        self.def.unique_keys = unique_keys;
         let index = |index: &Index| Some(Index { columns: self.carriers(&index.columns)?, ..index.clone() });
         self.def.indexes = source.indexes.iter().filter_map(index).collect();
         let copies = self.outputs.iter().filter(|output| matches!(output, Output::Copy { .. })).count();
         for column in &mut self.def.columns {
             column.generated = column.generated.take().filter(|_| copies == source.columns.len() && !repeats_rows);
             if repeats_rows && is_derived {
-                (column.nullable, column.identity, column.default) = (true, false, None);
+                column.nullable = true;
+                column.identity = false;
+                column.default = None;
             }
         }
     }

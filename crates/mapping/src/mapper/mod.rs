@@ -16,7 +16,7 @@ use layout::{Layout, Output};
 use std::sync::Arc;
 use strait_params::{Rule, Toggle, Toggles};
 use strait_runtime::{Code, Error, Result, leave_out, shell_word};
-use strait_schemas::{Cell, Change, Column, Engine, IfMissing, Kind, Op, Row, TableDef, Transaction, Value};
+use strait_schemas::{Cell, Change, Column, Engine, IfMissing, Kind, Misfit, Op, Row, TableDef, Transaction, Value};
 
 pub struct Mapper {
     source: Arc<TableDef>,
@@ -168,7 +168,8 @@ impl Mapper {
     }
 
     fn whole_rows_advice(&self, rule: &Rule) -> Option<String> {
-        let (source, has) = (&self.source, |toggle| rule.has(toggle));
+        let source = &self.source;
+        let has = |toggle| rule.has(toggle);
         let is_unlogged = |index: usize| !source.key.contains(&index);
         let may_be_large = |index: usize| {
             matches!(
@@ -224,7 +225,8 @@ impl Mapper {
             return Ok(());
         }
         let key_only = matches!(change.op, Op::Update { before: None, .. }).then(|| self.key_only(change.op.subject()));
-        let (before, after) = (change.op.before().or(key_only.as_ref()), change.op.after());
+        let before = change.op.before().or(key_only.as_ref());
+        let after = change.op.after();
         let row = after.unwrap_or(change.op.subject());
         let new = Scene { change, row, is_before: after.is_none(), before, transaction, failure, zone: &self.zone };
         let old = before.map(|row| Scene { row, is_before: true, ..new });
@@ -243,7 +245,8 @@ impl Mapper {
         let mut finish = |op: Op, tokens| {
             let if_missing =
                 if matches!(op, Op::Update { .. } | Op::Delete { .. }) { if_missing } else { IfMissing::Fail };
-            let (table, cascades) = (self.output.clone(), change.cascades);
+            let table = self.output.clone();
+            let cascades = change.cascades;
             emit(Change { table, position: change.position, op, if_missing, cascades, tokens });
         };
         let op = match (passage, &change.op, &old) {
@@ -293,7 +296,8 @@ impl Mapper {
             if let Some(lacking) = output.columns().find(|at| !is_logged(at))
                 && output.columns().any(may_have_changed)
             {
-                let (name, lacking) = (&column.name, &self.source.columns[lacking].name);
+                let name = &column.name;
+                let lacking = &self.source.columns[lacking].name;
                 let message = format!("COLMAP's value for column {name} needs column {lacking}, which the log lacks");
                 return Err(Error::new(Code::Mapping, message).remedy(self.whole_rows_remedy()));
             }
@@ -335,12 +339,13 @@ impl Mapper {
             (Cell::Value(Value::Int(n)), Kind::Int { bits: bits @ 1..64 })
                 if self.checks_range && !matches!(n >> (bits - 1), -1 | 0) =>
             {
-                Err("it is out of range")
+                Err(Misfit::OutOfRange)
             }
             _ => Ok(cell),
         };
         convert(datum.clone(), column.ty.kind, is_renamed).and_then(in_range).map_err(|why| {
-            let (name, ty) = (&column.name, &column.ty.native);
+            let name = &column.name;
+            let ty = &column.ty.native;
             match datum {
                 Datum::Invalid(_) => {
                     Error::new(Code::Mapping, format!("COLMAP's value for column {name} is invalid: {why}"))

@@ -59,11 +59,14 @@ fn a_filtered_table_is_the_same_by_load_and_by_stream() {
         let source = table(random.bool());
         let first = mapper(options[random.usize(..options.len())], &source).unwrap();
         let second = mapper(options[random.usize(..options.len())], first.output()).unwrap();
-        let (mappers, mut rows, mut streamed) = ([first, second], BTreeMap::<i64, Row>::new(), BTreeMap::new());
+        let mappers = [first, second];
+        let mut rows = BTreeMap::<i64, Row>::new();
+        let mut streamed = BTreeMap::new();
         let change = |op| Change::new(source.clone(), Position::START, op);
         for _ in 0..25 {
             let number = |n| if n == 3 { Cell::Null } else { Cell::Value(Value::Int(n)) };
-            let (id, moved) = (random.i64(0..7), random.i64(0..7));
+            let id = random.i64(0..7);
+            let moved = random.i64(0..7);
             let new_id = if random.u8(0..4) == 0 && !rows.contains_key(&moved) { moved } else { id };
             let after = vec![Cell::Value(Value::Int(new_id)), number(random.i64(0..4)), number(random.i64(0..4))];
             let logged =

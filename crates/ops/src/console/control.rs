@@ -58,7 +58,8 @@ fn start_options(words: &mut Words<'_>) -> Result<StartRequest> {
             "AFTERCSN" => asked.after = Some(words.csn()?),
             "SKIPTRANSACTION" => {
                 let has_csn = words.clone().csn().is_ok();
-                (asked.skips, asked.skipped) = (true, has_csn.then(|| words.csn()).transpose()?);
+                asked.skips = true;
+                asked.skipped = has_csn.then(|| words.csn()).transpose()?;
             }
             "NOCSN" => asked.drops_csn = true,
             "FILTERDUPTRANSACTIONS" => {}
@@ -70,7 +71,8 @@ fn start_options(words: &mut Words<'_>) -> Result<StartRequest> {
 impl Console {
     pub(super) async fn control_manager(&mut self, words: &mut Words<'_>) -> Result<()> {
         words.end()?;
-        let (home, running) = (self.site.folder.clone(), running_manager(self.home()));
+        let home = self.site.folder.clone();
+        let running = running_manager(self.home());
         match (&*words.verb, running) {
             ("START", Ok(_)) => say("MGR is already running."),
             ("START", Err(_)) => {
@@ -129,7 +131,8 @@ impl Console {
     }
 
     pub(super) async fn start(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (mut chosen, mut asked) = (self.choose(words)?, start_options(words)?);
+        let mut chosen = self.choose(words)?;
+        let mut asked = start_options(words)?;
         chosen.entries.retain(|entry| !(chosen.is_wild && entry.is_task()));
         if (asked.after.is_some() || asked.skips) && chosen.entries.iter().any(|entry| entry.kind == Kind::Extract) {
             return Err(usage(
@@ -137,7 +140,8 @@ impl Console {
                 "give the option to each Replicat that reads the stream",
             ));
         }
-        let (manager, mut started) = (running_manager(self.home())?, Vec::new());
+        let manager = running_manager(self.home())?;
+        let mut started = Vec::new();
         for entry in chosen.entries {
             Self::note_finished_load(&entry).await;
             asked.group.clone_from(&entry.name);
@@ -164,7 +168,8 @@ impl Console {
     }
 
     pub(super) async fn stop_group(&self, entry: &Entry, by_force: bool) -> Result<()> {
-        let (home, name) = (self.home(), &entry.name);
+        let home = self.home();
+        let name = &entry.name;
         match Process::find(home, name) {
             Some(process) if process.is_running => {
                 say(format_args!("Sending {} request to {entry} ...", if by_force { "KILL" } else { "STOP" }));

@@ -15,8 +15,8 @@ const IDLE_OPTIONS: &[&str] =
 fn describe_logging(def: &TableDef, inspection: &Inspection) -> String {
     let key: Vec<_> = def.key.iter().map(|at| def.columns[*at].name.as_str()).collect();
     let is_lacking = inspection.alterations.iter().any(|alteration| alteration.table == def.name);
-    let (name, columns) =
-        (&def.name, if def.logs_whole_rows || key.is_empty() { "ALL".into() } else { key.join(", ") });
+    let name = &def.name;
+    let columns = if def.logs_whole_rows || key.is_empty() { "ALL".into() } else { key.join(", ") };
     match is_lacking {
         true => format!("Logging of supplemental redo log data is disabled for table {name}."),
         false => format!(
@@ -43,12 +43,15 @@ impl Console {
     /// No error repeats a word, since any may be a password.
     fn change_credential(&self, words: &mut Words<'_>) -> Result<()> {
         let wrong = || usage("ALTER CREDENTIALSTORE is malformed", "see HELP ALTER CREDENTIALSTORE");
-        let (action, home) = (words.keyword(), self.site.home()?);
+        let action = words.keyword();
+        let home = self.site.home()?;
         if !(["ADD", "REPLACE", "DELETE"].contains(&&*action) && words.eat(&["USER"])) {
             return Err(wrong());
         }
         let login = words.value("the user")?;
-        let (mut password, mut alias, mut domain) = (None, None, DEFAULT_DOMAIN);
+        let mut password = None;
+        let mut alias = None;
+        let mut domain = DEFAULT_DOMAIN;
         loop {
             match &*words.keyword() {
                 "" => break,
@@ -115,7 +118,8 @@ impl Console {
     }
 
     pub(super) async fn trandata(&self, words: &mut Words<'_>) -> Result<()> {
-        let (is_schema, name) = (words.keyword() == "SCHEMATRANDATA", words.raw("the table or schema")?);
+        let is_schema = words.keyword() == "SCHEMATRANDATA";
+        let name = words.raw("the table or schema")?;
         if words.verb == "DELETE" {
             return Err(usage(
                 "Strait takes no logging away, since other readers may need it",
@@ -133,7 +137,8 @@ impl Console {
                 other => return Err(words.unexpected(other)),
             }
         }
-        let (login, pattern) = (self.database()?, if is_schema { format!("{name}.*") } else { name.into() });
+        let login = self.database()?;
+        let pattern = if is_schema { format!("{name}.*") } else { name.into() };
         let probe = self.site.home()?.probe(login, &table_patterns(&[pattern], login)?)?;
         let mut found = prepare_source(&probe, &[]).await?;
         if found.tables.is_empty() {
@@ -173,7 +178,9 @@ impl Console {
                 "DELETE REPLICAT removes a group's rows from it",
             ));
         }
-        let (login, home, name) = (self.database()?, self.site.home()?, words.next());
+        let login = self.database()?;
+        let home = self.site.home()?;
+        let name = words.next();
         words.end()?;
         let named =
             name.filter(|name| name.contains('.')).map(|name| table_patterns(&[name.into()], login)).transpose()?;

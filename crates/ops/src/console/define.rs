@@ -41,8 +41,8 @@ impl Definition {
                 }
                 ("EXTFILE", Kind::Replicat) => {
                     let file = words.value("the file")?.rsplit(['/', '\\']).next().unwrap_or_default();
-                    (own.added.is_task, own.input) =
-                        (true, Some(Some(stream_of_trail(file.split('.').next().unwrap_or(file))?.into())));
+                    own.added.is_task = true;
+                    own.input = Some(Some(stream_of_trail(file.split('.').next().unwrap_or(file))?.into()));
                 }
                 ("BEGIN", _) if words.eat(&["NOW"]) => (own.begins_now, own.added.begin) = (true, None),
                 ("BEGIN", _) if words.peek() == "SCN" => {}
@@ -99,13 +99,15 @@ async fn begin_streams(home: &Home, entry: &Entry) -> Result<()> {
         else {
             continue;
         };
-        let (capture, service, stop) =
-            (Capture::new(config.clone())?, crate::run::service(home, &config.name), Shutdown::new());
+        let capture = Capture::new(config.clone())?;
+        let service = crate::run::service(home, &config.name);
+        let stop = Shutdown::new();
         if capture.stream().state().await?.progress.is_some() {
             say(format_args!("Stream {} exists, and goes on where it stands.", config.stream));
             continue;
         }
-        let (mut status, mut has_begun) = (service.watch(), false);
+        let mut status = service.watch();
+        let mut has_begun = false;
         let watching = async {
             let running = async { status.wait_for(|status| status.phase == Phase::Running).await.is_ok() };
             has_begun = tokio::time::timeout(BEGIN_PATIENCE, running).await == Ok(true);
@@ -198,7 +200,9 @@ impl Console {
     }
 
     pub(super) async fn add(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (kind, name, home) = (kind_of(words)?, words.raw("the group's name")?.to_uppercase(), self.site.home()?);
+        let kind = kind_of(words)?;
+        let name = words.raw("the group's name")?.to_uppercase();
+        let home = self.site.home()?;
         check_name("group", &name)?;
         if [MANAGER, "MANAGER", "ALL", "GGSCI", "GLOBALS"].contains(&&*name) {
             return Err(usage(format!("{name} has a meaning of its own"), "choose another name"));
@@ -223,9 +227,11 @@ impl Console {
     }
 
     pub(super) async fn alter(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (chosen, home) = (self.choose(words)?, self.site.home()?);
+        let chosen = self.choose(words)?;
+        let home = self.site.home()?;
         for entry in &chosen.entries {
-            let (old, name) = (entry.registration_or_new(), &entry.name);
+            let old = entry.registration_or_new();
+            let name = &entry.name;
             let definition = Definition::read(name, old.clone(), &mut words.clone())?;
             check_stopped(&home, entry)?;
             self.check_unmoved(entry, &definition, definition.begins_now || definition.added.begin != old.begin)
@@ -261,7 +267,8 @@ impl Console {
     }
 
     pub(super) async fn delete(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (chosen, home) = (self.choose(words)?, self.site.home()?);
+        let chosen = self.choose(words)?;
+        let home = self.site.home()?;
         words.end()?;
         if chosen.is_wild
             && !chosen.entries.is_empty()
@@ -279,7 +286,9 @@ impl Console {
 
     /// What follows the name says how Oracle's own capture is to be set up, which means nothing here.
     pub(super) async fn register(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (kind, name, home) = (kind_of(words)?, words.raw("the group's name")?.to_uppercase(), self.site.home()?);
+        let kind = kind_of(words)?;
+        let name = words.raw("the group's name")?.to_uppercase();
+        let home = self.site.home()?;
         let entry = find_any(&home, &name).filter(|entry| entry.kind == kind);
         entry.iter().try_for_each(|entry| check_stopped(&home, entry))?;
         match (&*words.verb, kind, entry) {
@@ -312,7 +321,10 @@ impl Console {
     }
 
     pub(super) fn define_trail(&self, words: &mut Words<'_>) -> Result<()> {
-        let (word, path, home, mut owner) = (words.keyword(), words.value("the trail")?, self.site.home()?, None);
+        let word = words.keyword();
+        let path = words.value("the trail")?;
+        let home = self.site.home()?;
+        let mut owner = None;
         loop {
             match &*words.keyword() {
                 "" => break,

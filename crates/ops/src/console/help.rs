@@ -117,7 +117,8 @@ pub fn unknown(verb: &str) -> Error {
 }
 
 pub fn help(words: &mut Words<'_>) -> Result<()> {
-    let (first, second) = (words.keyword(), words.keyword());
+    let first = words.keyword();
+    let second = words.keyword();
     let has = |syntax: &str, word: &str| word.is_empty() || syntax.split([' ', '[', ']', ',']).any(|own| own == word);
     let of_verb = || TOPICS.iter().filter(|(syntax, _)| syntax.starts_with(&first));
     let choices: [Vec<_>; 3] = [

@@ -58,7 +58,8 @@ fn rba(reached: Option<Reached>) -> i64 {
 }
 
 fn read_checkpoint(group: &Group, reached: Option<Reached>) -> String {
-    let (time, csn) = (source_time(reached), reached.map_or(0, |reached| reached.csn));
+    let time = source_time(reached);
+    let csn = reached.map_or(0, |reached| reached.csn);
     let input = match group {
         Group::Sink(config) => &config.stream,
         Group::Capture(config) => match &config.input {
@@ -77,8 +78,10 @@ fn read_checkpoint(group: &Group, reached: Option<Reached>) -> String {
 }
 
 fn checkpoints(report: &Report) -> String {
-    let (reached, side) = (report.reached, if report.is_sink() { "Read" } else { "Write" });
-    let (time, csn) = (source_time(reached), reached.map_or(0, |reached| reached.csn));
+    let reached = report.reached;
+    let side = if report.is_sink() { "Read" } else { "Write" };
+    let time = source_time(reached);
+    let csn = reached.map_or(0, |reached| reached.csn);
     let place = format!(
         "    Sequence #: 0\n    RBA: {}\n    Timestamp: {time}\n    CSN: {csn}\n    Stream: {}",
         rba(reached),
@@ -173,8 +176,9 @@ impl Console {
     }
 
     fn describe(&self, entry: &Entry, reports: &[Report], options: &Options) -> Result<String, std::fmt::Error> {
-        let (Entry { kind, name, .. }, process, (lag, silence)) =
-            (entry, Process::find(self.home(), &entry.name), times(reports));
+        let Entry { kind, name, .. } = entry;
+        let process = Process::find(self.home(), &entry.name);
+        let (lag, silence) = times(reports);
         let start = match &process {
             Some(process) => format!("Last Started {:.16}", local_text(process.record.started_ms)),
             None => format!("Initialized  {:.16}", local_text(now_ms())),
@@ -220,7 +224,8 @@ impl Console {
     }
 
     pub(super) async fn info(&self, words: &mut Words<'_>) -> Result<()> {
-        let (Chosen { mut entries, is_wild }, options) = (self.choose(words)?, Options::read(words)?);
+        let Chosen { mut entries, is_wild } = self.choose(words)?;
+        let options = Options::read(words)?;
         entries.retain(|entry| !is_wild || options.takes(entry));
         for (entry, reports) in self.all_reports(entries).await {
             match &*words.verb {
@@ -274,7 +279,8 @@ impl Console {
     }
 
     pub(super) async fn stats_of(&mut self, chosen: &Chosen, words: &mut Words<'_>) -> Result<()> {
-        let (mut layout, mut resets) = (Layout::default(), false);
+        let mut layout = Layout::default();
+        let mut resets = false;
         loop {
             match &*words.keyword() {
                 "" => break,

@@ -78,8 +78,8 @@ fn text_of(line: &[u8]) -> Result<String> {
 
 impl Input {
     pub fn new(site: &Site) -> Self {
-        let (config, history_file) =
-            (Config::builder().completion_type(CompletionType::List).build(), site.folder.join("dirpcs/history"));
+        let config = Config::builder().completion_type(CompletionType::List).build();
+        let history_file = site.folder.join("dirpcs/history");
         let mut editor = std::io::stdin().is_terminal().then(|| Editor::with_config(config).ok()).flatten();
         if let Some(editor) = &mut editor {
             editor.set_helper(Some(Completion(site.clone())));
@@ -153,7 +153,8 @@ impl Input {
             "n" | "no" => Some(false),
             _ => None,
         };
-        let (question, in_file) = (format!("{question} (y/n)? "), self.files.last_mut());
+        let question = format!("{question} (y/n)? ");
+        let in_file = self.files.last_mut();
         let scripted = in_file.and_then(|(_, file)| file.pop_front_if(|line| meaning(line).is_some()));
         if scripted.is_none() && self.has_terminal() {
             return self.read(&question).and_then(Result::ok).is_some_and(|line| meaning(&line) == Some(true));

@@ -87,7 +87,8 @@ impl Console {
     }
 
     async fn dispatch(&mut self, words: &mut Words<'_>) -> Result<()> {
-        let (verb, object) = (words.verb.clone(), words.peek());
+        let verb = words.verb.clone();
+        let object = words.peek();
         match (&*verb, &*object) {
             ("ADD" | "ALTER" | "INFO" | "DELETE", "CREDENTIALSTORE") => self.credential_store(words),
             ("ADD" | "INFO" | "DELETE", "TRANDATA" | "SCHEMATRANDATA") => self.trandata(words).await,

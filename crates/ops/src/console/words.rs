@@ -27,7 +27,8 @@ impl<'a> Words<'a> {
         if matches!(&*words.verb, "STOP" | "DELETE" | "UNREGISTER") {
             let comment = [" --", "\t--"].iter().filter_map(|start| words.rest.find(start)).min();
             let command = words.rest[..comment.unwrap_or(words.rest.len())].trim_end().trim_end_matches(';');
-            (words.is_forced, words.rest) = (command.ends_with('!'), command.trim_end_matches('!'));
+            words.is_forced = command.ends_with('!');
+            words.rest = command.trim_end_matches('!');
         }
         words
     }
@@ -35,7 +36,8 @@ impl<'a> Words<'a> {
     /// As typed, with its quotes.
     pub fn next(&mut self) -> Option<&'a str> {
         let text = self.rest.trim_start_matches(is_gap);
-        let (mut quote, mut depth) = (None, 0);
+        let mut quote = None;
+        let mut depth = 0;
         let ends = |c: char| {
             match (quote, c) {
                 (Some(open), _) => quote = quote.filter(|_| c != open),

@@ -22,16 +22,19 @@ pub fn line(item: Item, state: &State, as_json: bool) -> String {
             }
         }
         Item::Ddl(ddl) => {
-            let (Position { csn, seq }, table) = (ddl.position, ddl.subject().map(|def| def.name.to_string()));
+            let Position { csn, seq } = ddl.position;
+            let table = ddl.subject().map(|def| def.name.to_string());
             match as_json {
                 true => json!({"csn": csn, "seq": seq, "op": "ddl", "table": table, "summary": ddl.to_string(), "before": ddl.before, "after": ddl.after}).to_string(),
                 false => format!("{csn}:{seq} {ddl}"),
             }
         }
         Item::Row(change, transaction) => {
-            let (Transaction { id, commit_ms, .. }, Position { csn, seq }) =
-                (*transaction.unwrap_or_default(), change.position);
-            let (op, table, time) = (change.op.name(), change.table.name.to_string(), utc_text(commit_ms));
+            let Transaction { id, commit_ms, .. } = *transaction.unwrap_or_default();
+            let Position { csn, seq } = change.position;
+            let op = change.op.name();
+            let table = change.table.name.to_string();
+            let time = utc_text(commit_ms);
             let images = [change.op.before(), change.op.after()];
             if as_json {
                 let [before, after] = images.map(|image| image.map(|row| change.table.row_to_json(row)));

@@ -148,7 +148,9 @@ pub async fn dump(home: &Home, request: &DumpRequest) -> Result<()> {
     let last_csn = request.to_csn.into_iter().chain((!request.follows).then_some(commit.complete.csn)).min();
     // A capture that stopped inside a large transaction has left no end to wait for.
     let patience = if commit.boundary || request.follows { Duration::MAX } else { Duration::from_secs(10) };
-    let (mut reader, mut counts, mut is_late) = (request.reader(&stream, &state, start)?, Counts::new(), false);
+    let mut reader = request.reader(&stream, &state, start)?;
+    let mut counts = Counts::new();
+    let mut is_late = false;
     loop {
         let Ok(delivery) = tokio::time::timeout(patience, reader.next()).await else {
             tracing::warn!("the stream ends inside a transaction, which is not shown");
@@ -159,7 +161,8 @@ pub async fn dump(home: &Home, request: &DumpRequest) -> Result<()> {
             reader = request.reader(&stream, &state, start)?;
             continue;
         };
-        let (mut shown, complete) = (Vec::new(), &piece.span.complete);
+        let mut shown = Vec::new();
+        let complete = &piece.span.complete;
         for item in piece.items {
             if let Item::Row(_, Some(transaction)) = &item {
                 is_late = until_ms.is_some_and(|until| transaction.commit_ms > until);

@@ -87,13 +87,16 @@ async fn groups(State(app): State<App>) -> Answer {
     let server = app.group_control.server();
     let lag_limit = app.group_control.lag_limit().unwrap_or(LAGGING);
     let group = |GroupSample { report, changes_per_second }: &GroupSample| {
-        let (mut json, (can_start, can_stop)) = (report.json(), app.choices(report));
+        let mut json = report.json();
+        let (can_start, can_stop) = app.choices(report);
         json["is_lagging"] = report.lag_seconds().is_some_and(|lag| lag > lag_limit.as_secs_f64()).into();
         json["changes_per_second"] = (*changes_per_second).into();
-        (json["can_start"], json["can_stop"]) = (can_start.into(), can_stop.into());
+        json["can_start"] = can_start.into();
+        json["can_stop"] = can_stop.into();
         json
     };
-    let (version, groups) = (env!("CARGO_PKG_VERSION"), app.monitor.look().await.iter().map(group).collect::<Vec<_>>());
+    let version = env!("CARGO_PKG_VERSION");
+    let groups = app.monitor.look().await.iter().map(group).collect::<Vec<_>>();
     Ok(Json(json!({"version": version, "server": server, "host": host_name(), "now_ms": now_ms(), "groups": groups})))
 }
 

@@ -90,7 +90,8 @@ impl Guard {
             |status, message: &str, fix: &str| Err(Refusal(status, Error::new(Code::Denied, message).remedy(fix)));
         let host = header(headers, HOST).unwrap_or_default();
         self.hosts.admit(headers).map_err(|error| Refusal(StatusCode::FORBIDDEN, error))?;
-        let (is_control, is_api) = (path.starts_with("/control/"), path.starts_with("/api/"));
+        let is_control = path.starts_with("/control/");
+        let is_api = path.starts_with("/api/");
         let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, from)| from.eq_ignore_ascii_case(host));
         let is_from_elsewhere =
             header(headers, "sec-fetch-site").is_some_and(|site| !["same-origin", "none"].contains(&site));

@@ -48,8 +48,9 @@ pub fn begin_report(home: &Path, name: &str) -> Result<()> {
         if path.exists() {
             roll(&path)?;
         }
-        let (version, host, pid) =
-            (env!("CARGO_PKG_VERSION"), strait_runtime::process::host_name(), std::process::id());
+        let version = env!("CARGO_PKG_VERSION");
+        let host = strait_runtime::process::host_name();
+        let pid = std::process::id();
         append(&path, &format!("Strait {version}: report of {name}, process {pid} on {host}\n"), MOST_BYTES)
     };
     begin().map_err(|error| file_error("write", &path, &error))

@@ -70,9 +70,11 @@ struct Journal;
 
 impl<S: Subscriber> Layer<S> for Journal {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (mut fields, level) = (Fields::default(), *event.metadata().level());
+        let mut fields = Fields::default();
+        let level = *event.metadata().level();
         event.record(&mut fields);
-        let (Fields(fields), Destination { has_terminal, home }) = (fields, locked(&DESTINATION).clone());
+        let Fields(fields) = fields;
+        let Destination { has_terminal, home } = locked(&DESTINATION).clone();
         // A name from a database may hold a line break. Only an entry begins at the margin, so it cannot forge one.
         let message = fields.get("message").and_then(Json::as_str).unwrap_or_default();
         let message = printable(message).replace('\n', "\n  ");
@@ -107,7 +109,8 @@ pub fn start_logging() {
 }
 
 pub fn log_error(error: &Error) {
-    let (code, remedy) = (error.code.as_str(), error.remedy.as_deref().map(scrub));
+    let code = error.code.as_str();
+    let remedy = error.remedy.as_deref().map(scrub);
     tracing::error!(ogg = ogg::of(error.code), code, remedy, "{error}");
 }
 

@@ -27,8 +27,8 @@ pub async fn report_for_ever(supervisor: &Supervisor, monitor: &Monitor) -> Infa
             let lag = report.lag_seconds().filter(|_| report.state != State::Stopped).unwrap_or(-1.0);
             let passes =
                 |threshold: Option<Duration>| threshold.is_some_and(|threshold| lag >= threshold.as_secs_f64());
-            let (key, is_critical) =
-                ((report.group.to_uppercase(), report.stream.clone()), passes(config.lag_critical));
+            let key = (report.group.to_uppercase(), report.stream.clone());
+            let is_critical = passes(config.lag_critical);
             let is_said =
                 |(at, was_critical): &(Instant, bool)| at.elapsed() < interval && *was_critical >= is_critical;
             if !is_critical && !passes(config.lag_info) {

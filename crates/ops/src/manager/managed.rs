@@ -69,7 +69,9 @@ impl<'a> Run<'a> {
 
     /// Keeps the record in step with the services.
     async fn keep_record(&self) -> Infallible {
-        let (Self { kind, name, .. }, mut noted, mut has_started) = (self, None, false);
+        let Self { kind, name, .. } = self;
+        let mut noted = None;
+        let mut has_started = false;
         loop {
             let status =
                 self.services.status().filter(|status| !matches!(status.phase, Phase::Stopped | Phase::Failed));
@@ -79,7 +81,8 @@ impl<'a> Run<'a> {
                     tracing::info!(ogg = ogg::started(*kind), "{kind} {name} started.");
                 }
                 let written = self.claim.update(|record| {
-                    (record.phase, record.detail) = (phase, detail.clone());
+                    record.phase = phase;
+                    record.detail = detail.clone();
                     record.pending_after.take_if(|_| has_started);
                 });
                 noted = written.ok().map(|()| (phase, detail));
@@ -89,7 +92,9 @@ impl<'a> Run<'a> {
     }
 
     fn control_routes(&self, groups: &[Group], toggles: mpsc::Sender<Toggling>) -> Router {
-        let (home, name, groups) = (self.site.folder.clone(), self.name.clone(), groups.to_vec());
+        let home = self.site.folder.clone();
+        let name = self.name.clone();
+        let groups = groups.to_vec();
         let report = move || async move { answer(write_statistics(&home, &name, &groups).await) };
         let toggle = move |Json(handles): Json<bool>| async move {
             let (done, stopped) = oneshot::channel();
@@ -109,7 +114,9 @@ impl<'a> Run<'a> {
         toggles: &mut mpsc::Receiver<Toggling>,
     ) -> Result<()> {
         loop {
-            let (stop, mut asked, mut has_moved) = (self.shutdown.child_token(), None, false);
+            let stop = self.shutdown.child_token();
+            let mut asked = None;
+            let mut has_moved = false;
             let listening = async {
                 asked = toggles.recv().await;
                 has_moved = self.services.are_ready();
@@ -124,15 +131,16 @@ impl<'a> Run<'a> {
             for rule in &mut config.maps {
                 rule.toggles.set(word);
             }
-            (config.discards.starts_afresh, start) =
-                (false, Start { after: start.after.filter(|_| !has_moved), ..Start::default() });
+            config.discards.starts_afresh = false;
+            start = Start { after: start.after.filter(|_| !has_moved), ..Start::default() };
             let _ = done.send(());
         }
     }
 
     /// Gives RMTTASK's sink, if that is to run now.
     async fn work(&self, home: &Home, groups: &[Group], start: Start) -> Result<Option<SinkConfig>> {
-        let (server, (toggle, mut toggles)) = (Server::bind("127.0.0.1:0").await?, mpsc::channel(1));
+        let server = Server::bind("127.0.0.1:0").await?;
+        let (toggle, mut toggles) = mpsc::channel(1);
         self.claim.update(|record| record.control = Some((server.address, server.key().expose().into())))?;
         let metrics = metrics_routes(Monitor::new(Subjects::Groups(self.site.folder.clone(), groups.into())));
         tracing::info!("health and metrics are at http://{}", server.address);
@@ -162,7 +170,8 @@ impl<'a> Run<'a> {
         let Some(config) = self.work(&home, &groups?, start).await? else { return Ok(()) };
         tracing::info!("the rows are read; REPLICAT {} applies them", config.name.to_uppercase());
         let next = Run::claim(site, Kind::Replicat, &config.name, Start::default(), self.shutdown).await?;
-        let (own, home) = (journal::begin_report(&site.folder, &next.name, false)?, home.reading(&config.stream));
+        let own = journal::begin_report(&site.folder, &next.name, false)?;
+        let home = home.reading(&config.stream);
         let outcome = next.finish(next.work(&home, &[Group::Sink(config)], Start::default()).await.map(drop));
         journal::return_to(own);
         outcome

@@ -62,8 +62,11 @@ async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shu
     let server = Server::bind(listen.unwrap_or(&format!("127.0.0.1:{}", config.port.unwrap_or(USUAL_PORT)))).await?;
     let server = server.with_api(&site.folder)?;
     let link = server.link();
-    let (address, key, boot_delay) = (server.address, server.key().expose().to_owned(), config.boot_delay);
-    let (supervisor, monitor) = (Arc::new(Supervisor::new(site, config)), Monitor::new(Subjects::Home(site.clone())));
+    let address = server.address;
+    let key = server.key().expose().to_owned();
+    let boot_delay = config.boot_delay;
+    let supervisor = Arc::new(Supervisor::new(site, config));
+    let monitor = Monitor::new(Subjects::Home(site.clone()));
     crate::telemetry::export_metrics("manager", &monitor)?;
     let page = page_routes(monitor.clone(), supervisor.clone());
     let _serving = server.serve(

@@ -40,7 +40,8 @@ enum Verdict {
 impl Abends {
     fn judge(&mut self, rule: &Restart, now_ms: i64) -> Verdict {
         if self.retries > 0 && now_ms - self.first_retry_ms >= rule.reset.as_millis() as i64 {
-            (self.retries, self.has_given_up) = (0, false);
+            self.retries = 0;
+            self.has_given_up = false;
         }
         if self.retries >= rule.retries {
             return if std::mem::replace(&mut self.has_given_up, true) { Verdict::Wait } else { Verdict::GiveUp };
@@ -51,7 +52,9 @@ impl Abends {
         if self.retries == 0 {
             self.first_retry_ms = now_ms;
         }
-        (self.retries, self.noticed_ms, self.has_given_up) = (self.retries + 1, now_ms, false);
+        self.retries += 1;
+        self.noticed_ms = now_ms;
+        self.has_given_up = false;
         Verdict::Retry
     }
 }
@@ -90,7 +93,8 @@ impl Supervisor {
     }
 
     async fn launch(&self, entry: &Entry, start: Start) -> Result<String> {
-        let (home, name) = (&self.site.folder, &entry.name);
+        let home = &self.site.folder;
+        let name = &entry.name;
         if Process::running(home, name).is_some() {
             return Err(already_running(entry));
         }
@@ -139,7 +143,8 @@ impl Supervisor {
     }
 
     pub async fn autostart(&self) -> Result<()> {
-        let (_starting, wanted) = (self.abends.lock().await, self.config().autostart);
+        let _starting = self.abends.lock().await;
+        let wanted = self.config().autostart;
         let is_wanted =
             |entry: &Entry| !entry.is_task() && wanted.iter().any(|groups| groups.matches(entry.kind, &entry.name));
         for entry in entries(&self.site.home()?, false).into_iter().filter(is_wanted) {
@@ -194,7 +199,8 @@ impl Supervisor {
 
     /// One round.
     pub async fn supervise_all(&self) {
-        let (mut abends, home) = (self.abends.lock().await, &self.site.folder);
+        let mut abends = self.abends.lock().await;
+        let home = &self.site.folder;
         let has_abended = |name: &String| {
             Process::find(home, name).filter(|process| matches!(process.state(), State::Failed | State::Down))
         };
@@ -227,7 +233,8 @@ mod tests {
 
     #[test]
     fn retries_wait_are_counted_and_come_back_after_the_reset() {
-        let (wait, reset) = (Duration::from_millis(10), Duration::from_millis(100));
+        let wait = Duration::from_millis(10);
+        let reset = Duration::from_millis(100);
         let rule = Restart { groups: strait_params::Selection::new(None, "*"), retries: 2, wait, reset };
         let mut abends = Abends::default();
         let verdicts = [9, 10, 19, 20, 21, 109, 110].map(|now_ms| abends.judge(&rule, now_ms));

@@ -30,7 +30,8 @@ impl Setting<'_> {
         let rules = draft.trails.iter().flat_map(|trail| trail.rules.clone()).collect();
         let mut file = GroupFile { bus, rules, included: text.included.clone(), ..GroupFile::default() };
         draft.assemble(self, &mut file);
-        (file.errors, file.differences) = (draft.findings.errors, draft.findings.warnings);
+        file.errors = draft.findings.errors;
+        file.differences = draft.findings.warnings;
         if !(file.errors.is_empty() && file.needs.is_empty()) {
             file.groups.clear();
         }
@@ -221,7 +222,8 @@ impl Draft {
                 None
             }
         };
-        let (task, reads_stream) = (self.load_task(), is_pump || matches!(input, Some(Input::Stream(_))));
+        let task = self.load_task();
+        let reads_stream = is_pump || matches!(input, Some(Input::Stream(_)));
         let initial_load = self.has("INITIALLOAD") || task.is_some();
         if initial_load && reads_stream {
             let error =

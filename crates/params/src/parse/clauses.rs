@@ -42,7 +42,8 @@ fn skip_parentheses(scanner: &mut Scanner<'_>) -> Result<()> {
 
 fn column_name(scanner: &mut Scanner<'_>) -> Result<ColumnName> {
     scanner.skip_commas();
-    let (place, start) = (scanner.place(), scanner.at);
+    let place = scanner.place();
+    let start = scanner.at;
     if let Some(text) = scanner.quoted("\"")? {
         return Ok(ColumnName { name: NamePart { text, quoted: true }, place });
     }
@@ -61,7 +62,8 @@ pub(super) fn column_names(scanner: &mut Scanner<'_>) -> Result<Vec<ColumnName>>
 }
 
 fn column_map(scanner: &mut Scanner<'_>, quoting: Quoting) -> Result<ColumnMap> {
-    let (mut map, mut assigned) = (ColumnMap::default(), std::collections::HashSet::new());
+    let mut map = ColumnMap::default();
+    let mut assigned = std::collections::HashSet::new();
     each_item(scanner, |scanner| {
         let target = column_name(scanner)?;
         if !target.name.quoted && target.name.text.eq_ignore_ascii_case("USEDEFAULTS") {
@@ -79,9 +81,13 @@ fn column_map(scanner: &mut Scanner<'_>, quoting: Quoting) -> Result<ColumnMap> 
 }
 
 fn filter(scanner: &mut Scanner<'_>, quoting: Quoting, is_map: bool) -> Result<Filter> {
-    let (mut on, mut ignored, mut raises, mut condition) = ([false; 3], [false; 3], None, None);
+    let mut on = [false; 3];
+    let mut ignored = [false; 3];
+    let mut raises = None;
+    let mut condition = None;
     each_item(scanner, |scanner| {
-        let (start, word) = (scanner.at, scanner.keyword());
+        let start = scanner.at;
+        let word = scanner.keyword();
         let mut operation = || OPERATIONS.iter().position(|operation| scanner.eat_keyword(operation));
         if let Some(at) = matches!(word.as_str(), "ON" | "IGNORE").then(&mut operation).flatten() {
             (if word == "ON" { &mut on } else { &mut ignored })[at] = true;
@@ -134,7 +140,8 @@ impl Draft {
             if scanner.eat(end) {
                 break;
             }
-            let (is_on_new_line, option) = (scanner.since(last_end).contains('\n'), scanner.keyword());
+            let is_on_new_line = scanner.since(last_end).contains('\n');
+            let option = scanner.keyword();
             if INNER_TOGGLES.contains(&option.strip_prefix("NO").unwrap_or(&option)) || option == "MAPINVISIBLECOLUMNS"
             {
                 self.admit(PARAMETERS, &option, "a parameter", scanner.place())?;

@@ -24,7 +24,8 @@ fn methods_of(conflict: Conflict) -> &'static str {
 /// `(name, method [, COLS (columns)])`.
 fn resolution(scanner: &mut Scanner<'_>, conflict: Conflict) -> Result<Resolution> {
     scanner.expect("(", EXAMPLE)?;
-    let (is_default, word) = (word(scanner) == "DEFAULT", word(scanner));
+    let is_default = word(scanner) == "DEFAULT";
+    let word = word(scanner);
     if !methods_of(conflict).split(' ').any(|known| known == word) {
         let error = invalid(format!("{word:.40} does not resolve {}", conflict.word()));
         return Err(error.remedy(format!("use one of: {}", methods_of(conflict).replace(' ', ", "))));

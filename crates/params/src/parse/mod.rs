@@ -112,7 +112,9 @@ impl Draft {
         let mut draft = Self { globals, trails: vec![Trail::default()], ..Self::default() };
         let scanner = &mut Scanner::new(text, inherited.variables.clone());
         while scanner.next_statement() && draft.findings.errors.len() < MOST_ERRORS {
-            let (start, place, keyword) = (scanner.at, scanner.place(), scanner.keyword());
+            let start = scanner.at;
+            let place = scanner.place();
+            let keyword = scanner.keyword();
             let Err(error) = draft.statement(&keyword, scanner) else { continue };
             let is_guessed = error.cause == Some(Cause::MisspeltWord);
             let may_be_password =
@@ -182,7 +184,8 @@ impl Draft {
 /// After an error: goes on at the next statement, which for one that spans lines is after its semicolon.
 fn recover(scanner: &mut Scanner<'_>, start: usize, keyword: &str) {
     let spans_lines = matches!(keyword, "TABLE" | "MAP" | "SEQUENCE");
-    (scanner.at, scanner.spans_lines) = (start, false);
+    scanner.at = start;
+    scanner.spans_lines = false;
     loop {
         let line = scanner.take_until(|rest| rest.starts_with('\n')).split("--").next().unwrap_or_default().trim_end();
         if !scanner.eat("\n") || (spans_lines && line.ends_with(';')) {

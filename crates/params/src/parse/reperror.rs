@@ -18,7 +18,8 @@ fn error_number(typed: &str) -> Option<String> {
 
 fn action(scanner: &mut Scanner<'_>) -> Result<Action> {
     let word = scanner.keyword();
-    let (mut retries, mut delay) = (DEFAULT_RETRIES, None);
+    let mut retries = DEFAULT_RETRIES;
+    let mut delay = None;
     while matches!(word.as_str(), "RETRYOP" | "TRANSABORT") {
         if scanner.eat_keyword("MAXRETRIES") {
             retries = scanner.number("MAXRETRIES")?;

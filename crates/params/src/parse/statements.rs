@@ -142,7 +142,8 @@ impl Draft {
 
     fn exclusion(&mut self, keyword: &str, scanner: &mut Scanner<'_>) -> Result<()> {
         let pattern = if keyword == "SCHEMAEXCLUDE" {
-            let (mut parts, table) = (scanner.name_parts()?, NamePart { text: "*".into(), quoted: false });
+            let mut parts = scanner.name_parts()?;
+            let table = NamePart { text: "*".into(), quoted: false };
             TablePattern { schema: parts.pop().unwrap_or_else(|| table.clone()), container: parts.pop(), table }
         } else {
             scanner.table_pattern(self.container.as_ref())?
@@ -177,7 +178,8 @@ impl Draft {
     }
 
     fn java_adapter(&mut self, scanner: &mut Scanner<'_>) -> Result<()> {
-        let (place, library) = (scanner.place(), scanner.word("the library")?);
+        let place = scanner.place();
+        let library = scanner.word("the library")?;
         if !library.contains("ggjava") {
             return Err(vocabulary::refused("LIBFILE", "name a database, or read the stream's topics yourself"));
         }
@@ -208,7 +210,8 @@ impl Draft {
     }
 
     fn discard_file(&mut self, scanner: &mut Scanner<'_>) -> Result<()> {
-        let (options, start) = (["APPEND", "PURGE", "MAXBYTES", "MEGABYTES"], scanner.at);
+        let options = ["APPEND", "PURGE", "MAXBYTES", "MEGABYTES"];
+        let start = scanner.at;
         if !scanner.at_line_end() {
             let path = scanner.word("the file")?;
             match options.contains(&&*path.to_uppercase()) {
@@ -249,7 +252,8 @@ impl Draft {
             }
             _ => {}
         }
-        let (name, value) = (scanner.word("the option's name")?, scanner.value_of("the option's value", str::len)?);
+        let name = scanner.word("the option's name")?;
+        let value = scanner.value_of("the option's value", str::len)?;
         match keyword {
             "KAFKAOPTION" | "SOURCEKAFKAOPTION" => bus.kafka_options.push((name, Secret::new(value))),
             _ => bus.topic_options.push((name, value.trim_end_matches([',', ';']).to_owned())),
@@ -259,7 +263,8 @@ impl Draft {
 }
 
 fn set_variable(scanner: &mut Scanner<'_>) -> Result<()> {
-    let (is_enclosed, name) = (scanner.eat("("), scanner.bare_name());
+    let is_enclosed = scanner.eat("(");
+    let name = scanner.bare_name();
     let remedy = "write SETENV (NAME = \"value\")";
     scanner.expect("=", remedy)?;
     let mut value = scanner.value_of("the value", |run| run.trim_end_matches([')', ';']).len())?;
@@ -317,7 +322,8 @@ fn rollover(scanner: &mut Scanner<'_>) -> Result<Rollover> {
     let wrong = || invalid("DISCARDROLLOVER takes a time, a day or both").remedy("write AT 05:30 ON SUNDAY");
     let mut rollover = Rollover::default();
     loop {
-        let (option, value) = (scanner.keyword(), scanner.word("the time or day")?);
+        let option = scanner.keyword();
+        let value = scanner.word("the time or day")?;
         if option == "AT" {
             let time = value.split_once(':').and_then(|(hour, minute)| hour.parse().ok().zip(minute.parse().ok()));
             (rollover.hour, rollover.minute) = time.filter(|time| matches!(time, (0..24, 0..60))).ok_or_else(wrong)?;

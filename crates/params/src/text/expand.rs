@@ -109,7 +109,8 @@ impl Expander<'_> {
         let name = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         self.enter(name.display().to_string(), text.len() + FILE_COST).map_err(located)?;
         self.text.included.extend(caller.map(|_| name));
-        let (outer, anchor) = (std::mem::replace(&mut self.charset, charset), start_of(path, text));
+        let outer = std::mem::replace(&mut self.charset, charset);
+        let anchor = start_of(path, text);
         self.expand(&anchor.file.clone().text, &anchor)?;
         self.charset = outer;
         self.open.pop();
@@ -118,7 +119,8 @@ impl Expander<'_> {
 
     /// GoldenGate starts at its own folder. A `dirprm` that was copied elsewhere is found too.
     fn find(&self, typed: &str, caller: &Place) -> Result<PathBuf> {
-        let (typed, beside) = (PathBuf::from(typed.replace('\\', "/")), caller.file.path.parent());
+        let typed = PathBuf::from(typed.replace('\\', "/"));
+        let beside = caller.file.path.parent();
         let beside = beside.unwrap_or(Path::new(""));
         let moved = typed.parent().filter(|folder| folder.ends_with("dirprm")).and(typed.file_name());
         let candidates = [self.home.join(&typed), beside.join(&typed), beside.join("..").join(&typed)];
@@ -137,7 +139,10 @@ impl Expander<'_> {
     }
 
     fn expand(&mut self, text: &str, anchor: &Place) -> Result<()> {
-        let (mut at, mut emitted, mut starts_statement, mut is_continued) = (0, 0, true, false);
+        let mut at = 0;
+        let mut emitted = 0;
+        let mut starts_statement = true;
+        let mut is_continued = false;
         while at < text.len() {
             let token = &text[at..at + token_len(text, at)];
             let is_call = token.starts_with(self.macro_char)
@@ -148,7 +153,8 @@ impl Expander<'_> {
             if is_call || is_directive {
                 self.emit(&text[emitted..at], anchor.at(emitted));
                 emitted = at;
-                let (rest, place) = (&text[at + token.len()..], anchor.at(at));
+                let rest = &text[at + token.len()..];
+                let place = anchor.at(at);
                 let taken = if is_call { self.call(rest, place).map(Some) } else { self.obey(token, rest, &place) };
                 if let Some(length) = taken? {
                     at += token.len() + length;

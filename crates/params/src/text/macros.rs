@@ -53,7 +53,8 @@ impl Macro {
     /// Reads what follows a macro's name, and gives the length of that.
     pub fn read(text: &str, macro_char: char) -> Result<(Self, usize)> {
         let malformed = |what: &str| invalid(what).remedy("write MACRO #name PARAMS (#a, #b) BEGIN ... END;");
-        let (mut tokens, mut parameters) = (tokens(text), Vec::new());
+        let mut tokens = tokens(text);
+        let mut parameters = Vec::new();
         let mut is_parameter = false;
         let start = loop {
             let (token, end) = tokens.next().ok_or_else(|| malformed("the macro has no BEGIN"))?;
@@ -82,11 +83,13 @@ impl Macro {
     pub fn call(&self, text: &str, macro_char: char) -> Result<(String, usize)> {
         let (arguments, length) = arguments(text)?;
         if arguments.len() != self.parameters.len() {
-            let (wanted, given) = (self.parameters.len(), arguments.len());
+            let wanted = self.parameters.len();
+            let given = arguments.len();
             return Err(invalid(format!("the macro takes {wanted} arguments, and is given {given}"))
                 .remedy("give every argument, and put a list that is one argument in { }"));
         }
-        let (mut body, mut tokens) = (String::new(), tokens(&self.body).peekable());
+        let mut body = String::new();
+        let mut tokens = tokens(&self.body).peekable();
         while let Some((token, _)) = tokens.next().filter(|_| body.len() <= LARGEST) {
             let name = tokens.peek().filter(|_| token.starts_with(macro_char)).map(|(name, _)| name.to_lowercase());
             match name.and_then(|name| self.parameters.iter().position(|parameter| *parameter == name)) {
@@ -102,7 +105,9 @@ fn arguments(text: &str) -> Result<(Vec<String>, usize)> {
     if !text.trim_start_matches([' ', '\t']).starts_with('(') {
         return Ok((Vec::new(), 0));
     }
-    let (mut arguments, mut current, mut depth) = (Vec::new(), String::new(), 0_usize);
+    let mut arguments = Vec::new();
+    let mut current = String::new();
+    let mut depth = 0_usize;
     for (token, end) in tokens(text) {
         depth += usize::from(matches!(token, "(" | "{"));
         match (token, depth) {

@@ -62,7 +62,8 @@ impl Place {
         let before = self.file.text[..self.offset].rsplit('\n').next().unwrap_or_default().trim_start();
         let start = before.char_indices().rev().nth(SHOWN).map_or(0, |(at, _)| at);
         let printable = |text: &str| text.replace(char::is_control, " ");
-        let (before, after) = (printable(&before[start..]), printable(after.trim_end()));
+        let before = printable(&before[start..]);
+        let after = printable(after.trim_end());
         let indent = " ".repeat(before.width());
         Error { message: format!("{self}: {}\n  {before}{after}\n  {indent}^", error.message), ..error }
     }

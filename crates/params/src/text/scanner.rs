@@ -228,7 +228,8 @@ impl<'a> Scanner<'a> {
 
 /// Replaces each `${NAME}`; `$${` is a literal `${`. A value that lands in a URL's credentials is escaped.
 pub fn expand_variables(text: &str, variables: &Variables) -> Result<String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
         rest = after;

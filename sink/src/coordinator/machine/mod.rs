@@ -248,6 +248,10 @@ impl<'m> Coordinator<'m> {
             }
             return Action::Acquire { ownerships: moves.takes, fences_loads: false };
         }
+        if leads && is_undivided && !view.has_all() {
+            // The head must not move without the tables, which an earlier leader is yet to let go.
+            return self.wait_for_others(Reason::Blocked, Some(view.now + BLOCKED_POLL), self.share(view));
+        }
         if leads { self.lead(view, moves.gives) } else { self.help(view, moves.gives) }
     }
 
@@ -361,7 +365,7 @@ impl<'m> Coordinator<'m> {
         let share = self.share(view);
         let own: Vec<_> = view.own_rows().filter(|row| row.group != HEAD_GROUP).collect();
         if own.is_empty() {
-            return self.wait_for_leader(Reason::Standby(self.why_standing_by(view)), None, share);
+            return self.wait_for_others(Reason::Standby(self.why_standing_by(view)), None, share);
         }
         if self.stale != Scope::NONE {
             return Action::Route(self.stale.clone());
@@ -379,14 +383,14 @@ impl<'m> Coordinator<'m> {
         let from = followed().map(|row| row.passed()).min();
         let next = from.and_then(|from| history.ddl_after(from, |row| row.state == TableState::Parked));
         if followed().all(|row| next.is_some_and(|ddl| history.is_at_transaction_of(row, ddl))) {
-            return self.wait_for_leader(Reason::Blocked, Some(view.now + BLOCKED_POLL), share);
+            return self.wait_for_others(Reason::Blocked, Some(view.now + BLOCKED_POLL), share);
         }
         // The leader goes by these checkpoints, so all of them must show that they are there.
         let barrier = next.map(|ddl| Barrier { position: Position { seq: 1, ..ddl.position }, groups: Groups::ALL });
         Action::Follow(Following { selection, barrier, until: None, deadline: None, loads_beside: false, share })
     }
 
-    fn wait_for_leader(&mut self, reason: Reason, until: Option<Instant>, share: Share) -> Action {
+    fn wait_for_others(&mut self, reason: Reason, until: Option<Instant>, share: Share) -> Action {
         self.queue.push_back(Action::Refresh { state: true, checkpoints: true });
         Action::Wait(Waiting { reason, until, share: Some(share) })
     }

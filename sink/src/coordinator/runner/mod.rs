@@ -15,7 +15,7 @@ use super::watcher::{Watcher, keep_noting};
 use crate::apply::locks::{await_lock, seize};
 use crate::apply::survey::refuse_loop;
 use crate::apply::{Connection, Context, Pipeline, Session, ddl};
-use crate::destination::{Destination, Lock};
+use crate::destination::{Destination, Lock, overtaken};
 use crate::model::{Checkpoints, Manifest};
 use crate::routing::{RoutingTable, SchemaHistory, StreamState};
 use std::sync::Arc;
@@ -70,7 +70,7 @@ pub async fn run(
         context.service.mark_as_run();
     }
     roster.speak_for_sink(settings.leads);
-    let runner = Runner {
+    let mut runner = Runner {
         worker,
         checkpoints: destination.checkpoints().await?.into_iter().collect(),
         routes: RoutingTable::default(),
@@ -81,10 +81,15 @@ pub async fn run(
     };
     let connection = Connection::Idle(Session::new(destination, &context, &runner.state));
     let noted_at = memory.noted_at.get_or_insert_with(|| Arc::new(Mutex::new(Instant::now()))).clone();
-    tokio::select! {
+    let ending = tokio::select! {
         biased;
         ending = runner.run(connection, Coordinator::new(settings, memory)) => ending,
         never = async { keep_noting(context, &mut *noted_at.lock().await).await }, if settings.leads => match never {},
+    };
+    match ending {
+        // Its successor may have filled or altered the tables meanwhile, so the error says nothing about the data.
+        Err(error) if !error.is_retryable() && runner.is_replaced().await == Ok(true) => Err(overtaken("a checkpoint")),
+        ending => ending,
     }
 }
 
@@ -101,7 +106,7 @@ struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    async fn run(mut self, mut connection: Connection, mut coordinator: Coordinator<'_>) -> Result<Ending> {
+    async fn run(&mut self, mut connection: Connection, mut coordinator: Coordinator<'_>) -> Result<Ending> {
         let Worker { context, roster, settings, .. } = self.worker;
         let mut watcher = Watcher::new(context, roster);
         let mut event = Event::Started;
@@ -162,6 +167,15 @@ impl Runner<'_> {
                 Action::Fail(error) => return Err(error),
             };
         }
+    }
+
+    /// Whether another worker has taken the lead from this one, or if it did not lead, any of its tables.
+    async fn is_replaced(&self) -> Result<bool> {
+        let Worker { context, settings, .. } = self.worker;
+        let stored: Checkpoints = context.connector.connect().await?.checkpoints().await?.into_iter().collect();
+        let mut own =
+            self.checkpoints.iter().filter(|row| row.owner == context.worker && row.is_head() == settings.leads);
+        Ok(own.any(|row| stored.get(&row.key()).map_or(!settings.leads, |stored| stored.epoch > row.epoch)))
     }
 
     fn history(&self) -> SchemaHistory<'_> {

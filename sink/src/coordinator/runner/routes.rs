@@ -4,8 +4,8 @@ use super::{Runner, Worker};
 use crate::apply::survey::{check_files, create_missing, survey};
 use crate::apply::{Connection, Context};
 use crate::coordinator::action::Event;
-use crate::destination::{Catalog, overtaken};
-use crate::model::{Checkpoints, Edit};
+use crate::destination::Catalog;
+use crate::model::Edit;
 use crate::routing::origins::Neighbours;
 use crate::routing::{Claim, Route, Routed, Router, Scope};
 use std::collections::BTreeSet;
@@ -42,13 +42,7 @@ impl Runner<'_> {
         let is_own = |table: &TableId| self.checkpoints.of_source(*table).any(|row| row.is_mapped && row.owner == me);
         let own = scope.iter().copied().filter(is_own).collect();
         let mut routed = self.survey(catalog, &own).await?;
-        if let Err(error) = routed.findings.take_result() {
-            // The leader may have taken the tables and altered them meanwhile.
-            let now: Checkpoints = catalog.checkpoints().await?.into_iter().collect();
-            let is_kept =
-                self.checkpoints.iter().filter(|row| row.owner == me).all(|row| now.get(&row.key()) == Some(row));
-            return Err(if is_kept { error } else { overtaken("a checkpoint") });
-        }
+        routed.findings.take_result()?;
         self.routes.install(&scope, routed.routes, routed.warnings);
         Ok(())
     }

@@ -54,13 +54,17 @@ impl<'a> Run<'_, 'a> {
 
     fn delete(&mut self, row: &'a Row) {
         let net = self.net(row, true);
-        (net.current, net.is_deleted) = (None, net.existed);
+        net.current = None;
+        net.is_deleted = net.existed;
     }
 
     /// Deletes come first and inserts last, so a unique value that moves between rows is usually free in time.
     fn flush(&mut self) {
         self.places.clear();
-        let (mut deletes, mut checks, mut updates, mut inserts) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut deletes = Vec::new();
+        let mut checks = Vec::new();
+        let mut updates = Vec::new();
+        let mut inserts = Vec::new();
         for Net { key, existed, is_deleted, current } in self.nets.drain(..) {
             deletes.extend(is_deleted.then_some((key, 1)));
             match current {

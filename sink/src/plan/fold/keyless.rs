@@ -42,7 +42,8 @@ impl<'a> Run<'_, 'a> {
 }
 
 pub(super) fn fold<'a>(steps: &mut Steps<'a>, changes: &[&'a Change]) {
-    let (removed_places, added_places) = (HashMap::default(), HashMap::default());
+    let removed_places = HashMap::default();
+    let added_places = HashMap::default();
     let mut run = Run { steps, removed: Vec::new(), removed_places, added: Vec::new(), added_places };
     for change in changes {
         let before = change.op.subject();

@@ -8,7 +8,8 @@ use strait_schemas::{Cell, Engine, Position, TableDef, TableId, TableName, Value
 type Table = Vec<Row>;
 
 fn change(op: Op) -> Change {
-    let (id, name) = (TableId(1), TableName::new("s", "t"));
+    let id = TableId(1);
+    let name = TableName::new("s", "t");
     let def = TableDef {
         id,
         version: 1,
@@ -91,7 +92,8 @@ fn sorted(mut table: Table) -> Table {
 
 #[test]
 fn a_plan_ends_as_row_by_row_does_and_notices_the_same_drift() {
-    let (mut random, mut noticed) = (Rng::with_seed(6), 0);
+    let mut random = Rng::with_seed(6);
+    let mut noticed = 0;
     for round in 0..6000 {
         let is_keyed = random.bool();
         let identity = if is_keyed { vec![0] } else { vec![0, 1, 2] };
@@ -114,13 +116,15 @@ fn a_plan_ends_as_row_by_row_does_and_notices_the_same_drift() {
         }
         let mut changes = Vec::new();
         for _ in 0..random.usize(1..15) {
-            let (op, mut next) = (random_op(&mut random, &shape, &source), source.clone());
+            let op = random_op(&mut random, &shape, &source);
+            let mut next = source.clone();
             if apply_one(&shape, &mut next, &op).is_some() {
                 source = next;
                 changes.push(change(op));
             }
         }
-        let (mut singly, mut folded) = (target.clone(), target);
+        let mut singly = target.clone();
+        let mut folded = target;
         let singly =
             changes.iter().try_for_each(|change| apply_one(&shape, &mut singly, &change.op)).map(|()| sorted(singly));
         let changes: Vec<_> = changes.iter().collect();

@@ -20,7 +20,8 @@ pub fn statement(database: &dyn Database, binding: &Binding, change: &Change) ->
         held.map(|column| item(column, &row[*column])).collect::<Vec<_>>().join(separator)
     };
     let equal = |column: &usize, cell: &Cell| format!("{} = {}", name(column), value(column, cell));
-    let (table, writable) = (database.quote_table(&binding.target.info.def.name), &binding.shape.writable);
+    let table = database.quote_table(&binding.target.info.def.name);
+    let writable = &binding.shape.writable;
     let condition = list(change.op.subject(), &binding.shape.identity, " AND ", &|column, cell| match cell {
         Cell::Null if binding.shape.is_keyed => format!("{} IS NULL", name(column)),
         _ => equal(column, cell),

@@ -76,12 +76,14 @@ impl Shape {
                 Clause::RenameKey(old, name) => {
                     let Some(at) = key_named(old)? else { continue };
                     let key = keys[at].as_mut()?;
-                    (key.name, key.is_implicit) = (name.clone(), key.is_implicit.filter(|is_implicit| !is_implicit));
+                    key.name = name.clone();
+                    key.is_implicit = key.is_implicit.filter(|is_implicit| !is_implicit);
                 }
                 _ => {}
             }
         }
-        (new.keys, new.references) = (keys.into_iter().flatten().collect(), references.into_iter().flatten().collect());
+        new.keys = keys.into_iter().flatten().collect();
+        new.references = references.into_iter().flatten().collect();
         Some(())
     }
 
@@ -143,13 +145,16 @@ impl Shape {
     /// As the server does it: clauses name the columns as they were, and places and new keys name them as they will be.
     /// None if only the catalog can tell.
     pub fn alter(&self, clauses: &[Clause], schema: &str, session: &Session<'_>) -> Option<(Self, Effect)> {
-        let (mut new, mut added, mut moves) = (self.clone(), Vec::new(), Vec::new());
+        let mut new = self.clone();
+        let mut added = Vec::new();
+        let mut moves = Vec::new();
         for clause in clauses {
             if let Clause::Options(encoding) = clause {
                 new.collation = encoding.resolve(&new.collation, session)?;
             }
         }
-        let (mut columns, mut effect) = (Vec::from_iter(self.columns.iter().cloned().map(Some)), Effect::default());
+        let mut columns = Vec::from_iter(self.columns.iter().cloned().map(Some));
+        let mut effect = Effect::default();
         self.keep_constraints(clauses, &mut new)?;
         let is_missing = |old: &Named| old.is_optional && self.position(&old.name).is_none();
         for clause in clauses {

@@ -150,12 +150,14 @@ pub(super) fn default_of(tokens: &[Token], ty: &DataType, session: &Session<'_>)
 
 impl Definition {
     pub(super) fn read(cursor: &mut Cursor<'_>, session: &Session<'_>) -> Option<Self> {
-        let (name, is_serial) = (cursor.name()?, cursor.eat("SERIAL"));
+        let name = cursor.name()?;
+        let is_serial = cursor.eat("SERIAL");
         let mut ty =
             if is_serial { DataType::parse("bigint unsigned")? } else { DataType::read(cursor, session.dialect)? };
         let mut encoding = Encoding::default();
         if ty.name == "json" && session.dialect.is_mariadb {
-            (ty.name, encoding.collation) = ("longtext", Some("utf8mb4_bin".into()));
+            ty.name = "longtext";
+            encoding.collation = Some("utf8mb4_bin".into());
         }
         let key = |kind| Some(Key::on(kind, &name));
         let mut column = Self {
@@ -181,7 +183,8 @@ impl Definition {
             } else if cursor.eat("ON UPDATE") {
                 read_default(cursor)?;
             } else if cursor.eat("AUTO_INCREMENT") {
-                (column.identity, column.nullable) = (true, Some(false));
+                column.identity = true;
+                column.nullable = Some(false);
             } else if cursor.eat_any(&["PRIMARY KEY", "KEY"]) {
                 column.key = key(KeyKind::Primary);
             } else if cursor.eat_any(&["UNIQUE KEY", "UNIQUE"]) {

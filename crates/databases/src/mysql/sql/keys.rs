@@ -84,7 +84,8 @@ impl Reference {
         columns: Vec<String>,
         session: &Session<'_>,
     ) -> Option<Self> {
-        let (parent, parent_columns) = (session.folded(cursor.table("")?), cursor.names()?);
+        let parent = session.folded(cursor.table("")?);
+        let parent_columns = cursor.names()?;
         let mut actions = [ReferentialAction::NoAction; 2];
         cursor.eat("MATCH").then(|| cursor.take());
         while let Some(at) = ["ON UPDATE", "ON DELETE"].iter().position(|words| cursor.eat(words)) {

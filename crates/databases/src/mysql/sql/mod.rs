@@ -183,7 +183,8 @@ impl Session<'_> {
             return self.dropped_database(cursor, "IF NOT EXISTS");
         }
         if cursor.eat("TABLE") {
-            let (if_missing, name) = (cursor.eat("IF NOT EXISTS"), self.table(&mut cursor)?);
+            let if_missing = cursor.eat("IF NOT EXISTS");
+            let name = self.table(&mut cursor)?;
             return Some(Statement::Create { name, if_missing, body: Body(cursor.0.to_vec()) });
         }
         let kinds = [("UNIQUE INDEX", KeyKind::Unique), ("INDEX", KeyKind::Plain)];
@@ -191,7 +192,8 @@ impl Session<'_> {
         let Some((_, kind)) = kinds.into_iter().chain(special).find(|(words, _)| cursor.eat(words)) else {
             return Some(Statement::Other);
         };
-        let (if_missing, name) = (cursor.eat("IF NOT EXISTS"), cursor.name()?);
+        let if_missing = cursor.eat("IF NOT EXISTS");
+        let name = cursor.name()?;
         while !cursor.eat("ON") && cursor.take().is_some() {}
         let table = self.table(&mut cursor)?;
         let key = Key::named(name, kind, self).read_parts(&mut cursor);

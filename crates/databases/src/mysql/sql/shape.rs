@@ -68,7 +68,8 @@ impl Element {
 /// Reads what follows a new table's columns: its encoding, and whether it is system-versioned. Fails on what gives it
 /// rows from the start.
 fn read_options(cursor: &mut Cursor<'_>) -> Option<(Encoding, bool)> {
-    let (mut encoding, mut is_versioned) = (Encoding::default(), false);
+    let mut encoding = Encoding::default();
+    let mut is_versioned = false;
     while !cursor.is_done() {
         is_versioned |= cursor.eat("WITH SYSTEM VERSIONING");
         if ["SELECT", "VERSIONING", "TABLE", "VALUES", "AS"].contains(&&*cursor.peek()) {
@@ -143,7 +144,8 @@ impl Shape {
             self.references.push(reference);
         }
         for at in 0..self.keys.len() {
-            let (earlier, key) = (&self.keys[..at], &self.keys[at]);
+            let earlier = &self.keys[..at];
+            let key = &self.keys[at];
             let is_free = |name: &String| earlier.iter().all(|other| !same(&other.name, name));
             let first = key.parts.first().map_or("functional_index", |(column, _)| column);
             let mut names = (1..).map(|n| if n == 1 { first.to_owned() } else { format!("{first}_{n}") });

@@ -4,7 +4,8 @@ use strait_schemas::{ColumnDefault, TableId};
 fn with_session<T>(test: impl FnOnce(&Session<'_>) -> T) -> T {
     let known = [(8, "latin1_swedish_ci", true), (45, "utf8mb4_general_ci", true), (46, "utf8mb4_bin", false)];
     let collations = &Collations(known.map(|(id, name, is_default)| (id, (name.into(), is_default))).into());
-    let (dialect, database) = (Dialect { is_mariadb: true, sql_mode: Dialect::STRICT }, "shop");
+    let dialect = Dialect { is_mariadb: true, sql_mode: Dialect::STRICT };
+    let database = "shop";
     test(&Session {
         dialect,
         database,
@@ -104,7 +105,8 @@ fn bytes_that_are_no_text_become_neither_a_name_nor_a_value() {
 
 #[test]
 fn noise_never_panics() {
-    let (mut random, shape) = (fastrand::Rng::with_seed(4), created(BOXES).unwrap());
+    let mut random = fastrand::Rng::with_seed(4);
+    let shape = created(BOXES).unwrap();
     let words = "ADD DROP CHANGE a id KEY PRIMARY ( ) , ' ` \\ é 1e . 0x b' decimal enum DEFAULT AFTER FOREIGN /*! */ -- 99999999999";
     let words: Vec<_> = words.split(' ').collect();
     for _ in 0..20_000 {

@@ -109,7 +109,8 @@ impl<'a> Cursor<'a> {
 
     /// What stands in the parentheses that come next.
     pub fn group(&mut self) -> Option<Self> {
-        let (inner, mut depth) = (self.0.strip_prefix(&[Token::Symbol('(')])?, 1);
+        let inner = self.0.strip_prefix(&[Token::Symbol('(')])?;
+        let mut depth = 1;
         let end = inner.iter().position(|token| {
             depth += i32::from(*token == Token::Symbol('(')) - i32::from(*token == Token::Symbol(')'));
             depth == 0

@@ -15,7 +15,8 @@ impl TriggerGrant {
     pub fn read(line: &str) -> Option<Self> {
         let tokens = tokenize(line, Dialect::default());
         let mut cursor = Cursor(&tokens);
-        let (is_revoked, mut has_right) = (cursor.eat("REVOKE"), false);
+        let is_revoked = cursor.eat("REVOKE");
+        let mut has_right = false;
         while !cursor.eat("ON") {
             if cursor.eat_any(&["TRIGGER", "ALL PRIVILEGES"]) {
                 has_right = true;

@@ -95,7 +95,8 @@ impl DataType {
 
     /// An integer's kind is the smallest signed one that holds it.
     pub fn kind(&self) -> Kind {
-        let (size, digits) = (self.size(), self.size().min(6) as u8);
+        let size = self.size();
+        let digits = self.size().min(6) as u8;
         match (self.name, self.is_unsigned) {
             ("tinyint" | "year", _) | ("smallint", false) => Kind::Int { bits: 16 },
             ("smallint" | "mediumint", _) | ("int", false) => Kind::Int { bits: 32 },

@@ -94,7 +94,8 @@ impl Address {
                 "write oracle://user:password@host:1521/SERVICE",
             ));
         }
-        let (host, port) = (&login.host, login.port.unwrap_or(1521));
+        let host = &login.host;
+        let port = login.port.unwrap_or(1521);
         let descriptor = match service {
             // As in `USERID scott@orcl`: a name in tnsnames.ora.
             "" if login.port.is_none() && security.is_empty() => host.clone(),
@@ -128,7 +129,8 @@ fn ended<T>(_: T) -> Failure {
 
 impl Link {
     pub async fn open(address: Address) -> Result<Self, Failure> {
-        let ((jobs, queue), (report, outcome)) = (mpsc::channel::<Job>(), oneshot::channel());
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let (report, outcome) = oneshot::channel();
         // Not in the runtime's pool, which would wait for a silent server before the process may end.
         let serve = move || match address.connect() {
             Ok(mut driver) => {

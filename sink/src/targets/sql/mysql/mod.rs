@@ -182,7 +182,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn holds_sql(&self, column: &Column, cell: &Cell) -> String {
-        let (name, literal) = (quote_name(&column.name), literal::text(cell, column));
+        let name = quote_name(&column.name);
+        let literal = literal::text(cell, column);
         match column.ty.kind {
             Kind::Json => format!("{name} = CAST({literal} AS JSON)"),
             Kind::Char { .. } | Kind::Text { .. } => {
@@ -205,7 +206,8 @@ impl Dialect for MySqlDialect {
     }
 
     fn check_side_effects(&self, table: &TableInfo, _: &dyn Fn(&TableName) -> bool, findings: &mut Findings) -> bool {
-        let (name, let_fire) = (&table.def.name, "give the sink DBOPTIONS NOSUPPRESSTRIGGERS");
+        let name = &table.def.name;
+        let let_fire = "give the sink DBOPTIONS NOSUPPRESSTRIGGERS";
         if table.hides_triggers && !self.fires_triggers {
             let message =
                 format!("this login may not see whether {name} has triggers, which would fire for replicated rows");
@@ -254,7 +256,8 @@ impl Dialect for MySqlDialect {
     }
 
     async fn find(&mut self, binding: &Binding, rows: &[&Row], is_exact: bool) -> Result<Vec<bool>> {
-        let (table, mut found) = (self.own_rows_sql(&binding.target.info), Vec::new());
+        let table = self.own_rows_sql(&binding.target.info);
+        let mut found = Vec::new();
         for sql in Statements::new(binding, table, self.mysql.longest_statement()).find(rows, is_exact) {
             found.extend(self.mysql.query_one(sql).await?.text(0).bytes().map(|flag| flag == b'1'));
         }

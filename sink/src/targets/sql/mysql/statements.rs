@@ -3,7 +3,7 @@
 use crate::routing::Binding;
 use std::borrow::Cow;
 use strait_databases::mysql::{literal, quote_name};
-use strait_schemas::{Cell, Kind, Row};
+use strait_schemas::{Cell, Kind, Row, Value};
 
 const STATEMENT_BYTES: usize = 1 << 20;
 /// From 1000 on, MariaDB turns a list into a subquery, and a DELETE then scans the table.
@@ -39,7 +39,9 @@ impl<'a> Statements<'a> {
         items: impl Iterator<Item = T>,
         write: impl Fn(&mut Vec<u8>, T),
     ) -> Vec<String> {
-        let (mut statements, mut item, mut count) = (Vec::<Vec<u8>>::new(), Vec::new(), 0);
+        let mut statements = Vec::<Vec<u8>>::new();
+        let mut item = Vec::new();
+        let mut count = 0;
         for next in items {
             item.clear();
             write(&mut item, next);
@@ -56,9 +58,7 @@ impl<'a> Statements<'a> {
                 }
             }
         }
-        let text =
-            |sql| String::from_utf8(sql).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-        statements.into_iter().map(|sql| text(sql) + end).collect()
+        statements.iter().map(|sql| [Value::checked_text(sql), end].concat()).collect()
     }
 
     /// The condition that finds a row. With no key, text is also compared byte by byte, whatever its collation.
@@ -69,7 +69,8 @@ impl<'a> Statements<'a> {
     fn identify_exactly(&self, out: &mut Vec<u8>, row: &Row, by_bytes: bool) {
         put(out, &["TRUE"]);
         for column in &self.binding.shape.identity {
-            let (name, kind) = (&self.names[*column], self.binding.column(*column).ty.kind);
+            let name = &self.names[*column];
+            let kind = self.binding.column(*column).ty.kind;
             if row[*column] == Cell::Null {
                 put(out, &[" AND ", name, " IS NULL"]);
                 continue;
@@ -136,7 +137,8 @@ impl<'a> Statements<'a> {
 
     /// An upsert changes the row that the first unique key finds. That is the right one only if our key is the primary.
     pub fn can_upsert(&self, columns: &[usize], rows: &[(&Row, Cow<'_, Row>)]) -> bool {
-        let (shape, target) = (&self.binding.shape, &self.binding.target.info);
+        let shape = &self.binding.shape;
+        let target = &self.binding.target.info;
         let is_primary = shape.identity.len() == target.def.key.len()
             && shape
                 .identity

@@ -13,7 +13,7 @@ use strait_databases::oracle::{Oracle, quote_name, quote_table};
 use strait_databases::{Database, TableInfo};
 use strait_mapping::does_not_fit;
 use strait_runtime::{Code, Error, Findings, Login, Result};
-use strait_schemas::{Cell, Column, Kind, Row, TableName, Value, stable_hash};
+use strait_schemas::{Cell, Column, Kind, Misfit, Row, TableName, Value, stable_hash};
 
 /// The sink's client identifier, so that a trigger can tell replicated rows from the application's.
 const IDENTIFIER: &str = "strait_sink";
@@ -40,22 +40,16 @@ impl OracleDialect {
         for (column, cell) in columns.iter().map(|at| (binding.column(*at), &row[*at])) {
             let Cell::Value(Value::Text(text) | Value::Bytes(text)) = cell else { continue };
             let is_national = || ["NCHAR", "NVARCHAR2"].iter().any(|name| column.ty.native.starts_with(name));
-            let is_held =
-                || self.oracle.charset.is_unicode() || self.oracle.charset.holds(&String::from_utf8_lossy(text));
-            let why = if text.is_empty() && !column.nullable && !column.ty.native.ends_with("LOB") {
-                "Oracle takes an empty value for NULL, and it is NOT NULL".into()
-            } else if column.ty.kind != Kind::Bytes && !is_held() && !is_national() {
-                format!(
-                    "the database's character set, {}, is not known to have all its characters",
-                    self.oracle.charset.0
-                )
-            } else {
-                continue;
-            };
-            return Err(does_not_fit(
-                format!("column {} ({}) cannot hold its value", column.name, column.ty.native),
-                &why,
-            ));
+            let charset = &self.oracle.charset;
+            let is_held = || charset.is_unicode() || str::from_utf8(text).is_ok_and(|text| charset.holds(text));
+            let what = || format!("column {} ({}) cannot hold its value", column.name, column.ty.native);
+            if text.is_empty() && !column.nullable && !column.ty.native.ends_with("LOB") {
+                return Err(does_not_fit(what(), Misfit::EmptyAsNull));
+            }
+            if column.ty.kind != Kind::Bytes && !is_held() && !is_national() {
+                let why = "the database's character set is not known to have all its characters";
+                return Err(does_not_fit(format!("{} in {}", what(), charset.0), why.into()));
+            }
         }
         Ok(())
     }
@@ -244,7 +238,8 @@ impl Dialect for OracleDialect {
 
     /// The session compares text by its bytes, so every search is exact.
     async fn find(&mut self, binding: &Binding, rows: &[&Row], _: bool) -> Result<Vec<bool>> {
-        let (statements, mut found) = (Statements::new(binding, self.oracle.charset.is_unicode()), Vec::new());
+        let statements = Statements::new(binding, self.oracle.charset.is_unicode());
+        let mut found = Vec::new();
         for (sql, binds) in rows.iter().map(|row| statements.find(row)) {
             found.push(self.oracle.gives_a_row(sql, binds).await?);
         }

@@ -67,7 +67,8 @@ impl<'a> Statements<'a> {
         }
         out.sql += " WHERE 1 = 1";
         for at in &self.binding.shape.identity {
-            let ((name, binder, ..), start) = (&self.columns[*at], out.sql.len());
+            let (name, binder, ..) = &self.columns[*at];
+            let start = out.sql.len();
             self.value(out, *at, &row[*at]);
             let value = out.sql.split_off(start);
             let is_null = |bind: &mut Bind| value.contains(':') && matches!(bind, Bind::Text(None) | Bind::Bytes(None));
@@ -90,11 +91,13 @@ impl<'a> Statements<'a> {
 
     /// Rows that follow each other share a statement where they can. A NULL to look for takes another.
     fn batched<T>(rows: &[T], write: impl Fn(&mut Single, &T)) -> Vec<Batch> {
-        let (mut batches, mut single) = (Vec::<Batch>::new(), Single::default());
+        let mut batches = Vec::<Batch>::new();
+        let mut single = Single::default();
         for row in rows {
             single.sql.clear();
             write(&mut single, row);
-            let (size, binds) = (single.binds.iter().map(Bind::size).sum::<usize>(), std::mem::take(&mut single.binds));
+            let size = single.binds.iter().map(Bind::size).sum::<usize>();
+            let binds = std::mem::take(&mut single.binds);
             let has_room = |open: &&mut Batch| {
                 let is_full =
                     open.rows.len() >= ROWS_AT_ONCE || open.longest_row.max(size) * open.rows.len() > BYTES_AT_ONCE;

@@ -73,13 +73,12 @@ impl Dialect for PostgresDialect {
     }
 
     async fn create_own_table(&mut self, table: &str, definition: &str) -> Result<()> {
-        match self
-            .postgres
-            .execute(format!("CREATE TABLE IF NOT EXISTS {table} {definition} WITH (fillfactor = 50)"))
-            .await
-        {
-            // Another sink has made it in the same moment.
-            Err(error) if error.code == Code::DuplicateRow => Ok(()),
+        let sql = format!("CREATE TABLE IF NOT EXISTS {table} {definition} WITH (fillfactor = 50)");
+        match self.postgres.execute(sql.clone()).await {
+            // Another sink may have made it in the same moment, which shows as a duplicate row, type or table.
+            Err(error) if matches!(error.native.as_deref(), Some("23505" | "42710" | "42P07")) => {
+                self.postgres.execute(sql).await.map(drop)
+            }
             other => other.map(drop),
         }
     }
@@ -115,7 +114,8 @@ impl Dialect for PostgresDialect {
     }
 
     fn holds_sql(&self, column: &Column, cell: &Cell) -> String {
-        let (name, literal) = (quote_name(&column.name), text::literal(cell));
+        let name = quote_name(&column.name);
+        let literal = text::literal(cell);
         match column.ty.kind {
             // Not every type has `=`.
             Kind::Text { .. } | Kind::Char { .. } | Kind::Json | Kind::Other => {

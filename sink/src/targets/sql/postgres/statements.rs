@@ -49,7 +49,8 @@ fn join<'a>(
     set: &[usize],
 ) -> Join {
     let identity = &binding.shape.identity;
-    let (mut names, mut arrays) = (Vec::new(), Arrays::new());
+    let mut names = Vec::new();
+    let mut arrays = Arrays::new();
     for column in identity {
         names.push(format!("old{column}"));
         arrays.push(rows.clone().map(|(old, ..)| array_element(&old[*column])).collect());
@@ -103,7 +104,8 @@ pub fn find(binding: &Binding, rows: &[&Row], is_exact: bool) -> (String, Arrays
     let Join { from, mut condition, arrays } = join(binding, rows.iter().map(|row| (*row, 1, None)), &[]);
     let is_text = |column: &&usize| is_exact && matches!(binding.source.columns[**column].ty.kind, Kind::Text { .. });
     for column in binding.shape.identity.iter().filter(is_text) {
-        let (name, ty) = (name(binding, *column), plain_type(binding, *column));
+        let name = name(binding, *column);
+        let ty = plain_type(binding, *column);
         condition += &format!(" AND t.{name}::text COLLATE \"C\" IS NOT DISTINCT FROM v.old{column}::{ty}::text");
     }
     (format!("SELECT v.number FROM {} t, {from} WHERE {condition}", own_rows_sql(&binding.target.info)), arrays)
@@ -117,8 +119,8 @@ pub fn delete(binding: &Binding, rows: &[(&Row, u64)]) -> (String, Arrays) {
 pub fn update(binding: &Binding, columns: &[usize], rows: &[(&Row, Cow<'_, Row>)]) -> (String, Arrays) {
     let Join { from, condition, arrays } =
         join(binding, rows.iter().map(|(old, new)| (*old, 1, Some(&**new))), columns);
-    let (info, value) =
-        (&binding.target.info, |column: &usize| format!("v.new{column}::{}", plain_type(binding, *column)));
+    let info = &binding.target.info;
+    let value = |column: &usize| format!("v.new{column}::{}", plain_type(binding, *column));
     if !columns.iter().any(|column| info.insert_only.contains(&binding.place(*column))) {
         let set = list(columns.iter().map(|column| format!("{} = {}", name(binding, *column), value(column))), ", ");
         return (format!("UPDATE {} t SET {set} FROM {from} WHERE {condition}", own_rows_sql(info)), arrays);
