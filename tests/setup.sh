@@ -49,14 +49,15 @@ install_test_tools() {
   install_orafce
 }
 
-# The commit that released format 1. It is built as a release, so that it is a benchmark's baseline too.
+# The commit that released format 1. It is built as a release, so that it is a benchmark's baseline too, and in a
+# target folder of its own, since cargo would take its crates for this checkout's.
 install_format_1() {
-  local folder=$STRAIT_TOOLS/format-1 target=${CARGO_TARGET_DIR:-$STRAIT_ROOT/target}
+  local folder=$STRAIT_TOOLS/format-1
   [ ! -x "$folder/strait" ] || return 0
   say "Building the release of format 1"
   mkdir -p "$folder/source"
   git archive f2a7886 | tar -xC "$folder/source" || return
-  cargo build --release --manifest-path "$folder/source/Cargo.toml" --target-dir "$target" --locked || return
-  mv "$target/release/strait" "$folder"
+  cargo build --release --manifest-path "$folder/source/Cargo.toml" --target-dir "$folder/source/target" --locked || return
+  mv "$folder/source/target/release/strait" "$folder"
   rm -r "$folder/source"
 }

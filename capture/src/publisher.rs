@@ -373,6 +373,7 @@ impl Publisher {
     pub async fn commit(&mut self) -> Result<()> {
         let progress = self.progress.as_ref().ok_or_else(|| Error::internal("the source gave no restart point"))?;
         let open = self.load.as_ref().or((!self.is_at_boundary()).then_some(&self.transaction));
+        // A full batch means a backlog, so the next one has no need to gather.
         let events = if self.has_filled(1) { 0 } else { self.writer.pending().0 as u32 };
         self.pause = LONGEST_PAUSE.min(SHORTEST_PAUSE + PAUSE_FOR_AN_EVENT * events);
         let durable = self.writer.commit(progress, open.map(|transaction| &*transaction.id)).await?;

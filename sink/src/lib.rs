@@ -34,16 +34,16 @@ pub use apply::{Discarded, latest_discards};
 pub use commands::{Copies, LoadRequest, Mend, Repair, Replayed, RouteCopy, Sink, TableCopy};
 pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableState};
 
-use destination::Connector;
+use destination::{Address, Connector};
 use std::sync::Arc;
 use strait_bus::Stream;
 use strait_params::SinkConfig;
 use strait_runtime::{Login, Result};
 use strait_schemas::{Engine, TableName};
+use targets::sql::SqlConnector;
 use targets::sql::mysql::MySqlDialect;
 use targets::sql::oracle::OracleDialect;
 use targets::sql::postgres::PostgresDialect;
-use targets::sql::{Address, SqlConnector};
 
 /// Picks the kind of target by its login.
 fn connector(address: Address) -> Result<Arc<dyn Connector>> {

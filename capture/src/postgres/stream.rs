@@ -34,7 +34,8 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_secs(1);
 /// The server answers each status, but may be slow to while it decodes a huge transaction.
 const SILENT_TICKS_ALLOWED: u32 = 300;
-/// The slot stays before its witness. After this long, a mark becomes the witness if the server has done any work.
+/// The slot stays before its witness, the commit by which [`super::continuity`] proves the log. After this long,
+/// a mark becomes the witness if the server has done any work.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
 /// Work that takes no transaction id, such as a vacuum, counts from this many bytes of log.
 const MOST_HELD_BYTES: i64 = 64 << 20;

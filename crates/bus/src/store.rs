@@ -55,7 +55,7 @@ pub type Watcher = Box<dyn FnMut(Heard<'_>) -> bool + Send>;
 #[derive(Clone, Copy)]
 pub struct GroupOffset {
     pub offset: i64,
-    /// A [`Feed`] showed it, and nobody has moved it since.
+    /// A [`Fetcher`] showed it, and nobody has moved it since.
     pub is_shown: bool,
 }
 
@@ -91,7 +91,7 @@ pub trait Store: Send + Sync {
     /// A producer that leaves no gaps between offsets, and so need not be atomic. It is for filling new topics.
     fn copier(&self) -> Result<Box<dyn Producer>>;
 
-    fn feed(&self, request: &FeedRequest<'_>) -> Result<Box<dyn Feed>>;
+    fn fetcher(&self, request: &FetchRequest<'_>) -> Result<Box<dyn Fetcher>>;
 
     /// The bytes that it takes on this host.
     fn size(&self) -> Option<u64> {
@@ -128,7 +128,7 @@ pub trait Producer: Send {
     fn commit(&mut self) -> Result<()>;
 }
 
-pub struct FeedRequest<'a> {
+pub struct FetchRequest<'a> {
     pub commits: &'a str,
     pub start: i64,
     /// How many other topics may be read, which share its memory.
@@ -145,7 +145,7 @@ pub struct Fetched {
 
 /// Reads a commits topic, and the tables' topics as those records announce them. It gives only committed records, and
 /// fails with [`gap`] rather than pass any over.
-pub trait Feed {
+pub trait Fetcher {
     /// With `waits`, it gives none only after a moment in which none has come.
     fn next_commit(&mut self, waits: bool) -> Result<Option<Fetched>>;
 

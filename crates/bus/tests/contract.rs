@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;
-use strait_bus::store::{Feed, FeedRequest, Heard, Isolation, Producer, Store};
+use strait_bus::store::{FetchRequest, Fetcher, Heard, Isolation, Producer, Store};
 use strait_bus::{Bus, Purpose};
 use strait_params::BusSettings;
 use strait_runtime::Code;
@@ -76,8 +76,8 @@ impl Rig {
         eventually(&format!("{topic} has {wanted:?}"), || self.values(topic) == wanted);
     }
 
-    fn feed(&self) -> Box<dyn Feed> {
-        self.store().feed(&FeedRequest { commits: &self.commits, start: 0, tables: 1, group: None }).unwrap()
+    fn fetcher(&self) -> Box<dyn Fetcher> {
+        self.store().fetcher(&FetchRequest { commits: &self.commits, start: 0, tables: 1, group: None }).unwrap()
     }
 }
 
@@ -113,18 +113,18 @@ async fn a_producer_that_was_replaced_commits_nothing(rig: &Rig) {
 
 async fn a_feed_gives_each_record_at_the_offset_of_its_receipt(rig: &Rig) {
     let mut producer = rig.producer();
-    let mut feed = rig.feed();
+    let mut fetcher = rig.fetcher();
     let rows: Vec<_> = (0..3000).map(|n| format!("{n:0200}")).collect();
     rig.publish(&mut *producer, &["earlier"], "one");
     let first = rig.publish(&mut *producer, &Vec::from_iter(rows.iter().map(String::as_str)), "two");
     for wanted in ["one", "two"] {
-        let commit = next(|| feed.next_commit(true).unwrap());
+        let commit = next(|| fetcher.next_commit(true).unwrap());
         assert_eq!((&*commit.value, commit.trace.as_deref()), (wanted.as_bytes(), Some(&b"trace"[..])));
     }
-    assert!(feed.next_commit(true).unwrap().is_none());
-    feed.want(&[(&rig.rows, first + 1000)]).unwrap();
+    assert!(fetcher.next_commit(true).unwrap().is_none());
+    fetcher.want(&[(&rig.rows, first + 1000)]).unwrap();
     for (offset, wanted) in (first..).zip(&rows).skip(1000) {
-        let row = next(|| feed.next_row(&rig.rows, first + 2999).unwrap());
+        let row = next(|| fetcher.next_row(&rig.rows, first + 2999).unwrap());
         assert_eq!((row.offset, &*row.value), (offset, wanted.as_bytes()));
     }
 }
@@ -134,9 +134,9 @@ async fn a_trimmed_record_is_a_gap_and_is_never_passed_over(rig: &Rig) {
     rig.await_values(&rig.rows, &["a", "b", "c"]);
     rig.store().trim(&BTreeMap::from([(rig.rows.clone(), first + 2)])).await.unwrap();
     assert_eq!((rig.store().offsets(&rig.rows).unwrap().start, rig.values(&rig.rows)), (first + 2, vec!["c".into()]));
-    let mut feed = rig.feed();
-    feed.want(&[(&rig.rows, first)]).unwrap();
-    let outcome = next(|| feed.next_row(&rig.rows, first + 2).transpose());
+    let mut fetcher = rig.fetcher();
+    fetcher.want(&[(&rig.rows, first)]).unwrap();
+    let outcome = next(|| fetcher.next_row(&rig.rows, first + 2).transpose());
     assert_eq!(outcome.err().map(|error| error.code), Some(Code::StreamGap));
 }
 

@@ -4,7 +4,7 @@ use super::conflicts::{Contested, Resolved};
 use super::rows::write_changes;
 use crate::destination::Transaction;
 use crate::model::Counters;
-use crate::plan::{SourceEvent, Task, Work, runs};
+use crate::plan::{SourceEvent, Task, Work, batches};
 use std::collections::BTreeMap;
 use strait_runtime::Result;
 
@@ -25,28 +25,28 @@ pub async fn write<'t, 'a>(
     tasks: &'t [Task<'a>],
     written: &mut Written<'t, 'a>,
 ) -> Result<()> {
-    for run in runs(tasks) {
-        if let SourceEvent::Cascade { cascades, link, .. } = run[0].event {
+    for batch in batches(tasks) {
+        if let SourceEvent::Cascade { cascades, link, .. } = batch[0].event {
             let parent_change = |task: &&Task<'a>| {
                 if let SourceEvent::Cascade { change, .. } = task.event { Some(change) } else { None }
             };
-            let changes: Vec<_> = run.iter().filter_map(parent_change).collect();
+            let changes: Vec<_> = batch.iter().filter_map(parent_change).collect();
             for (route, more) in target.cascade(cascades, link, &changes).await? {
                 *written.tally.entry(route).or_default() += more;
             }
             continue;
         }
-        let binding = &run[0].binding;
-        let counters = written.tally.entry(run[0].route).or_default();
-        match (&run[0].work, &binding.resolver) {
+        let binding = &batch[0].binding;
+        let counters = written.tally.entry(batch[0].route).or_default();
+        match (&batch[0].work, &binding.resolver) {
             (Work::Truncate, _) => {
                 target.delete_all(&binding.target.info).await?;
                 counters.truncates += 1;
             }
             (_, Some(resolver)) => {
-                Contested { target, binding, resolver, counters }.write(&run, &mut written.conflicts).await?
+                Contested { target, binding, resolver, counters }.write(&batch, &mut written.conflicts).await?
             }
-            (_, None) => write_changes(target, binding, &run, written.is_strict, counters).await?,
+            (_, None) => write_changes(target, binding, &batch, written.is_strict, counters).await?,
         }
     }
     Ok(())

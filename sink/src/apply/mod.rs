@@ -2,6 +2,10 @@
 //!
 //! A change goes from the [`feed`] to the [`pipeline`], which makes tasks of it and opens a transaction for its span.
 //! The [`writer`] hands the tasks to [`batch`], which folds them into steps for the destination.
+//!
+//! A [`Session`] is a destination with this sink's settings. Beginning a transaction makes a [`Writer`] of it, and
+//! committing gives it back. A [`Connection`] is one of the two, as a worker holds it between spans, and a
+//! [`span::SpanTransaction`] is a writer with the checkpoints that its span has swapped.
 
 mod batch;
 mod conflicts;

@@ -231,7 +231,7 @@ impl<'r, 'a> Run<'r, 'a> {
         self.pipeline.context
     }
 
-    fn row(&self, route: usize) -> Result<&Checkpoint> {
+    fn checkpoint(&self, route: usize) -> Result<&Checkpoint> {
         self.tables.checkpoints.of(&self.tables.routes[route].key)
     }
 
@@ -326,12 +326,13 @@ impl<'r, 'a> Run<'r, 'a> {
         let mut routes = if meets_barrier { Vec::new() } else { self.touched_by(span, cascades) };
         // No advance moves a parked table, and none changes a table's state.
         for at in (0..self.tables.routes.len()).take_while(|_| self.level_at.is_some()) {
-            let state = self.row(at)?.state;
+            let state = self.checkpoint(at)?.state;
             routes.extend((state == TableState::Parked || (is_level && state == TableState::Loading)).then_some(at));
         }
         let mut wanted = BTreeMap::new();
         for at in routes {
-            let mut row = if meets_barrier { self.row(at)?.clone() } else { after_span(self.row(at)?, span) };
+            let mut row =
+                if meets_barrier { self.checkpoint(at)?.clone() } else { after_span(self.checkpoint(at)?, span) };
             if is_level && !self.tables.routes[at].needs_load {
                 row.state = TableState::Following;
                 row.detail = None;
@@ -432,7 +433,7 @@ impl<'r, 'a> Run<'r, 'a> {
                 }
             }
             routes.retain(|at| !transaction.swapped.contains_key(at));
-            let unmoved = routes.into_iter().map(|at| Ok((at, self.row(at)?.clone()))).collect::<Result<_>>()?;
+            let unmoved = routes.into_iter().map(|at| Ok((at, self.checkpoint(at)?.clone()))).collect::<Result<_>>()?;
             transaction.swap(self.tables.checkpoints, unmoved, None).await?;
         }
         transaction.writer.write(&tasks, piece.ends_span).await
@@ -514,7 +515,7 @@ impl<'r, 'a> Run<'r, 'a> {
         let last = Position { csn, seq: seq - 1 };
         let mut wanted = BTreeMap::new();
         for at in transaction.swapped.keys() {
-            let mut row = self.row(*at)?.clone();
+            let mut row = self.checkpoint(*at)?.clone();
             row.reach(last);
             wanted.insert(*at, row);
         }
@@ -553,7 +554,7 @@ impl<'r, 'a> Run<'r, 'a> {
         let is_relapse = transaction.swapped.get(&halt.route).is_some_and(|row| row.state == TableState::Parked);
         let mut wanted = BTreeMap::new();
         for at in transaction.swapped.keys().chain(&parked) {
-            let mut row = transaction.swapped.get(at).map_or_else(|| self.row(*at), Ok)?.clone();
+            let mut row = transaction.swapped.get(at).map_or_else(|| self.checkpoint(*at), Ok)?.clone();
             row.complete_csn = row.complete_csn.max(halt.csn - 1);
             if parked.contains(at) {
                 row.state = TableState::Parked;
@@ -573,7 +574,7 @@ impl<'r, 'a> Run<'r, 'a> {
         }
         // A transaction with DDL that is held goes back whole with the connection, unless the other tables are to go on.
         transaction.held_for.take_if(|csn| *csn < halt.csn || parks);
-        let parked = parked.into_iter().map(|at| self.row(at).cloned()).collect::<Result<_>>()?;
+        let parked = parked.into_iter().map(|at| self.checkpoint(at).cloned()).collect::<Result<_>>()?;
         let failure = Failure { halt, table, is_relapse, parked };
         Ok((self.end(transaction, span).await?, Some(Stop::Halted(failure.into()))))
     }

@@ -11,15 +11,15 @@ use strait_schemas::{Change, IfMissing, Op};
 pub async fn write_changes(
     target: &mut dyn Transaction,
     binding: &Binding,
-    run: &[&Task<'_>],
+    batch: &[&Task<'_>],
     is_strict: bool,
     counters: &mut Counters,
 ) -> Result<()> {
-    let changes: Vec<_> = run.iter().flat_map(|task| task.changes()).collect();
+    let changes: Vec<_> = batch.iter().flat_map(|task| task.changes()).collect();
     // Whether a keyless table has a row does not say how many, so there only a change by itself is resolved.
     let may_resolve = !is_strict && (binding.shape.is_keyed || changes.len() == 1);
     if may_resolve && changes.iter().any(|change| binding.leniency.applies_to(change)) {
-        write_leniently(target, binding, run, counters).await
+        write_leniently(target, binding, batch, counters).await
     } else {
         write_folded(target, binding, &changes, counters).await
     }
@@ -28,11 +28,11 @@ pub async fn write_changes(
 async fn write_leniently(
     target: &mut dyn Transaction,
     binding: &Binding,
-    run: &[&Task<'_>],
+    batch: &[&Task<'_>],
     counters: &mut Counters,
 ) -> Result<()> {
     let mut changes = Vec::new();
-    run.iter().for_each(|task| changes.extend(task.changes().map(|change| (change, task.lacks().is_none()))));
+    batch.iter().for_each(|task| changes.extend(task.changes().map(|change| (change, task.lacks().is_none()))));
     let asked = collisions::questions(&binding.shape, &changes);
     // A collision is with whatever the target takes for the same key. A row outside a filter is only itself.
     let is_exact =

@@ -3,7 +3,7 @@
 //! **Invariant:** at a [`Halt`], the open transaction holds every source transaction before the one that failed and
 //! nothing of that one or after it, and so do the tally and the pending discards.
 //!
-//! A run that fails is rolled back to a savepoint and halved, in the source's order: first between transactions, then
+//! A slice of tasks that fails is rolled back to a savepoint and halved, in the source's order: first between transactions, then
 //! inside one. That gets past a fold that this target cannot take, or finds the earliest change at fault, in far fewer
 //! statements than going row by row.
 
@@ -150,25 +150,25 @@ impl Writer {
         }
         let goes_on = tasks.last().filter(|_| !ends_transaction).map(Task::csn);
         let (whole, tail) = tasks.split_at(tasks.partition_point(|task| Some(task.csn()) != goes_on));
-        let mut runs = vec![whole];
-        while let Some(run) = runs.pop() {
-            let Some((first, last)) = run.first().map(Task::csn).zip(run.last().map(Task::csn)) else { continue };
-            if self.diverted.range(first..=last).next().is_none() && self.attempt(run, true).await?.is_ok() {
+        let mut slices = vec![whole];
+        while let Some(slice) = slices.pop() {
+            let Some((first, last)) = slice.first().map(Task::csn).zip(slice.last().map(Task::csn)) else { continue };
+            if self.diverted.range(first..=last).next().is_none() && self.attempt(slice, true).await?.is_ok() {
                 continue;
             }
             if first == last {
-                match self.write_part(run, true).await? {
+                match self.write_part(slice, true).await? {
                     Some(halt) if matches!(halt.action, Action::TransDiscard | Action::TransException) => {
                         self.diverted.insert(halt.csn, halt);
-                        runs.push(run);
+                        slices.push(slice);
                     }
                     Some(halt) => return Ok(Some(halt)),
                     None => {}
                 }
             } else {
-                let middle = run[run.len() / 2].csn().min(last - 1);
-                let (earlier, later) = run.split_at(run.partition_point(|task| task.csn() <= middle));
-                runs.extend([later, earlier]);
+                let middle = slice[slice.len() / 2].csn().min(last - 1);
+                let (earlier, later) = slice.split_at(slice.partition_point(|task| task.csn() <= middle));
+                slices.extend([later, earlier]);
             }
         }
         if tail.is_empty() { Ok(None) } else { self.write_part(tail, false).await }
@@ -205,9 +205,9 @@ impl Writer {
 
     async fn write_marked<'t, 'a>(&mut self, tasks: &'t [Task<'a>], written: &mut Written<'t, 'a>) -> Result<()> {
         let is_marked = self.transaction.marks_origins();
-        for run in tasks.chunk_by(|a, b| !is_marked || a.transaction.origin == b.transaction.origin) {
-            self.transaction.mark_origin(&self.settings.origin(run[0].transaction.path()));
-            batch::write(&mut *self.transaction, run, written).await?;
+        for slice in tasks.chunk_by(|a, b| !is_marked || a.transaction.origin == b.transaction.origin) {
+            self.transaction.mark_origin(&self.settings.origin(slice[0].transaction.path()));
+            batch::write(&mut *self.transaction, slice, written).await?;
         }
         Ok(())
     }
@@ -241,7 +241,7 @@ impl Writer {
 
     /// A task for each table that leaves checks to the commit. A load's rows come in any order, so theirs stay there.
     fn deferring<'t, 'a>(&self, tasks: &'t [Task<'a>]) -> impl Iterator<Item = &'t Task<'a>> {
-        let firsts = tasks.chunk_by(|a, b| a.route == b.route).map(|run| &run[0]);
+        let firsts = tasks.chunk_by(|a, b| a.route == b.route).map(|slice| &slice[0]);
         firsts.filter(|task| !task.is_loaded() && self.transaction.defers_checks(&task.binding.target))
     }
 
@@ -301,9 +301,9 @@ impl Writer {
     }
 
     async fn write_by_halves(&mut self, tasks: &[Task<'_>]) -> Result<Option<Halt>> {
-        let mut runs = vec![tasks];
-        while let Some(run) = runs.pop() {
-            match (self.attempt(run, false).await?, run) {
+        let mut slices = vec![tasks];
+        while let Some(slice) = slices.pop() {
+            match (self.attempt(slice, false).await?, slice) {
                 (Ok(()), _) => {}
                 (Err(error), [task]) => {
                     if let Some(halt) = self.handle(task, error).await? {
@@ -311,8 +311,8 @@ impl Writer {
                     }
                 }
                 (Err(_), _) => {
-                    let (earlier, later) = run.split_at(run.len() / 2);
-                    runs.extend([later, earlier]);
+                    let (earlier, later) = slice.split_at(slice.len() / 2);
+                    slices.extend([later, earlier]);
                 }
             }
         }

@@ -1,11 +1,11 @@
 //! A sink as commands see it: running it, checking it, and what other processes do to its tables.
 
 mod copies;
-mod counters;
 mod files;
 mod load_request;
 mod offsets;
 mod replay;
+mod sequences;
 mod sink;
 mod worker;
 

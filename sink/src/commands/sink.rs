@@ -60,6 +60,15 @@ impl Sink {
         &self.stream
     }
 
+    /// Runs `work` unless the target goes silent.
+    pub async fn while_alive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            error = self.connector.await_silence() => Err(error),
+        }
+    }
+
     /// Connects, and reads checkpoints that are known to be this sink's for this stream.
     pub(super) async fn open(&self, state: &State) -> Result<(Box<dyn Destination>, Checkpoints)> {
         let mut destination = self.connector.connect().await?;

@@ -99,11 +99,7 @@ impl Worker<'_> {
     }
 
     async fn try_once(&self, memory: &mut Memory) -> Result<()> {
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.attempt(memory) => outcome,
-            error = self.sink.connector.await_silence() => Err(error),
-        };
+        let outcome = self.sink.while_alive(self.attempt(memory)).await;
         let is_led = self.membership().is_some_and(|membership| !membership.leads());
         // Of two that start together, the one that leads second ends the other's connection. That is no failed start.
         if is_led {

@@ -21,13 +21,24 @@ use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
 use strait_databases::{Sequence, TableInfo};
-use strait_runtime::{Code, Error, Result, Secret};
+use strait_runtime::{Code, Error, Login, Result, Secret};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
 
 /// The error of a target that cannot do something.
 fn unsupported<T>(deed: &str) -> Result<T> {
     Err(Error::new(Code::Parameters, format!("this kind of target cannot {deed}")))
+}
+
+/// Where a sink's tables and checkpoints are.
+pub struct Address {
+    pub login: Login,
+    pub fires_triggers: bool,
+    /// With none, the checkpoints are in the login's default schema.
+    pub checkpoint_schema: Option<String>,
+    pub sink: String,
+    /// With its namespace.
+    pub stream: String,
 }
 
 /// One sink's way to its target.

@@ -96,13 +96,15 @@ pub trait Transaction: Send + Sync {
     /// Savepoints nest.
     fn savepoint(&mut self);
 
-    /// Keeps what was written since the latest savepoint, and ends that. If a check fails, the savepoint stays.
+    /// Keeps what was written since the latest savepoint, and ends that. If a deferred check fails, the savepoint
+    /// stays. A table that has been altered is `Unavailable`.
     async fn release_savepoint(&mut self, checks: Checks<'_>) -> Result<()>;
 
     /// Undoes what was written since the latest savepoint, and ends that.
     async fn roll_back_to_savepoint(&mut self) -> Result<()>;
 
-    /// Returns the rows that the step matched. After an error, part of it may have been written.
+    /// Returns the rows that the step matched, which the caller holds against [`Step::expected_rows`]. After an error,
+    /// part of it may have been written.
     async fn write(&mut self, binding: &Binding, step: &Step<'_>) -> Result<u64>;
 
     async fn delete_all(&mut self, table: &TableInfo) -> Result<()>;

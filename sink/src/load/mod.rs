@@ -105,7 +105,7 @@ impl<'a> Loader<'a> {
     pub async fn load(&self, routes: &mut [&mut Route], checkpoints: &mut Checkpoints) -> Result<bool> {
         let mut routes: Vec<_> = routes.iter_mut().map(|route| &mut **route).filter(|route| route.needs_load).collect();
         routes.sort_by_key(|route| route.depth);
-        if routes.iter().any(|route| route.is_live()) {
+        if routes.iter().any(|route| route.has_side_effects()) {
             routes = parents_first(routes, |child, parent| child.refers_to(parent));
         }
         let count = routes.len();

@@ -72,7 +72,7 @@ pub struct Checkpoint {
     pub source_table: TableId,
     pub target_table: String,
     pub stream_id: String,
-    /// In the head checkpoint, it says where the stream is kept.
+    /// The source table's name. The head has no table, and keeps [`Self::stream_place`] here.
     pub source_name: String,
     /// A checkpoint that no MAP covers any more stays where it is, and goes on from there if one does again.
     pub is_mapped: bool,
@@ -152,6 +152,7 @@ impl Checkpoint {
         &place[..place.floor_char_boundary(LONGEST_PLACE)]
     }
 
+    /// Where the stream is kept, if this is the head.
     pub(crate) fn stream_place(&self) -> Option<&str> {
         Some(&*self.source_name).filter(|place| self.is_head() && !place.is_empty())
     }

@@ -1,11 +1,11 @@
 //! What changes and DDL come to on a target: tasks, their folding into steps, collisions, and the steps of a DDL. No I/O.
 
+mod batches;
 pub mod collisions;
 pub mod ddl;
 mod fold;
-mod runs;
 mod task;
 
+pub use batches::batches;
 pub use fold::{Step, fold};
-pub use runs::runs;
 pub use task::{SourceEvent, Task, Work, add_row_tasks, truncate_task};

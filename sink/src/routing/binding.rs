@@ -14,7 +14,7 @@ use strait_schemas::{Cell, Change, Column, Misfit, Op, TableDef};
 pub struct TargetTable {
     pub info: TableInfo,
     /// Triggers or foreign keys act on the table, so each change is written by itself, in the source's order.
-    pub is_live: bool,
+    pub has_side_effects: bool,
     /// Several source tables go into the table.
     pub is_shared: bool,
     pub has_other_sinks: bool,
@@ -84,7 +84,7 @@ impl Binding {
             identity: mapper.identity().to_vec(),
             is_keyed: !source.key.is_empty(),
             writable: (0..source.columns.len()).filter(|index| !is_computed(places[*index])).collect(),
-            may_replace: !has_own_columns && !table.is_live,
+            may_replace: !has_own_columns && !table.has_side_effects,
             has_deferred_key: source.unique_keys.iter().any(|key| key.deferrable),
         };
         let leniency = Leniency {

@@ -41,7 +41,7 @@ pub fn check_binding(binding: &Binding, advisor: &dyn Advisor, weighs_types: boo
         findings.error(Error::new(Code::SourceSetup, message).remedy(binding.whole_rows_remedy()));
     }
     // A trigger may fill a column, and an enum may get its first label.
-    let inserts = rule.has(Toggle::Inserts) && !rule.has(Toggle::UpdateInserts) && !table.is_live;
+    let inserts = rule.has(Toggle::Inserts) && !rule.has(Toggle::UpdateInserts) && !table.has_side_effects;
     let is_unmapped = |place: &&usize| (0..source.columns.len()).all(|index| binding.place(index) != **place);
     for column in table.info.required.iter().filter(is_unmapped).map(|place| &def.columns[*place]) {
         if inserts && column.ty.kind != Kind::Enum {

@@ -42,8 +42,8 @@ impl Route {
     }
 
     /// Whether triggers or foreign keys act on the target table.
-    pub fn is_live(&self) -> bool {
-        self.maps.iter().any(|map| map.table.is_live)
+    pub fn has_side_effects(&self) -> bool {
+        self.maps.iter().any(|map| map.table.has_side_effects)
     }
 
     /// Whether the target table is to hold the source's rows, and no history of them.
@@ -54,7 +54,7 @@ impl Route {
     /// The route's MAP, if that alone fills the table, with a plain copy, and nothing on the target acts on the rows.
     pub fn plain_map(&self) -> Option<&TableMap> {
         match &self.maps[..] {
-            [map] if map.rule.mirrors() && !map.table.is_shared && !map.table.is_live => Some(map),
+            [map] if map.rule.mirrors() && !map.table.is_shared && !map.table.has_side_effects => Some(map),
             _ => None,
         }
     }

@@ -220,10 +220,10 @@ impl<'a> Router<'a> {
             let name = info.def.name.clone();
             let sources = sources_of.remove(&name.to_string()).unwrap_or_default();
             let is_shared = sources.iter().any(|a| sources.iter().any(|b| a.0 != b.0 && a.1 != b.1));
-            let is_live = advisor.check_side_effects(&info, &is_mapped, &mut routed.findings);
+            let has_side_effects = advisor.check_side_effects(&info, &is_mapped, &mut routed.findings);
             routed.file_warnings(user_of.get(&name).or(self.scope.first()).copied());
             let has_other_sinks = filled_by_others.contains(&*name.to_string());
-            tables.insert(name, Arc::new(TargetTable { info, is_live, is_shared, has_other_sinks }));
+            tables.insert(name, Arc::new(TargetTable { info, has_side_effects, is_shared, has_other_sinks }));
         }
         tables
     }
@@ -276,7 +276,7 @@ impl<'a> Router<'a> {
             return Some(table.clone());
         }
         let mapper = routed.findings.keep(Mapper::new(rule, &record.def, None, self.surroundings))?;
-        let def = mapper.output().spelt_for(self.history.config.target.engine()?);
+        let def = mapper.output().spelt_for(self.history.config.target.engine().unwrap_or(record.def.engine));
         routed.missing.push(MissingTable { name, def, rule: rule.clone() });
         None
     }

@@ -130,8 +130,8 @@ impl Reader {
         wanted
     }
 
-    /// Cuts the next span into pieces, if the stream has one. Gives the version of a newer catalog that comes instead.
-    fn fetch(&mut self) -> Option<i64> {
+    /// Cuts the next span into pieces, if the stream has one. Returns whether a newer catalog comes instead.
+    fn fetch(&mut self) -> bool {
         let world = self.world.clone();
         let Scene { source, random, .. } = &mut *world.scene();
         let mut span = Span::default();
@@ -140,7 +140,7 @@ impl Reader {
             let record = &commit.record;
             if record.previous >= self.request.start.position {
                 match record.catalog_version > self.request.catalog_version {
-                    true if span.end == Cursor::default() => return Some(record.catalog_version),
+                    true if span.end == Cursor::default() => return true,
                     true => break,
                     false => items.extend(self.join(&mut span, commit)),
                 }
@@ -154,7 +154,7 @@ impl Reader {
             ends_span = items.is_empty();
             self.pieces.push_back(Piece { span: span.clone(), items: piece, ends_span });
         }
-        None
+        false
     }
 }
 
@@ -165,8 +165,8 @@ impl Deliveries for Reader {
             if self.offset >= self.world.scene().source.commits.len() {
                 self.world.published.notified().await;
             }
-            if let Some(version) = self.fetch() {
-                return Ok(Delivery::CatalogChanged(version));
+            if self.fetch() {
+                return Ok(Delivery::CatalogChanged);
             }
         }
         self.world.latency().await;

@@ -4,7 +4,7 @@ mod administration;
 mod appender;
 mod client;
 mod context;
-mod feed;
+mod fetcher;
 mod groups;
 mod held;
 mod producer;
@@ -14,7 +14,7 @@ mod topics;
 pub use administration::Administration;
 pub use client::Kafka;
 
-use crate::store::{Feed, FeedRequest, GroupOffset, Isolation, Producer, Purpose, Store, Visitor, Watcher};
+use crate::store::{FetchRequest, Fetcher, GroupOffset, Isolation, Producer, Purpose, Store, Visitor, Watcher};
 use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -67,8 +67,8 @@ impl Store for Kafka {
         Ok(Box::new(producer::KafkaProducer::open(self, None)?))
     }
 
-    fn feed(&self, request: &FeedRequest<'_>) -> Result<Box<dyn Feed>> {
-        Ok(Box::new(feed::Consumers::open(self, request)?))
+    fn fetcher(&self, request: &FetchRequest<'_>) -> Result<Box<dyn Fetcher>> {
+        Ok(Box::new(fetcher::Consumers::open(self, request)?))
     }
 
     async fn check(&self, wanted: &[(String, Purpose)], findings: &mut Findings) -> Result<()> {

@@ -4,13 +4,13 @@
 //! it. A crash leaves the file as of the last one. A producer's transaction first checks that its name is still its own.
 
 mod chunk;
-mod feed;
+mod fetcher;
 mod file;
 mod lock;
 mod producer;
 mod tables;
 
-use crate::store::{Feed, FeedRequest, Heard, Isolation, Producer, Purpose, Record, Store, Visitor, Watcher};
+use crate::store::{FetchRequest, Fetcher, Heard, Isolation, Producer, Purpose, Record, Store, Visitor, Watcher};
 use async_trait::async_trait;
 use chunk::{Packer, Unpacker};
 use file::File;
@@ -199,8 +199,8 @@ impl Store for Local {
         self.take_over("")
     }
 
-    fn feed(&self, request: &FeedRequest<'_>) -> Result<Box<dyn Feed>> {
-        Ok(Box::new(feed::LocalFeed::open(self.0.clone(), request)?))
+    fn fetcher(&self, request: &FetchRequest<'_>) -> Result<Box<dyn Fetcher>> {
+        Ok(Box::new(fetcher::LocalFetcher::open(self.0.clone(), request)?))
     }
 
     fn size(&self) -> Option<u64> {

@@ -76,8 +76,8 @@ pub struct Piece {
 
 pub enum Delivery {
     Piece(Piece),
-    /// The stream's tables have changed. Read the state until it has this version, and start a new reader.
-    CatalogChanged(i64),
+    /// The stream's tables have changed. Read the state again, and start a new reader.
+    CatalogChanged,
 }
 
 /// A stream's changes in commit order, as a [`ReadRequest`] has asked for them.
@@ -140,12 +140,12 @@ fn deliver(
             topics.pause_quiet_tables()?;
             continue;
         }
-        let mut newer_catalog = None;
-        while newer_catalog.is_none() && chain.ready_changes() < SPAN_CHANGES {
+        let mut has_newer_catalog = false;
+        while !has_newer_catalog && chain.ready_changes() < SPAN_CHANGES {
             match topics.next_commit(!chain.is_ready()) {
                 Ok(Some((offset, record))) => match chain.add(offset, record, topics.parent.take()) {
                     Link::Taken => {}
-                    Link::NewerCatalog(version) => newer_catalog = Some(version),
+                    Link::NewerCatalog => has_newer_catalog = true,
                     Link::Broken(message) => return Err(gap(format!("{}: {message}", topics.commits_topic()))),
                 },
                 Ok(None) if chain.is_ready() => break,
@@ -163,8 +163,8 @@ fn deliver(
                 }
             }
         }
-        if let Some(version) = newer_catalog {
-            let _ = sender.blocking_send(Ok(Delivery::CatalogChanged(version)));
+        if has_newer_catalog {
+            let _ = sender.blocking_send(Ok(Delivery::CatalogChanged));
             break;
         }
     }

@@ -57,7 +57,7 @@ impl Span {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Link {
     Taken,
-    NewerCatalog(i64),
+    NewerCatalog,
     Broken(String),
 }
 
@@ -100,7 +100,7 @@ impl<'a> Chain<'a> {
             ));
         }
         if record.catalog_version > self.request.catalog_version {
-            return Link::NewerCatalog(record.catalog_version);
+            return Link::NewerCatalog;
         }
         self.last = record.last;
         let is_wanted = |table, position| self.request.tables.get(&table).is_some_and(|after| position > *after);

@@ -1,7 +1,7 @@
-//! A reader's view of its feed: commit records decoded, and rows waited for.
+//! A reader's view of its fetcher: commit records decoded, and rows waited for.
 
 use super::{Delivery, Offsets, ReadRequest};
-use crate::store::{Feed, FeedRequest, Fetched};
+use crate::store::{FetchRequest, Fetched, Fetcher};
 use crate::{Stream, unreadable};
 use foldhash::HashMap;
 use std::sync::{Arc, PoisonError};
@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Topics {
     stream: Stream,
     runtime: Handle,
-    feed: Box<dyn Feed>,
+    fetcher: Box<dyn Fetcher>,
     commits_topic: String,
     /// Of the latest commit record.
     pub parent: Option<Parent>,
@@ -39,7 +39,7 @@ impl Topics {
         listener: mpsc::Sender<Result<Delivery>>,
     ) -> Result<Self> {
         let commits_topic = stream.commits_topic();
-        let feed = stream.store().feed(&FeedRequest {
+        let fetcher = stream.store().fetcher(&FetchRequest {
             commits: &commits_topic,
             start: request.start.offset,
             tables: request.tables.len(),
@@ -47,7 +47,7 @@ impl Topics {
         })?;
         let decoders = HashMap::default();
         let tended = Instant::now();
-        Ok(Self { stream, runtime, feed, commits_topic, parent: None, decoders, offsets, listener, tended })
+        Ok(Self { stream, runtime, fetcher, commits_topic, parent: None, decoders, offsets, listener, tended })
     }
 
     pub fn commits_topic(&self) -> &str {
@@ -60,20 +60,20 @@ impl Topics {
 
     /// Has a span's tables fetched.
     pub fn assign<'a>(&mut self, tables: impl Iterator<Item = &'a TableEvents>) -> Result<()> {
-        self.feed.want(&tables.map(|events| (&*events.topic, events.first_offset)).collect::<Vec<_>>())
+        self.fetcher.want(&tables.map(|events| (&*events.topic, events.first_offset)).collect::<Vec<_>>())
     }
 
     /// Only between spans.
     pub fn pause_quiet_tables(&mut self) -> Result<()> {
-        self.feed.rest()
+        self.fetcher.rest()
     }
 
     pub fn next_commit(&mut self, waits: bool) -> Result<Option<(i64, CommitRecord)>> {
         self.tend()?;
         if waits {
-            self.feed.rest()?;
+            self.fetcher.rest()?;
         }
-        let Some(Fetched { offset, value, trace }) = self.feed.next_commit(waits)? else { return Ok(None) };
+        let Some(Fetched { offset, value, trace }) = self.fetcher.next_commit(waits)? else { return Ok(None) };
         self.parent = trace.and_then(|trace| Parent::parse(&trace));
         let unreadable = |error| unreadable(format_args!("offset {offset} of {}", self.commits_topic), &error);
         codec::check_format(&value).map_err(unreadable)?;
@@ -89,7 +89,7 @@ impl Topics {
     pub fn next_row(&mut self, events: &TableEvents) -> Result<Fetched> {
         let mut waiting_since = None;
         loop {
-            if let Some(found) = self.feed.next_row(&events.topic, events.last_offset)? {
+            if let Some(found) = self.fetcher.next_row(&events.topic, events.last_offset)? {
                 return Ok(found);
             }
             self.tend()?;
@@ -109,7 +109,7 @@ impl Topics {
         }
         self.tended = Instant::now();
         let applied = std::mem::take(&mut *self.offsets.lock().unwrap_or_else(PoisonError::into_inner));
-        self.feed.tend(&applied)?;
+        self.fetcher.tend(&applied)?;
         if self.listener.is_closed() { Err(Error::internal("nobody reads the stream any more")) } else { Ok(()) }
     }
 }

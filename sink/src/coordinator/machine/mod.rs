@@ -350,7 +350,7 @@ impl<'m> Coordinator<'m> {
         let active = view.own_routes().filter(|(_, row)| !self.memory.parking.waits(row));
         let (loading, others): (Vec<_>, Vec<_>) = active.partition(|(_, row)| row.state == TableState::Loading);
         let needs = |one: &Route, other: &Route| {
-            (one.is_live() && one.is_tied_to(other)) || passes_through(&one.record, &other.record)
+            (one.has_side_effects() && one.is_tied_to(other)) || passes_through(&one.record, &other.record)
         };
         let is_free = |route: &Route| others.iter().all(|(other, _)| !needs(route, other) && !needs(other, route));
         !others.is_empty()

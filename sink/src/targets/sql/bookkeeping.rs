@@ -82,12 +82,12 @@ impl CheckpointTable {
     pub async fn claim_path(&self, dialect: &mut dyn Dialect, claim: &PathClaim) -> Result<bool> {
         let name = self.beside(dialect.database(), PATHS);
         let table = self.paths_table(dialect.database());
-        if !dialect.server().has_table(&name).await? {
+        if !dialect.database_mut().has_table(&name).await? {
             dialect.create_own_table(&table, PATHS_DEFINITION).await?;
         }
         let values = [&claim.target_table, &claim.origin, &claim.path].map(|text| dialect.database().quote_text(text));
         let sql = format!("INSERT INTO {table} VALUES ({}, {}, {}); COMMIT", self.sink, self.stream, values.join(", "));
-        match dialect.server().execute(sql).await {
+        match dialect.database_mut().execute(sql).await {
             Err(error) if error.code == Code::DuplicateRow => Ok(false),
             inserted => inserted.map(|_| true),
         }

@@ -104,7 +104,7 @@ impl Cascade<'_> {
             }
             None => format!("DELETE FROM {table} WHERE {condition}"),
         };
-        changed += self.dialect.server().execute(sql).await?;
+        changed += self.dialect.database_mut().execute(sql).await?;
         let mut counters = Counters::default();
         *if values.is_some() { &mut counters.updates } else { &mut counters.deletes } = changed.cast_signed();
         self.done.push((link.route, counters));
@@ -131,7 +131,7 @@ impl Cascade<'_> {
                 "SELECT {list} FROM {table} WHERE {condition} {order} {}",
                 self.dialect.page_sql(KEYS_AT_ONCE, offset)
             );
-            let page: Page = self.dialect.server().query(sql).await?.into_iter().map(|row| row.0).collect();
+            let page: Page = self.dialect.database_mut().query(sql).await?.into_iter().map(|row| row.0).collect();
             if values.is_some() {
                 offset += page.len();
             } else if !page.is_empty() {
@@ -171,7 +171,7 @@ impl Cascade<'_> {
             page.iter().map(|row| names.iter().zip(row).map(equal).collect::<Vec<_>>().join(" AND ")).collect();
         match self
             .dialect
-            .server()
+            .database_mut()
             .execute(format!("DELETE FROM {table} WHERE ({condition}) AND ({})", these.join(" OR ")))
             .await?
         {

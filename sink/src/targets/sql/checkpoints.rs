@@ -200,7 +200,7 @@ impl CheckpointTable {
 
     /// Returns whether the table was missing.
     pub async fn create(&self, dialect: &mut dyn Dialect) -> Result<bool> {
-        if dialect.server().has_table(&self.name).await? {
+        if dialect.database_mut().has_table(&self.name).await? {
             return Ok(false);
         }
         dialect.create_own_table(&self.table, DEFINITION).await.map(|()| true).map_err(|mut error| {
@@ -330,7 +330,7 @@ impl CheckpointTable {
     /// `first` goes before the swap in the same text, and must match no rows.
     pub async fn swap(&self, dialect: &mut dyn Dialect, first: &str, swap: &Swap) -> Result<()> {
         let sql = first.to_owned() + &self.swap_sql(dialect, swap);
-        if sql.is_empty() || dialect.server().execute(sql).await? == swap.expected_rows() {
+        if sql.is_empty() || dialect.database_mut().execute(sql).await? == swap.expected_rows() {
             return Ok(());
         }
         Err(overtaken(format_args!("{TABLE} on {}", dialect.database().login())))

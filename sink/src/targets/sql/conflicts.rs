@@ -48,7 +48,7 @@ pub async fn probe(dialect: &mut dyn Dialect, binding: &Binding, probes: &[Probe
             keys.push(key);
         }
         let sql = format!("SELECT CASE{cases} END FROM {table} WHERE {} FOR UPDATE", keys.join(" OR "));
-        for row in dialect.server().query(sql).await? {
+        for row in dialect.database_mut().query(sql).await? {
             if let Some(is_found) = row.parse::<usize>(0).ok().and_then(|number| found.get_mut(number)) {
                 *is_found = true;
             }
@@ -76,7 +76,7 @@ pub async fn examine(
         flags.join(", "),
         has_key_of(dialect, binding, probe.row)
     );
-    let answers = dialect.server().query(sql).await?.pop();
+    let answers = dialect.database_mut().query(sql).await?.pop();
     Ok(answers
         .map(|row| Examined { is_as_expected: row.flag(0), wins: (1..flags.len()).map(|at| row.flag(at)).collect() }))
 }
@@ -107,5 +107,5 @@ pub async fn add_deltas(dialect: &mut dyn Dialect, binding: &Binding, row: &Row,
         dialect.own_rows_sql(&binding.target.info),
         has_key_of(dialect, binding, row)
     );
-    dialect.server().execute(sql).await.map(drop)
+    dialect.database_mut().execute(sql).await.map(drop)
 }

@@ -34,7 +34,7 @@ pub trait Dialect: Send + Sync {
     /// For quoting, and whatever else sends nothing.
     fn database(&self) -> &dyn Database;
 
-    fn server(&mut self) -> &mut dyn Database;
+    fn database_mut(&mut self) -> &mut dyn Database;
 
     /// Starts a transaction. Further statements may follow it in the same text.
     fn begin_sql(&self) -> &'static str;
@@ -95,7 +95,7 @@ pub trait Dialect: Send + Sync {
 
     async fn has_rows(&mut self, table: &TableInfo) -> Result<bool> {
         let sql = format!("SELECT 1 FROM {} LIMIT 1", self.own_rows_sql(table));
-        Ok(!self.server().query(sql).await?.is_empty())
+        Ok(!self.database_mut().query(sql).await?.is_empty())
     }
 
     /// The table as a statement names it, so as to reach its own rows and no heir's.

@@ -14,4 +14,4 @@ pub mod oracle;
 pub mod postgres;
 mod schema;
 
-pub use connection::{Address, SqlConnector};
+pub use connection::SqlConnector;

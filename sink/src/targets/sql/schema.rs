@@ -9,7 +9,7 @@ const LONGEST_SHOWN: usize = 2000;
 
 /// The statements that the target still needs.
 pub async fn statements(dialect: &mut dyn Dialect, alteration: &Alteration<'_>) -> Result<Vec<String>> {
-    let server = dialect.server();
+    let server = dialect.database_mut();
     match alteration {
         Alteration::Create { name, def } => server.create_table_sql(def, name).await,
         Alteration::Drop(name) => Ok(vec![format!("DROP TABLE {}", server.quote_table(name))]),
@@ -37,13 +37,13 @@ pub async fn alter(dialect: &mut dyn Dialect, alteration: &Alteration<'_>, is_in
         let mark = if dialect.is_marked() { dialect.mark_sql(origin) } else { String::new() };
         let delete = format!("{mark}DELETE FROM {}", dialect.own_rows_sql(reshape.table));
         let sql = if is_in_transaction { delete } else { format!("{}{delete}; COMMIT", dialect.begin_sql()) };
-        dialect.server().execute(sql).await?;
+        dialect.database_mut().execute(sql).await?;
         failpoint::reach(failpoint::SINK_DDL_DONE);
     }
     for (number, sql) in statements.iter().enumerate() {
         let last =
             if number + 1 == statements.len() && !after.is_empty() { format!(";{after}") } else { String::new() };
-        dialect.server().execute(format!("{}{sql}{last}", std::mem::take(&mut before))).await.map_err(
+        dialect.database_mut().execute(format!("{}{sql}{last}", std::mem::take(&mut before))).await.map_err(
             |mut error| {
                 let longest = if matches!(alteration, Alteration::Create { .. }) { sql.len() } else { LONGEST_SHOWN };
                 error.message += &format!("\nstatement: {}", &sql[..sql.floor_char_boundary(longest)]);

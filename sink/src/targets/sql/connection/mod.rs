@@ -6,7 +6,7 @@ use super::checkpoints::CheckpointTable;
 use super::dialect::Dialect;
 use super::schema;
 use crate::destination::{
-    Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, Transaction,
+    Address, Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, Transaction,
 };
 use crate::model::{Checkpoint, Ownership};
 use crate::routing::origins::{OtherRoute, PathClaim};
@@ -15,21 +15,10 @@ use async_trait::async_trait;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use strait_databases::{ORIGIN, Sequence, TableInfo};
-use strait_runtime::{Error, Findings, Login, Result, Secret};
+use strait_runtime::{Error, Findings, Result, Secret};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
 use transaction::SqlTransaction;
-
-/// Where a sink's tables and checkpoints are.
-pub struct Address {
-    pub login: Login,
-    pub fires_triggers: bool,
-    /// With none, the checkpoints are in the login's default schema.
-    pub checkpoint_schema: Option<String>,
-    pub sink: String,
-    /// With its namespace.
-    pub stream: String,
-}
 
 pub struct SqlConnector<D> {
     address: Address,
@@ -47,7 +36,7 @@ impl<D: Dialect + 'static> Connector for SqlConnector<D> {
     async fn connect(&self) -> Result<Box<dyn Destination>> {
         let Address { login, fires_triggers, checkpoint_schema, sink, stream } = &self.address;
         let mut dialect = Box::new(D::connect(login, *fires_triggers).await?);
-        let table = CheckpointTable::locate(dialect.server(), checkpoint_schema.as_deref(), sink, stream).await?;
+        let table = CheckpointTable::locate(dialect.database_mut(), checkpoint_schema.as_deref(), sink, stream).await?;
         Ok(Box::new(SqlConnection { dialect, table, is_in_transaction: false }))
     }
 
@@ -110,19 +99,19 @@ impl Catalog for SqlConnection {
     }
 
     async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>> {
-        self.table.read(self.dialect.server()).await
+        self.table.read(self.dialect.database_mut()).await
     }
 
     async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>> {
-        self.table.ownerships(self.dialect.server()).await
+        self.table.ownerships(self.dialect.database_mut()).await
     }
 
     async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>> {
-        self.dialect.server().describe(names).await
+        self.dialect.database_mut().describe(names).await
     }
 
     async fn table_names(&mut self) -> Result<Vec<TableName>> {
-        self.dialect.server().table_names().await
+        self.dialect.database_mut().table_names().await
     }
 
     async fn has_rows(&mut self, table: &TableInfo) -> Result<bool> {
@@ -131,7 +120,7 @@ impl Catalog for SqlConnection {
 
     async fn count_rows(&mut self, table: &TableInfo) -> Result<i64> {
         let sql = format!("SELECT count(*) FROM {}", self.dialect.own_rows_sql(table));
-        self.dialect.server().query_one(sql).await?.parse(0)
+        self.dialect.database_mut().query_one(sql).await?.parse(0)
     }
 
     async fn script(&mut self, alteration: &Alteration<'_>) -> Result<String> {
@@ -143,19 +132,19 @@ impl Catalog for SqlConnection {
     }
 
     async fn other_routes(&mut self) -> Result<Vec<OtherRoute>> {
-        self.table.other_routes(self.dialect.server()).await
+        self.table.other_routes(self.dialect.database_mut()).await
     }
 
     async fn path_claims(&mut self) -> Result<Vec<PathClaim>> {
-        self.table.path_claims(self.dialect.server()).await
+        self.table.path_claims(self.dialect.database_mut()).await
     }
 
     async fn sites(&mut self, schema: &str) -> Result<Vec<String>> {
-        self.dialect.server().sites(schema).await
+        self.dialect.database_mut().sites(schema).await
     }
 
     async fn is_source_of(&mut self, identity: &str, restart: &RestartPoint, table: &TableName) -> Result<bool> {
-        self.dialect.server().is_source_of(identity, restart, table).await
+        self.dialect.database_mut().is_source_of(identity, restart, table).await
     }
 }
 
@@ -179,14 +168,14 @@ impl Destination for SqlConnection {
     }
 
     async fn forget_sink(&mut self) -> Result<()> {
-        self.table.forget(self.dialect.server()).await
+        self.table.forget(self.dialect.database_mut()).await
     }
 
     async fn checkpoint_table(&mut self, creates: bool) -> Result<(TableName, bool)> {
         let name = self.table.name.clone();
         let was_there = match creates {
             true => !self.table.create(&mut *self.dialect).await?,
-            false => self.dialect.server().has_table(&name).await?,
+            false => self.dialect.database_mut().has_table(&name).await?,
         };
         Ok((name, was_there))
     }
@@ -196,20 +185,20 @@ impl Destination for SqlConnection {
     }
 
     async fn begin_reading(&mut self) -> Result<()> {
-        self.dialect.server().begin_reading().await
+        self.dialect.database_mut().begin_reading().await
     }
 
     async fn read_rows(&mut self, table: &TableInfo, def: &TableDef, chunks: mpsc::Sender<Vec<Row>>) -> Result<()> {
-        self.dialect.server().read_rows(def, table.partitioned, chunks).await?;
-        self.dialect.server().execute("COMMIT".into()).await.map(drop)
+        self.dialect.database_mut().read_rows(def, table.partitioned, chunks).await?;
+        self.dialect.database_mut().execute("COMMIT".into()).await.map(drop)
     }
 
     async fn set_counter(&mut self, table: &TableName, column: &Column, next: i128) -> Result<bool> {
-        self.dialect.server().set_counter(table, column, next).await
+        self.dialect.database_mut().set_counter(table, column, next).await
     }
 
     async fn set_sequence(&mut self, sequence: &Sequence) -> Result<bool> {
-        self.dialect.server().set_sequence(sequence).await
+        self.dialect.database_mut().set_sequence(sequence).await
     }
 
     fn file_loader(&self) -> Result<&dyn FileLoader> {

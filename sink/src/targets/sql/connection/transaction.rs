@@ -30,12 +30,12 @@ impl SqlTransaction {
             Opening::Swap(swap) => table.swap(&mut **dialect, &begin, swap).await?,
             Opening::HandOver(hand_over) => {
                 let sql = begin + &table.hand_over_sql(dialect.database(), hand_over);
-                dialect.server().execute(sql).await?;
+                dialect.database_mut().execute(sql).await?;
             }
-            Opening::Repair => table.lock_rows(dialect.server(), begin).await?,
+            Opening::Repair => table.lock_rows(dialect.database_mut(), begin).await?,
             Opening::Replay => {
                 table.create_replays(&mut **dialect).await?;
-                table.lock_rows(dialect.server(), begin).await?;
+                table.lock_rows(dialect.database_mut(), begin).await?;
             }
             Opening::Chunk => return Ok(Self { connection, unsent: begin, savepoints: 0 }),
         }
@@ -45,7 +45,7 @@ impl SqlTransaction {
     /// Sends what is unsent, and then `sql`.
     async fn send(&mut self, sql: &str) -> Result<()> {
         let sql = std::mem::take(&mut self.unsent) + sql;
-        if sql.is_empty() { Ok(()) } else { self.connection.dialect.server().execute(sql).await.map(drop) }
+        if sql.is_empty() { Ok(()) } else { self.connection.dialect.database_mut().execute(sql).await.map(drop) }
     }
 
     /// The connection, with nothing unsent.
@@ -104,7 +104,7 @@ impl Transaction for SqlTransaction {
         match question {
             None => self.send(&(checks + &release)).await?,
             Some(question) => {
-                let altered = self.dialect().await?.server().query(question + &checks + &release).await?;
+                let altered = self.dialect().await?.database_mut().query(question + &checks + &release).await?;
                 if let Some(row) = altered.first() {
                     let name = unaltered.get(row.parse::<usize>(0)?).map(|table| table.def.name.to_string());
                     return Err(Error::new(
@@ -187,11 +187,11 @@ impl Transaction for SqlTransaction {
 
     async fn replayed(&mut self) -> Result<Vec<ReplayId>> {
         self.send("").await?;
-        self.connection.table.replayed(self.connection.dialect.server()).await
+        self.connection.table.replayed(self.connection.dialect.database_mut()).await
     }
 
     async fn note_replayed(&mut self, changes: &[ReplayId]) -> Result<()> {
         self.send("").await?;
-        self.connection.table.note_replayed(self.connection.dialect.server(), changes).await
+        self.connection.table.note_replayed(self.connection.dialect.database_mut(), changes).await
     }
 }

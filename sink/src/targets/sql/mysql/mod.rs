@@ -119,7 +119,7 @@ impl Dialect for MySqlDialect {
         &self.mysql
     }
 
-    fn server(&mut self) -> &mut dyn Database {
+    fn database_mut(&mut self) -> &mut dyn Database {
         &mut self.mysql
     }
 

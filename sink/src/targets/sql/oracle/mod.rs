@@ -71,7 +71,7 @@ impl Dialect for OracleDialect {
         &self.oracle
     }
 
-    fn server(&mut self) -> &mut dyn Database {
+    fn database_mut(&mut self) -> &mut dyn Database {
         &mut self.oracle
     }
 

@@ -60,7 +60,7 @@ impl Dialect for PostgresDialect {
         &self.postgres
     }
 
-    fn server(&mut self) -> &mut dyn Database {
+    fn database_mut(&mut self) -> &mut dyn Database {
         &mut self.postgres
     }
 
@@ -156,8 +156,8 @@ impl Dialect for PostgresDialect {
             let fix = "leave that option out, and use ALTER TABLE ... ENABLE ALWAYS TRIGGER for those that should fire";
             findings.error(Error::new(Code::TargetSetup, message).remedy(fix));
         }
-        let is_live = table.has_foreign_keys || !table.triggers.is_empty();
-        if is_live && !self.fires_triggers {
+        let has_side_effects = table.has_foreign_keys || !table.triggers.is_empty();
+        if has_side_effects && !self.fires_triggers {
             let message = format!(
                 "{name} has triggers or foreign keys that would repeat the source's, and this login may not switch them off"
             );
@@ -167,7 +167,7 @@ impl Dialect for PostgresDialect {
                 quote_name(&self.user)
             )));
         }
-        is_live
+        has_side_effects
     }
 
     async fn try_lock(&mut self, name: &str) -> Result<bool> {
@@ -204,7 +204,7 @@ impl Dialect for PostgresDialect {
     }
 
     fn defers_checks(&self, table: &TargetTable) -> bool {
-        table.is_live || table.info.def.unique_keys.iter().any(|key| key.deferrable)
+        table.has_side_effects || table.info.def.unique_keys.iter().any(|key| key.deferrable)
     }
 
     fn checks_sql(&self, is_now: bool) -> &'static str {

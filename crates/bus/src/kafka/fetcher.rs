@@ -8,7 +8,7 @@ use super::Kafka;
 use super::client::{PATIENCE, passes};
 use super::context::Context;
 use super::groups::OWN_METADATA;
-use crate::store::{Feed, FeedRequest, Fetched, gap};
+use crate::store::{FetchRequest, Fetched, Fetcher, gap};
 use bytes::Bytes;
 use foldhash::HashMap;
 use rdkafka::Message;
@@ -49,7 +49,7 @@ pub struct Consumers {
 }
 
 impl Consumers {
-    pub fn open(kafka: &Kafka, request: &FeedRequest<'_>) -> Result<Self> {
+    pub fn open(kafka: &Kafka, request: &FetchRequest<'_>) -> Result<Self> {
         // The limits hold for each queue, so they shrink as the tables multiply. A fetch is counted compressed.
         let share =
             |all: usize, least: usize, most: usize| (all / request.tables.max(1)).clamp(least, most).to_string();
@@ -150,7 +150,7 @@ impl Consumers {
     }
 }
 
-impl Feed for Consumers {
+impl Fetcher for Consumers {
     fn next_commit(&mut self, waits: bool) -> Result<Option<Fetched>> {
         let wait = if self.awake.is_empty() { IDLE_POLL } else { POLL } * u32::from(waits);
         let fetched = self.poll(&self.commits_topic.clone(), wait, self.commits_offset)?;

@@ -4,7 +4,7 @@ use super::chunk::{Entry, Unpacker};
 use super::file::File;
 use super::tables::{self, Chunk};
 use super::{pause, topic};
-use crate::store::{Feed, FeedRequest, Fetched, gap};
+use crate::store::{FetchRequest, Fetched, Fetcher, gap};
 use foldhash::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -74,7 +74,7 @@ impl Cursor {
     }
 }
 
-pub struct LocalFeed {
+pub struct LocalFetcher {
     file: Arc<File>,
     unpacker: Unpacker,
     commits: Cursor,
@@ -83,8 +83,8 @@ pub struct LocalFeed {
     heard: Instant,
 }
 
-impl LocalFeed {
-    pub fn open(file: Arc<File>, request: &FeedRequest<'_>) -> Result<Self> {
+impl LocalFetcher {
+    pub fn open(file: Arc<File>, request: &FetchRequest<'_>) -> Result<Self> {
         Ok(Self {
             commits: Cursor::open(&file, request.commits, request.start)?,
             file,
@@ -96,7 +96,7 @@ impl LocalFeed {
     }
 }
 
-impl Feed for LocalFeed {
+impl Fetcher for LocalFetcher {
     fn next_commit(&mut self, waits: bool) -> Result<Option<Fetched>> {
         let Self { file, unpacker, commits, .. } = self;
         if let Some(fetched) = commits.take(file, unpacker)? {
