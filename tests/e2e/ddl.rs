@@ -204,3 +204,51 @@ fn full_a_ddl_costs_no_more_among_a_thousand_tables_than_among_ten() {
     // The checkpoints of idle tables move by the clock, so a slower run sends a little more.
     assert!(many < few * 2, "{few} bytes among 10 tables, and {many} among 1,000");
 }
+
+fn loading(world: &strait_test_support::World, maps: &str) -> String {
+    format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\n{maps}", world.source.url)
+}
+
+#[test]
+fn a_parent_that_is_made_anew_and_not_mapped_still_cascades() {
+    let parent = "CREATE TABLE parents (id int PRIMARY KEY); INSERT INTO parents VALUES (1), (2), (3);";
+    let child = "CREATE TABLE kids (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES parents (id) ON DELETE CASCADE)";
+    let world =
+        source_on(Engine::MySql, &Stack::shared(), &format!("{parent} {child}; INSERT INTO kids VALUES (1), (2), (3)"));
+    let _capture = world.capture_with("DDL\nTABLE S.*;");
+    let target = world.target(Engine::Postgres);
+    let group = world.sink_with(&target, &loading(&world, "MAP S.kids, TARGET T.*;"));
+    let _sink = world.sink(&group);
+    world.source.run(&format!(
+        "DELETE FROM parents WHERE id = 1; SET foreign_key_checks = 0; DROP TABLE parents; {parent}
+         SET foreign_key_checks = 1; DELETE FROM parents WHERE id = 2"
+    ));
+    world.wait_for(&group);
+    assert_eq!(target.text("SELECT id FROM kids"), "3");
+}
+
+#[test]
+fn a_shared_target_takes_a_new_table_and_stops_at_a_column_that_its_sources_fill_differently() {
+    let shard = |id: u8| format!("CREATE TABLE s{id} (id int PRIMARY KEY); INSERT INTO s{id} VALUES ({id});");
+    for engine in ENGINES {
+        let world = world(&shard(1));
+        let _capture = world.capture_with("DDL\nTABLE S.*;");
+        let target = world.target(engine);
+        let group = world.sink_with(&target, &loading(&world, "MAP S.s*, TARGET T.merged;"));
+        let sink = world.sink(&group);
+        world.source.run(&shard(2));
+        target.await_true("SELECT count(*) = 2 FROM merged");
+        let add = |column: &str, first: u8, second: u8| {
+            format!(
+                "ALTER TABLE s1 ADD {column} int DEFAULT {first}; ALTER TABLE s2 ADD {column} int DEFAULT {second};"
+            )
+        };
+        world.source.script(&add("a", 4, 4));
+        world.wait_for(&group);
+        world.source.script(&add("b", 5, 6));
+        sink.finish().expect(1, &["[load-needed]", "drop that target table"]);
+        target.run("DROP TABLE merged");
+        let _sink = world.sink(&group);
+        assert_eq!(target.text("SELECT * FROM merged ORDER BY id"), "1|4|5\n2|4|6");
+    }
+}

@@ -20,7 +20,7 @@ fn takes_over(engine: Engine) {
     let capture = world.capture();
     let rules =
         format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\nRETRYDELAY 1\nREPERROR (DEFAULT, PARK)", world.source.url);
-    let group = world.sink_file(&target, &rules);
+    let group = world.sink_with(&target, &format!("{rules}\nMAP S.*, TARGET T.*;"));
     let sink = world.sink(&group);
     target.run("INSERT INTO parked VALUES (2, 'in the way')");
     world.source.script(&(rows("parked", 2..4) + &rows("behind", 2..4)));

@@ -67,10 +67,12 @@ impl Steps<'_> {
     /// Does what the target still needs of a step. A table that is gone is left to the checks that follow.
     async fn take(&self, step: &Step, catalog: &mut dyn Catalog) -> Result<()> {
         let name = step.table();
+        let is_shared = self.plan.before.iter().any(|row| row.target_table == name.to_string());
         match (step, describe_one(catalog, name).await?) {
+            // Other tables' rows have gone with it. Routing must find it missing, so as to load those again.
+            (Step::Create(..), None) if is_shared => Ok(()),
             (Step::Create(_, def), None) => alter(catalog, Alteration::Create { name, def }).await,
             (Step::Create(..), Some(table)) => {
-                let is_shared = self.plan.before.iter().any(|row| row.target_table == name.to_string());
                 if is_shared || !catalog.has_rows(&table).await? {
                     return Ok(());
                 }

@@ -1,9 +1,10 @@
 //! How `strait load` reaches a sink: by a record in the stream's state, which any process that runs the sink takes up.
 
-use super::sink::Sink;
+use super::sink::{LOCK_PATIENCE, Sink};
 use crate::coordinator::Settings;
-use crate::model::{Checkpoint, Checkpoints};
+use crate::model::{Checkpoint, Checkpoints, TableState};
 use crate::routing::{Route, SchemaHistory, StreamState};
+use std::time::{Duration, Instant};
 use strait_bus::{LoadRecord, State};
 use strait_mapping::map_groups;
 use strait_params::{LoadOptions, TablePattern};
@@ -56,6 +57,27 @@ impl Sink {
 
     /// Checks all that the sink will, so that a request cannot stop one that is running. None if it has no such tables.
     pub async fn prepare_load(&self, request: &LoadRequest) -> Result<Option<LoadRecord>> {
+        // The stream, the checkpoints and the catalog are read one after another. A DDL that the sink applies in between
+        // makes them disagree, so a refusal counts only if there was none.
+        let ddl_progress = async || {
+            let head = self.checkpoints().await?.into_iter().find(Checkpoint::is_head);
+            Result::<_>::Ok(head.map(|head| (head.reached, head.state == TableState::Altering)))
+        };
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            let before = ddl_progress().await?;
+            let outcome = self.judge_load(request).await;
+            let is_steady = async || {
+                Result::<_>::Ok(ddl_progress().await? == before && before.is_none_or(|(_, is_altering)| !is_altering))
+            };
+            if matches!(outcome, Ok(Some(_))) || Instant::now() > deadline || is_steady().await? {
+                return outcome;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn judge_load(&self, request: &LoadRequest) -> Result<Option<LoadRecord>> {
         let state = StreamState::from(self.state_to_load_at().await?);
         let (mut destination, rows) = self.open(&state).await?;
         let config = self.config_for(&state);

@@ -5,7 +5,7 @@ use crate::routing::{SchemaHistory, join_columns};
 use std::sync::Arc;
 use strait_mapping::{MapGroup, Mapper, Surroundings, map_groups};
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Column, Ddl, TableDef, TableId, TableName};
+use strait_schemas::{Column, ColumnDefault, Ddl, TableDef, TableId, TableName};
 
 /// Each step can be done again after a crash, as long as no later one has begun.
 pub enum Step {
@@ -127,6 +127,31 @@ impl Planner<'_> {
     /// Whether the DDL gives a column's name to another. Whatever goes by names alone then misses that the values change.
     fn reuses_name(&self) -> bool {
         self.ddl.before.iter().zip(&self.ddl.after).any(|(before, after)| after.reuses_name_of(before))
+    }
+
+    /// Whether a shared target has a column that the DDL adds, by way of another table, and has given this table's older
+    /// rows another value in it than the source has.
+    fn is_filled_otherwise(&self, target: &TableName, before: &TableDef, after: &TableDef) -> bool {
+        let state = self.history.state;
+        let fill = |ddl: &Ddl, column: &Column| {
+            ddl.fills.iter().find(|(id, _)| *id == column.id).map(|(_, text)| text.clone())
+        };
+        let given = |row: &Checkpoint, name: &str| {
+            let def = state.table_at(row.source_table, self.history.passed(row))?.def;
+            let column = &def.columns[def.column_index(name)?];
+            let adds = |ddl: &&Arc<Ddl>| ddl.before.iter().any(|def| def.counterpart(column).is_none());
+            Some(match (state.ddl_of(row.source_table).iter().rfind(adds), &column.default) {
+                (Some(ddl), _) => fill(ddl, column),
+                (None, Some(ColumnDefault::Constant(text))) => Some(text.clone()),
+                (None, _) => None,
+            })
+        };
+        let is_other = |row: &&Checkpoint| row.source_table != self.ddl.table && row.target_table == target.to_string();
+        let others: Vec<_> = self.history.checkpoints.tables().filter(is_other).collect();
+        let mut added = after.columns.iter().filter(|column| before.counterpart(column).is_none());
+        added.any(|column| {
+            others.iter().filter_map(|row| given(row, &column.name)).any(|other| other != fill(self.ddl, column))
+        })
     }
 
     /// Marks a checkpoint for a load. Returns whether the table has rows to replace.
@@ -262,6 +287,9 @@ impl Planner<'_> {
         let after = self.mapped(new, after)?;
         // The rule may already have been edited to suit the new definition.
         let mut before = self.mapped(old, before).unwrap_or_else(|_| TableDef { key: vec![], ..(**before).clone() });
+        if old.mirrors() && !is_copy && self.is_filled_otherwise(&new.target, &before, &after) {
+            self.load_again(&mut row)?;
+        }
         plan.steps.extend(rename_columns(&new.target, &mut before, &after));
         let (before, after) = if is_copy { (before, after) } else { only_widened(&before, &after) };
         plan.steps.push(Step::Reshape(Reshaping { table: new.target.clone(), before, after, is_replaced }.into()));
@@ -279,9 +307,10 @@ impl Planner<'_> {
         row.source_name = def.name.to_string();
         row.reached = ddl.position;
         row.owner.clone_from(&history.head.owner);
-        // A table that keeps history is never loaded again, so rows that the stream lacks must come by a first load.
-        let lacks_rows = !maps.mirrors()
-            && history.state.tables.get(&ddl.table).is_some_and(|record| record.reload_marker.is_some());
+        // A table that keeps history, or shares its target, is never loaded again. So rows that the stream lacks must
+        // come by a first load.
+        let lacks_rows =
+            !is_copy && history.state.tables.get(&ddl.table).is_some_and(|record| record.reload_marker.is_some());
         row.state = if ddl.before.is_some() || lacks_rows { TableState::Loading } else { TableState::Following };
         let earlier = history.checkpoints.tables().find(|row| row.target_table == target && !row.is_mapped && is_copy);
         let earlier = earlier.and_then(|row| {

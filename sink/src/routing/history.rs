@@ -14,6 +14,8 @@ use strait_schemas::{Csn, Ddl, Position, TableDef, TableId, TableName};
 pub struct StreamState {
     state: State,
     ddl_by_table: HashMap<TableId, Vec<Arc<Ddl>>>,
+    /// By a parent's name, the tables that it has ever cascaded to with no trace in the log.
+    children: HashMap<TableName, BTreeSet<TableId>>,
 }
 
 impl From<State> for StreamState {
@@ -22,7 +24,12 @@ impl From<State> for StreamState {
         for ddl in state.ddl.values() {
             ddl_by_table.entry(ddl.table).or_default().push(ddl.clone());
         }
-        Self { state, ddl_by_table }
+        let mut children = HashMap::<_, BTreeSet<_>>::default();
+        let earlier = state.ddl.values().flat_map(|ddl| ddl.before.iter().chain(&ddl.after));
+        for def in state.tables.values().map(|record| &record.def).chain(earlier) {
+            def.unlogged_cascades().for_each(|key| children.entry(key.parent.clone()).or_default().extend([def.id]));
+        }
+        Self { state, ddl_by_table, children }
     }
 }
 
@@ -145,12 +152,20 @@ impl<'a> SchemaHistory<'a> {
         due.filter(|row| ddl.subject().is_some_and(|def| self.leads_to(&def.name, row)))
     }
 
-    /// Whether the DDL gives the sink a table that it has not seen.
+    /// The checkpoints of the tables whose cascades the sink repeats from the DDL's table, under its old name or its new.
+    fn children_of<'s>(&'s self, ddl: &'s Ddl) -> impl Iterator<Item = &'s Checkpoint> {
+        let own = self.state.tables.get(&ddl.table).map(TableRecord::source_def);
+        let defs = ddl.before.iter().chain(&ddl.after).chain(own);
+        let tables = defs.filter_map(|def| self.state.children.get(&def.name)).flatten();
+        tables.flat_map(|table| self.checkpoints.of_source(*table)).filter(|row| row.is_mapped)
+    }
+
+    /// Whether the DDL gives the sink a table that it has not seen, or changes a parent that it need not map to follow.
     fn is_news(&self, ddl: &Ddl) -> bool {
         let is_routed = |def: &Arc<TableDef>| !map_groups(self.config, &def.name).is_empty();
         self.head.passed() < ddl.position
-            && ddl.after.as_ref().is_some_and(is_routed)
             && !ddl.before.as_ref().is_some_and(is_routed)
+            && (ddl.after.as_ref().is_some_and(is_routed) || self.children_of(ddl).next().is_some())
     }
 
     /// The first DDL after `from` that is still to be applied to some table. `waits` tells the checkpoints of parked
@@ -188,12 +203,17 @@ impl<'a> SchemaHistory<'a> {
         row.complete_csn >= ddl.position.csn - 1 || self.is_at(row, ddl)
     }
 
-    /// The affinity groups whose checkpoints must stand at a DDL: its table's, and the head's.
+    /// The affinity groups whose checkpoints must stand at a DDL: its table's, its children's and the head's.
     ///
     /// The head moves only with all the leader's tables, so it speaks for those that the DDL does not concern. Their
     /// own checkpoints need not be written, which keeps the cost of a DDL apart from the number of tables.
     pub fn groups_of(&self, ddl: &Ddl) -> BTreeSet<Group> {
-        self.checkpoints.of_source(ddl.table).map(|row| row.group).chain([HEAD_GROUP]).collect()
+        self.checkpoints
+            .of_source(ddl.table)
+            .chain(self.children_of(ddl))
+            .map(|row| row.group)
+            .chain([HEAD_GROUP])
+            .collect()
     }
 
     /// The checkpoints that must stand at a DDL before it is applied.

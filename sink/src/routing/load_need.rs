@@ -169,7 +169,9 @@ impl LoadCheck<'_> {
             findings.error(Error::new(Code::LoadNeeded, message).remedy("drop that target table, and start again"));
         }
         let overwrites = request.is_some_and(|request| request.overwrites) && self.maps.mirrors() && !is_shared;
-        let holds_other_copies = is_shared && self.rows_of_target().any(|row| row.loaded_csn.is_some());
+        let was_created = self.history.state.ddl_of(self.key.source).first().is_some_and(|ddl| ddl.before.is_none());
+        let has_filled_it = |row: &Checkpoint| row.loaded_csn.is_some() || (was_created && !row.awaits_load());
+        let holds_other_copies = is_shared && self.rows_of_target().any(has_filled_it);
         Some(Verdict {
             resumes: checkpoint.is_some(),
             needs_load: reason.is_some(),

@@ -70,7 +70,7 @@ impl RoutingTable {
                 history.state.tables.keys().copied().chain(known).collect()
             }
             Scope::Tables(tables) => {
-                // A table that no MAP takes has no barrier at its DDL, yet its cascades may reach one that is mapped.
+                // A table that no MAP takes may have had no barrier at its DDL, and a later child may refer to it.
                 let passed = history.state.ddl_after(earlier_head).take_while(|ddl| ddl.position <= head);
                 passed.map(|ddl| ddl.table).chain(tables.iter().copied()).collect()
             }
