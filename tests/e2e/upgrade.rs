@@ -17,7 +17,7 @@ fn takes_over(engine: Engine) {
     }
     let this_build = world.swap_program(tool("format-1/strait"));
     let target = world.target(engine);
-    let capture = world.capture();
+    let capture = world.capture_with("DDL\nTABLE S.*;");
     let rules =
         format!("SOURCEDB {}\nCREATETABLES\nINITIALLOAD\nRETRYDELAY 1\nREPERROR (DEFAULT, PARK)", world.source.url);
     let group = world.sink_with(&target, &format!("{rules}\nMAP S.*, TARGET T.*;"));
@@ -47,7 +47,7 @@ fn takes_over(engine: Engine) {
     };
     mark("kept");
     world.swap_program(this_build);
-    let _capture = world.capture();
+    let _capture = world.capture_with("DDL\nTABLE S.*;");
     let _sink = world.start(&["sink", &group]);
     target.await_true("SELECT count(*) = 100 FROM behind");
     target.await_true("SELECT count(*) = 1000 FROM halved");
