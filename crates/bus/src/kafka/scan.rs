@@ -53,6 +53,8 @@ pub fn scan(kafka: &Kafka, topic: &str, start: Option<i64>, isolation: Isolation
     }
     let consumer = scanner(kafka, isolation)?;
     assignment(topic, start).and_then(|list| consumer.assign(&list)).map_err(|error| failed(&error))?;
+    // A consumer that is connected already would look for a new topic's leader only at its next tick, up to a second on.
+    let _ = consumer.fetch_metadata(Some(topic), PATIENCE);
     let mut heard = Instant::now();
     loop {
         match consumer.poll(Duration::from_millis(100)) {
