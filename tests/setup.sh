@@ -61,3 +61,27 @@ install_format_1() {
   mv "$folder/source/target/release/strait" "$folder"
   rm -r "$folder/source"
 }
+
+install_debezium() {
+  local plugin folder=$STRAIT_TOOLS/debezium
+  maven_fetch tests/debezium/connect.xml "$folder/connect"
+  for plugin in sources sink avro; do maven_fetch "tests/debezium/$plugin.xml" "$folder/plugins/$plugin"; done
+  # The worker has its own, and would take a plugin's copies for plugins.
+  rm -f "$folder"/plugins/*/{connect-,kafka-clients-}*.jar
+  # Hibernate finds the worker's Jackson modules, which go only with the worker's Jackson.
+  rm -f "$folder"/plugins/sink/jackson-*.jar
+}
+
+# Real readers of the topics that a sink makes: Debezium's own sink, Flink, and ClickHouse's engine.
+install_readers() {
+  local folder=$STRAIT_TOOLS/clickhouse
+  install_debezium
+  maven_fetch tests/flink/pom.xml "$STRAIT_TOOLS/flink"
+  java -m jdk.compiler/com.sun.tools.javac.Main -Xlint:all,-path,-classfile -Werror -proc:none -cp "$(printf '%s:' "$STRAIT_TOOLS"/flink/*.jar)" \
+    -d "$STRAIT_TOOLS/flink" tests/flink/Statements.java
+  [ ! -f "$folder/is-installed" ] || return 0
+  say "Installing ClickHouse's engine"
+  python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install -q chdb
+  touch "$folder/is-installed"
+}

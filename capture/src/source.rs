@@ -166,3 +166,8 @@ pub fn refuse_excluded_users(config: &CaptureConfig, login: &Login, findings: &m
         findings.error(Error::new(Code::Parameters, message).remedy("remove it; a sink's writes are known without it"));
     }
 }
+
+/// For a table that logs only the key of an old row, where a target needs all of it.
+pub fn lacks_whole_rows(table: &TableName, sql: String) -> Error {
+    Error::new(Code::ReplicaIdentity, format!("{table} does not log whole rows, which topics need")).remedy(sql)
+}

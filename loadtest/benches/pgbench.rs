@@ -19,6 +19,8 @@ fn main() {
         ("tables", scale::run_tables),
         ("failover", scale::run_failover),
         ("faults", faults::run),
+        ("topics", backlog::run_topics),
+        ("topic_faults", faults::topics::run),
         ("standalone", faults::run_standalone),
     ];
     for choice in &chosen {

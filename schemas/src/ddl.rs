@@ -100,6 +100,14 @@ impl TableDef {
             == (&other.name, &other.columns, &other.key, &other.unique_keys, &other.indexes, &other.foreign_keys)
     }
 
+    /// Whether its columns have the same names and kinds, and its key the same places.
+    pub fn has_rows_like(&self, other: &Self) -> bool {
+        let is_like = |(own, other): (&Column, &Column)| own.name == other.name && own.ty.kind == other.ty.kind;
+        self.key == other.key
+            && self.columns.len() == other.columns.len()
+            && self.columns.iter().zip(&other.columns).all(is_like)
+    }
+
     /// Whether a name now stands for another column than in `earlier`. Only columns with ids can tell.
     pub fn reuses_name_of(&self, earlier: &Self) -> bool {
         let id_then = |column: &Column| earlier.column_index(&column.name).map(|at| earlier.columns[at].id);

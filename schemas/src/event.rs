@@ -59,6 +59,15 @@ impl Op {
         }
     }
 
+    pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+        let (before, after) = match self {
+            Self::Insert { after } | Self::Read { after } => (None, Some(after)),
+            Self::Update { before, after } => (before.as_mut(), Some(after)),
+            Self::Delete { before } => (Some(before), None),
+        };
+        before.into_iter().chain(after)
+    }
+
     /// Gives an update's new row the old values of the columns that it lacks because they did not change.
     pub fn fill_unchanged(&mut self) {
         if let Self::Update { before: Some(before), after } = self {

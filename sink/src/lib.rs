@@ -37,9 +37,10 @@ pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableS
 use destination::{Address, Connector};
 use std::sync::Arc;
 use strait_bus::Stream;
-use strait_params::SinkConfig;
+use strait_params::{BusSettings, SinkConfig};
 use strait_runtime::{Login, Result};
 use strait_schemas::{Engine, TableName};
+use targets::kafka::{self, KafkaConnector};
 use targets::sql::SqlConnector;
 use targets::sql::mysql::MySqlDialect;
 use targets::sql::oracle::OracleDialect;
@@ -51,19 +52,27 @@ fn connector(address: Address) -> Result<Arc<dyn Connector>> {
         Some(Engine::Postgres) => Arc::new(SqlConnector::<PostgresDialect>::new(address)),
         Some(Engine::MySql) => Arc::new(SqlConnector::<MySqlDialect>::new(address)),
         Some(Engine::Oracle) => Arc::new(SqlConnector::<OracleDialect>::new(address)),
+        None if address.login.is_kafka() => Arc::new(KafkaConnector::new(address)),
         None => return Err(strait_databases::unsupported(&address.login, "target")),
     })
+}
+
+/// Checks what can be checked with no connection, of a URL that is no database's.
+pub fn check_target_url(login: &Login) -> Result<()> {
+    if login.is_kafka() { kafka::Settings::new(login, &BusSettings::default()).map(drop) } else { Ok(()) }
 }
 
 impl Sink {
     pub fn new(config: SinkConfig) -> Result<Self> {
         let stream = Stream::new(&config.bus, &config.stream)?;
+        check_target_url(&config.target)?;
         let connector = connector(Address {
             login: config.target.clone(),
             fires_triggers: config.fire_triggers,
             checkpoint_schema: config.checkpoint_schema.clone(),
             sink: config.name.clone(),
             stream: stream.full_name(),
+            bus: config.bus.clone(),
         })?;
         Ok(Self::with_connector(config, stream, connector))
     }
@@ -77,6 +86,7 @@ pub async fn find_checkpoint_table(login: &Login, schema: Option<&str>, creates:
         checkpoint_schema: schema.map(str::to_owned),
         sink: String::new(),
         stream: String::new(),
+        bus: BusSettings::default(),
     })?;
     connector.connect().await?.checkpoint_table(creates).await
 }

@@ -15,12 +15,8 @@ fn the_samples_pass_an_offline_check_that_says_what_is_left_to_do() {
             &std::fs::read_to_string(&path).unwrap(),
         );
     }
-    world.write(
-        "dirprm/kafka.prm",
-        "REPLICAT kafka\nTARGETDB LIBFILE libggjava.so SET property=dirprm/k.props\nOBEY dirprm/maps.prm",
-    );
+    world.write("dirprm/rows.prm", "REPLICAT rows\nTARGETDB kafka://far.invalid/rows\nOBEY dirprm/maps.prm");
     world.write("dirprm/maps.prm", "MAP a.*, TARGET a.*;");
-    world.write("dirprm/k.props", "gg.handler.k.type=kafkaconnect\ngg.handler.k.format.type=json");
     let report = world.run(&["check", "--offline"]).expect(
         0,
         &[
@@ -28,14 +24,13 @@ fn the_samples_pass_an_offline_check_that_says_what_is_left_to_do() {
             "strait sink repdb2 --stream STREAM",
             "these files write: lt, rini, r1, yy",
             "strait credential add ext1 ",
-            "The stream's topics already do that",
         ],
     );
     let (_, differences) = report.stdout.split_once("What will behave differently from GoldenGate:").unwrap();
     assert_has(differences, &["RMTHOST has no effect", "SOURCEDEFS has no effect", "FORMAT RELEASE"]);
     assert!(!report.all.contains("example,") && !report.all.contains("maps.prm: "));
-    world.write("dirprm/k.props", "gg.handler.k.type = hdfs");
-    world.run(&["check", "--offline", "kafka"]).expect(2, &["hdfs is not supported"]);
+    world.write("k.prm", "REPLICAT k\nTARGETDB LIBFILE libggjava.so SET property=k.props\nMAP a.*, TARGET a.*;");
+    world.run(&["check", "--offline", "k.prm"]).expect(2, &["LIBFILE is not supported", "format=ogg-json"]);
     world.write("f.prm", "EXTRACT e\nUSERIDALIAS a\nEXTTRAIL aa\nTABLE a.b,\n  FILTER (@STRLN(c) > 1);");
     world
         .run(&["check", "--offline", "f.prm"])

@@ -1,20 +1,29 @@
 //! Each guide's `sh` blocks, run in order in one shell, with real servers in place of the example's.
 
+use crate::topics::Topics;
 use crate::{PROGRAM, world_on};
 use std::path::Path;
 use std::process::Command;
-use strait_test_support::{Database, Engine, Process, Stack, World, assert_same, root};
+use strait_test_support::{Database, Engine, Process, Stack, World, assert_has, assert_same, root, tool};
 
 const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, note text); INSERT INTO orders VALUES (1, 'one');";
 
 fn follow(guide: &str, world: &World, target: &Database) {
+    run_blocks(
+        guide,
+        world,
+        &[("mysql://strait:secret@db2/reports", &target.url), ("reports.", &format!("{}.", target.name))],
+    );
+    assert_same(&world.source, target);
+}
+
+/// `own` has the examples that only this guide uses, each with what stands for it. Gives all that was printed.
+fn run_blocks(guide: &str, world: &World, own: &[(&str, &str)]) -> String {
     let text = std::fs::read_to_string(root().join("docs/guides").join(guide)).unwrap();
     let blocks: String = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let script = [
         ("shop", world.name.as_str()),
         (&format!("postgres://strait:secret@db1/{}", world.name), &world.source.url),
-        ("mysql://strait:secret@db2/reports", &target.url),
-        ("reports.", &format!("{}.", target.name)),
         ("PORT 7809", "PORT 0"),
         ("/u01/ggs", "ggs"),
         // The world ends the groups of a test that fails, and looks for them in its own home.
@@ -22,6 +31,7 @@ fn follow(guide: &str, world: &World, target: &Database) {
         ("mkdir -p strait/dirprm && cd strait", "mkdir dirprm"),
     ]
     .into_iter()
+    .chain(own.iter().copied())
     .fold(blocks, |script, (example, real)| script.replace(example, real));
     let folder = Path::new(PROGRAM).parent().unwrap().display();
     let mut shell = Command::new("bash");
@@ -30,9 +40,9 @@ fn follow(guide: &str, world: &World, target: &Database) {
         .env_clear()
         .env("STRAIT_LISTEN", "127.0.0.1:0")
         .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-    Process::start(&mut shell, None).finish().expect_status(0);
-    assert_same(&world.source, target);
+    let output = Process::start(&mut shell, None).finish().expect_status(0);
     assert_eq!(world.source.number("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"), 0);
+    output.stdout
 }
 
 #[test]
@@ -45,6 +55,22 @@ fn keep_a_replica() {
 fn run_in_production() {
     let world = world_on(None, &Stack::shared(), ORDERS);
     follow("run-in-production.md", &world, &world.target(Engine::MySql));
+}
+
+#[test]
+fn feed_kafka_consumers() {
+    let world = world_on(None, &Stack::shared(), ORDERS);
+    let topics = Topics::new(&world, "");
+    let consumer = format!("java -cp '{}/*' org.apache.kafka.tools.consumer.ConsoleConsumer", tool("kafka").display());
+    let own = [
+        ("kafka1:9092/rows", &*format!("kafka1:9092/{}", topics.prefix)),
+        ("kafka1:9092/changes", &format!("kafka1:9092/{}-changes", topics.prefix)),
+        ("kafka1:9092", &topics.kafka.0),
+        ("rows.public.orders", &topics.name("orders")),
+        ("kafka-console-consumer.sh", &consumer),
+    ];
+    let printed = run_blocks("feed-kafka-consumers.md", &world, &own);
+    assert_has(&printed, &["{\"id\":1}\t{\"id\":1,\"note\":\"gift\"}", "{\"id\":1}\tnull"]);
 }
 
 /// The slot is named after the trail `lt`, so the source has a server of its own.

@@ -38,6 +38,8 @@ mod security;
 mod source;
 mod target;
 mod telemetry;
+mod topic_readers;
+mod topics;
 mod topologies;
 mod upgrade;
 mod verify;

@@ -151,7 +151,7 @@ impl Source for OracleSource {
         inspection.uncovered = self.hidden().await?.iter().map(tables::uncovered).collect();
         check_names(&self.config, &all, state, selected.is_empty(), &mut inspection.findings);
         for table in selected {
-            prerequisites::check_table(&table, self.config.adds_trandata, &mut inspection);
+            prerequisites::check_table(&table, &self.config, &mut inspection);
             inspection.tables.push(TableRecord::expected(table.shape.def(table.id, 1, table.name)));
         }
         Ok(inspection)

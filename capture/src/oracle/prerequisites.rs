@@ -6,7 +6,7 @@ use super::restart::Restart;
 use super::row::ReadPosition;
 use super::server::{LogMiner, MiningFilter};
 use super::tables::{Table, lacks_logging, obstacles, whole_rows_sql};
-use crate::source::{Alteration, Inspection};
+use crate::source::{Alteration, Inspection, lacks_whole_rows};
 use strait_databases::Database;
 use strait_databases::oracle::{Described, Oracle, ROOT};
 use strait_params::{CaptureConfig, Toggle};
@@ -91,14 +91,16 @@ pub async fn check_continuation(login: &Login, complete: &Progress, tables: &[Ta
     if plan(survey).is_ok() { Ok(()) } else { plan(server.survey(restart.resume).await?).map_err(gap_error) }
 }
 
-pub fn check_table(table: &Described, adds_trandata: bool, inspection: &mut Inspection) {
+pub fn check_table(table: &Described, config: &CaptureConfig, inspection: &mut Inspection) {
     let name = &table.name;
     let def = table.shape.def(table.id, 1, table.name.clone());
     obstacles(table).for_each(|error| inspection.findings.error(error));
-    if !table.shape.logs_enough() {
+    let logs_enough = table.shape.logs_enough();
+    if !logs_enough || (config.wants_whole_rows && !def.logs_whole_rows) {
         inspection.alterations.push(Alteration { table: name.clone(), sql: whole_rows_sql(name) });
-        if !adds_trandata {
-            inspection.findings.error(lacks_logging(name));
+        if !config.adds_trandata {
+            let error = if logs_enough { lacks_whole_rows(name, whole_rows_sql(name)) } else { lacks_logging(name) };
+            inspection.findings.error(error);
         }
     }
     if def.key.is_empty() && def.columns.iter().any(|column| !def.logs_old_values(column)) {

@@ -217,7 +217,8 @@ impl Membership {
         let mut tables = survey::tables(postgres, &self.publication).await?;
         let may_alter =
             |table: &&Table| self.config.adds_trandata && is_selected(&self.config, table) && table.obstacle.is_none();
-        let wanting = tables.iter().filter(may_alter).filter(|table| self.wanting_whole_rows.contains(&table.id));
+        let is_wanting = |table: &&Table| self.config.wants_whole_rows || self.wanting_whole_rows.contains(&table.id);
+        let wanting = tables.iter().filter(may_alter).filter(is_wanting);
         let wished = wanting.flat_map(|table| &table.logging_keys).map(survey::whole_rows_sql);
         let fixes: Vec<_> = tables.iter().filter(may_alter).flat_map(Table::identity_fixes).chain(wished).collect();
         for sql in &fixes {

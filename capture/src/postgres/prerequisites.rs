@@ -4,7 +4,7 @@ use super::coverage::{is_selected, uncovered};
 use super::membership::with_root_key;
 use super::survey::Table;
 use super::{slot, survey, trigger};
-use crate::source::{Alteration, Inspection, check_names, refuse_excluded_users};
+use crate::source::{Alteration, Inspection, check_names, lacks_whole_rows, refuse_excluded_users};
 use strait_bus::{State, TableRecord};
 use strait_databases::Database;
 use strait_databases::postgres::{Postgres, quote_name};
@@ -38,7 +38,7 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
     let lacks_identity = |table: &Table| table.obstacle.is_none() && !table.without_identity.is_empty();
     for table in tables.iter().filter(|table| lacks_identity(table)) {
         alterations.extend(table.identity_fixes().map(|sql| Alteration { table: table.name.clone(), sql }));
-        if is_first_start {
+        if is_first_start && !(config.wants_whole_rows && config.adds_trandata) {
             let message = format!(
                 "{} has no usable key, so the log cannot say which row an update or a delete means",
                 table.name
@@ -48,6 +48,14 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
                 format!("{fixes}\nor give it a primary key that is not deferrable, or {}", leave_out(&table.name));
             findings.error(Error::new(Code::ReplicaIdentity, message).remedy(fix));
         }
+    }
+
+    for table in tables.iter().filter(|table| config.wants_whole_rows && table.obstacle.is_none()) {
+        let fixes: Vec<_> = table.logging_keys.iter().map(survey::whole_rows_sql).collect();
+        if is_first_start && !fixes.is_empty() && !config.adds_trandata {
+            findings.error(lacks_whole_rows(&table.name, fixes.join("\n")));
+        }
+        alterations.extend(fixes.into_iter().map(|sql| Alteration { table: table.name.clone(), sql }));
     }
 
     refuse_excluded_users(config, postgres.login(), findings);

@@ -5,7 +5,7 @@
 mod announcer;
 mod bus;
 mod json;
-mod kafka;
+pub mod kafka;
 mod local;
 mod member;
 mod names;

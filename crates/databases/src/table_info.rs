@@ -59,6 +59,23 @@ pub struct TableInfo {
 }
 
 impl TableInfo {
+    /// Of a table that has nothing to it but its definition.
+    pub fn plain(def: TableDef) -> Self {
+        Self {
+            plain_types: def.columns.iter().map(|column| column.ty.native.clone()).collect(),
+            def,
+            insert_only: vec![],
+            required: vec![],
+            partitioned: false,
+            transactional: true,
+            has_foreign_keys: false,
+            triggers: vec![],
+            hides_triggers: false,
+            indexes: vec![],
+            storage: Storage::default(),
+        }
+    }
+
     pub(crate) fn index(&self, kind: IndexKind, columns: &[String]) -> Option<&IndexInfo> {
         self.indexes.iter().find(|index| index.kind == kind && index.columns == columns)
     }

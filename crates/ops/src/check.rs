@@ -21,6 +21,7 @@ fn check_offline(file: &mut GroupFile, offline: bool) -> (Findings, Vec<Error>) 
     for login in file.source.iter().chain(&file.target) {
         findings.keep(strait_databases::check_url(login));
     }
+    findings.keep(file.target.iter().try_for_each(strait_sink::check_target_url));
     if findings.errors.is_empty() {
         needs.extend(file.bus.resolve().err());
     }

@@ -112,7 +112,7 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
     if findings.errors.is_empty() && !inspection.alterations.is_empty() {
         let statements: Vec<_> = inspection.alterations.iter().map(|alteration| alteration.sql.as_str()).collect();
         let question = format!(
-            "The log does not say which row of these tables has changed. To replicate them, it must hold their whole old rows:\n  {}\nRun that on the source?",
+            "The log does not say enough of these tables' changes. To replicate them, it must hold their whole old rows:\n  {}\nRun that on the source?",
             statements.join("\n  ")
         );
         if agreed || confirm(&question).await {

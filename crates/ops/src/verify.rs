@@ -90,6 +90,9 @@ pub fn kept_result(home: &Path, sink: &str) -> Json {
 pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
     let name = &request.group;
     let mut reports = Vec::new();
+    let mut ways = Vec::new();
+    // The numbers of the reports whose rows can be repaired.
+    let mut in_databases = Vec::new();
     for group in home.groups(name)? {
         let Group::Sink(config) = &group else { continue };
         // So that a run which fails, or is ended, does not leave an earlier one's verdict standing.
@@ -97,6 +100,7 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         let source = source(&with_source(home, config.clone()))?.clone();
         let patterns = table_patterns(&request.tables, &source)?;
         let is_wanted = |table: &_| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table));
+        let earlier = reports.len();
         let take = |report: TableReport| {
             let _ = request.format == Format::Text && say(report.text(request.dry_run));
             reports.push(report);
@@ -109,6 +113,11 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         let outcome = strait_verify::verify(&Sink::new(config.clone())?, &source, is_wanted, repair, take).await;
         keep_result(home, &config.name, &reports, outcome.is_ok() && patterns.is_empty());
         outcome?;
+        if config.target.is_kafka() && reports[earlier..].iter().any(TableReport::differs) {
+            ways.push(format!("publish what differs: strait load {} TABLE", shell_word(&config.name)));
+        } else {
+            in_databases.extend(earlier..reports.len());
+        }
     }
     if reports.is_empty() {
         let error = Error::new(Code::Usage, format!("{name} has no such tables to compare"));
@@ -128,14 +137,14 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         format!("{unsound} of {} tables differ, or could not be compared", reports.len()),
     );
     let command = format!("strait verify {} --repair", shell_word(name));
-    let mut ways = Vec::new();
+    let repairable = || in_databases.iter().map(|number| &reports[*number]);
     let has =
-        |kind: Kind| reports.iter().flat_map(|report| &report.differences).any(|difference| difference.kind == kind);
+        |kind: Kind| repairable().flat_map(|report| &report.differences).any(|difference| difference.kind == kind);
     if has(Kind::Extra) && !request.delete_extra {
         ways.push(format!(
             "if nothing else writes to the tables with extra rows, delete those too: {command} --delete-extra"
         ));
-    } else if reports.iter().any(TableReport::differs) {
+    } else if repairable().any(TableReport::differs) {
         ways.push(command);
     }
     if reports.iter().any(|report| report.unknown > 0) {

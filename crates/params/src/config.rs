@@ -191,6 +191,8 @@ pub struct CaptureConfig {
     pub ddl: Option<DdlRules>,
     /// `DDLOPTIONS ADDTRANDATA`: a table that lacks a key may be set to log whole rows.
     pub adds_trandata: bool,
+    /// `ALLCOLS` after that: every table is to log whole rows.
+    pub wants_whole_rows: bool,
     /// EXCLUDEUSER: their transactions count as a sink's.
     pub excluded_users: Vec<NamePart>,
     /// FULLROWS.

@@ -97,12 +97,14 @@ impl CredentialStore {
 
 pub(crate) fn database_login(url: &str) -> Result<Login> {
     let login = Login::parse(url)?;
-    if login.engine().is_none() {
+    if login.engine().is_none() && !login.is_kafka() {
         return Err(invalid(format!("{login} is not a database's URL"))
-            .remedy("start it with oracle://, postgres:// or mysql://"));
+            .remedy("start it with oracle://, postgres:// or mysql://, or for a target also with kafka://"));
     }
     if login.path.is_empty() {
-        return Err(invalid(format!("{login} names no database")).remedy(format!("write it as {login}/DATABASE")));
+        let (what, word) =
+            if login.is_kafka() { ("prefix for its topics", "PREFIX") } else { ("database", "DATABASE") };
+        return Err(invalid(format!("{login} names no {what}")).remedy(format!("write it as {login}/{word}")));
     }
     Ok(login)
 }

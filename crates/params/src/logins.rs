@@ -162,9 +162,12 @@ impl Resolver<'_> {
         let set = |name: &str| self.variables.set.get(name).cloned();
         login.user =
             user.or(login.user).or_else(|| set("PGUSER").filter(|_| is_postgres).map(|user| user.expose().into()));
-        let from_variable =
-            || set(if is_postgres { "PGPASSWORD" } else { "MYSQL_PWD" }).filter(|_| login.scheme != "oracle");
-        login.password = typed.password.clone().or(password).or(login.password).or_else(from_variable);
+        let from_variable = match login.engine() {
+            Some(Engine::Postgres) => set("PGPASSWORD"),
+            Some(Engine::MySql) => set("MYSQL_PWD"),
+            Some(Engine::Oracle) | None => None,
+        };
+        login.password = typed.password.clone().or(password).or(login.password).or(from_variable);
         if let Some(mode) = set("PGSSLMODE").filter(|_| is_postgres) {
             login.options.insert(0, ("sslmode".into(), mode));
         }

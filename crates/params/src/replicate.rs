@@ -137,6 +137,11 @@ impl ReplicateRequest {
     pub fn plan(&self, home: &Home) -> Result<Replication> {
         let login = |url: &Secret| url_login(url.expose());
         let source = login(&self.source).map_err(|error| error.context("SOURCE"))?;
+        if source.is_kafka() {
+            return Err(
+                invalid(format!("{source} cannot be a source")).remedy("give the database first, and then the targets")
+            );
+        }
         let from_database = || source.path.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let name = self.name.clone().unwrap_or_else(from_database);
         check_name("stream", &name)?;
@@ -148,7 +153,10 @@ impl ReplicateRequest {
 
         let mut text = format!("{header}\nEXTRACT {name}_out\n{common}GETREPLICATES\n");
         text += if self.with_ddl { "DDL\n" } else { "" };
-        text += if self.with_ddl && self.agreed { "DDLOPTIONS ADDTRANDATA\n" } else { "" };
+        let wants_whole_rows = self.targets.iter().any(|url| login(url).is_ok_and(|target| target.is_kafka()));
+        if self.with_ddl && self.agreed {
+            text += if wants_whole_rows { "DDLOPTIONS ADDTRANDATA ALLCOLS\n" } else { "DDLOPTIONS ADDTRANDATA\n" };
+        }
         let mut map_excludes = String::new();
         for pattern in table_patterns(&self.excluded, &source)? {
             let _ = writeln!(text, "TABLEEXCLUDE {pattern};");
@@ -179,12 +187,15 @@ impl ReplicateRequest {
             if place(&target) == place(&source) || files.iter().any(|(file, _)| *file == path(&group)) {
                 return Err(invalid(format!("{target} is given twice")).remedy("name each database once"));
             }
+            // A topic is named after its source table's schema.
+            let own_schema = match target.is_kafka() {
+                true => String::new(),
+                false => format!("MAP {}.*, TARGET {}.*;\n", default_schema(&source), default_schema(&target)),
+            };
             let text = format!(
                 "{header}\nREPLICAT {group}\nTARGETDB {}\n{common}CREATETABLES\nINITIALLOAD\n{load_lines}{map_excludes}\
-                 MAP {}.*, TARGET {}.*;\nMAP *.*, TARGET *.*;\n",
+                 {own_schema}MAP *.*, TARGET *.*;\n",
                 quoted(url.expose())?,
-                default_schema(&source),
-                default_schema(&target),
             );
             files.push((path(&group), text));
             names.push((place(&target), group));
@@ -199,7 +210,7 @@ impl ReplicateRequest {
             }
             for group in home.parse_text(path, text)? {
                 match group {
-                    Group::Capture(config) => capture = Some(config),
+                    Group::Capture(config) => capture = Some(CaptureConfig { wants_whole_rows, ..config }),
                     Group::Sink(config) => sinks.push(config),
                 }
             }

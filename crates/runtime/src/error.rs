@@ -88,6 +88,8 @@ pub enum Cause {
     NoStream,
     /// Another process has changed the checkpoints.
     Overtaken,
+    /// The log does not say enough of a change for this target, so only a load can bring its result.
+    Unlogged,
 }
 
 /// An error for an operator: what happened, and what to do about it.

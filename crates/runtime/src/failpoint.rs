@@ -41,6 +41,10 @@ pub const SINK_DISCARDS_WRITTEN: &str = "sink-discards-written";
 pub const SINK_DDL_DONE: &str = "sink-ddl-done";
 /// A batch is written to the target and not committed.
 pub const SINK_BEFORE_COMMIT: &str = "sink-before-commit";
+/// Kafka has committed a part of a batch that is too large for one transaction.
+pub const SINK_PART_COMMITTED: &str = "sink-part-committed";
+/// A batch and its checkpoints are in Kafka, in a transaction that is still open.
+pub const SINK_PUBLISHED: &str = "sink-published";
 /// The target has committed a batch, and the consumer group has not been told.
 pub const SINK_AFTER_COMMIT: &str = "sink-after-commit";
 

@@ -84,6 +84,11 @@ impl Login {
         }
     }
 
+    /// Whether it is `kafka://HOST:PORT/PREFIX`, which only a target can be.
+    pub fn is_kafka(&self) -> bool {
+        self.scheme == "kafka"
+    }
+
     /// Whether `text` is meant as a URL, and not as a name.
     pub fn is_url(text: &str) -> bool {
         text.contains("://") || text.strip_prefix(RECORDING).is_some_and(|rest| rest.starts_with(':'))

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use strait_test_support::{Database, Engine, Session};
 
-const BANKS: usize = 3;
+pub const BANKS: usize = 3;
 const ACCOUNTS: u32 = 20;
 
 pub fn create(source: &Database) {

@@ -6,6 +6,7 @@
 
 mod bank;
 mod schedule;
+pub mod topics;
 mod workload;
 
 use schedule::Fault;

@@ -97,14 +97,36 @@ fn race(workload: &'static Workload, more: impl FnOnce(&Arena, Option<&Connect>)
     let mut contenders = arena.field(connect.as_ref());
     let charted = contenders.len();
     contenders.extend(more(&arena, connect.as_ref()));
-    arena.warm_up(&mut contenders);
-    let rounds: Vec<_> = (0..runs()).map(|_| arena.round(&mut contenders, workload.changes)).collect();
+    let rates = measure(&mut arena, &mut contenders);
+    chart::draw(workload.name, &format!("{}: changes a second, source to target", workload.name), &rates[..charted]);
+}
+
+/// Prints the table, and gives each contender's rate.
+fn measure(arena: &mut Arena, contenders: &mut [Contender]) -> Vec<(&'static str, f64)> {
+    let workload = arena.workload;
+    arena.warm_up(contenders);
+    let rounds: Vec<_> = (0..runs()).map(|_| arena.round(contenders, workload.changes)).collect();
     contenders.iter().filter(|own| own.target.is_none()).for_each(|own| arena.assert_published(own));
     println!("{}: {} changes; medians of {} runs\n\n| Contender | {HEADING}", workload.name, workload.changes, runs());
     let row = |(at, own): (usize, &Contender)| (own.title, print_row(own.title, rounds.iter().map(|round| &round[at])));
     let rates: Vec<_> = contenders.iter().enumerate().map(row).collect();
     println!("\nStrait's compression is {:.1} to 1.", arena.compression(&contenders[0]));
-    chart::draw(workload.name, &format!("{}: changes a second, source to target", workload.name), &rates[..charted]);
+    rates
+}
+
+/// From the source to topics of JSON. The source logs whole rows for all the contenders.
+pub fn run_topics() {
+    let mut arena = Arena::new(&PGBENCH);
+    PGBENCH
+        .tables()
+        .for_each(|(table, _)| arena.world.source.script(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")));
+    let connect = Connect::start(&arena);
+    let mut contenders = vec![
+        arena.strait_to_topics("Strait, json", "json"),
+        arena.strait_to_topics("Strait, debezium-json", "debezium-json&schemas.enable=false"),
+    ];
+    contenders.extend(connect.iter().map(|connect| connect.json_contender(&arena)));
+    measure(&mut arena, &mut contenders);
 }
 
 fn to_kafka(arena: &Arena, connect: Option<&Connect>) -> Vec<Contender> {

@@ -105,6 +105,30 @@ impl Arena {
         Contender { topics: None, ..self.strait_by(without_broker, "Strait, local store", Some(self.target()), "") }
     }
 
+    /// To topics of this format, with its stream in the home folder.
+    pub(super) fn strait_to_topics(&self, title: &'static str, format: &str) -> Contender {
+        let world = &self.world;
+        let name = format!("s{:04x}", fastrand::u16(..));
+        let common = format!("SOURCEDB {}?sslmode=disable\nEXTTRAIL {name}", world.source.url);
+        let target = format!("TARGETDB kafka://{}/{name}?format={format}", world.kafka().0);
+        world.write(&format!("dirprm/{name}_out.prm"), &format!("EXTRACT {name}_out\n{common}\nTABLE public.*;"));
+        world.write(
+            &format!("dirprm/{name}_in.prm"),
+            &format!("REPLICAT {name}_in\n{target}\n{common}\nMAP public.*, TARGET *.*;"),
+        );
+        let command = |verb: &str, end: &str| {
+            let mut command = world.command(&[verb, &format!("{name}_{end}")]);
+            command.env_remove("STRAIT_KAFKA");
+            command
+        };
+        let mut driver =
+            Strait { commands: vec![command("capture", "out"), command("sink", "in")], processes: Vec::new() };
+        driver.resume();
+        driver.processes[1].await_log("applying stream");
+        driver.pause();
+        Contender { title, driver: Box::new(driver), target: None, topics: Some(name) }
+    }
+
     fn strait_by(
         &self,
         command: impl Fn(&[&str]) -> Command,

@@ -2,11 +2,11 @@
 
 use super::conflicts::{Contested, Resolved};
 use super::rows::write_changes;
-use crate::destination::Transaction;
+use crate::destination::{Entry, Transaction};
 use crate::model::Counters;
 use crate::plan::{SourceEvent, Task, Work, batches};
 use std::collections::BTreeMap;
-use strait_runtime::Result;
+use strait_runtime::{Result, shell_word};
 
 /// What has been done, by the number of its route.
 pub type Tally = BTreeMap<usize, Counters>;
@@ -25,6 +25,9 @@ pub async fn write<'t, 'a>(
     tasks: &'t [Task<'a>],
     written: &mut Written<'t, 'a>,
 ) -> Result<()> {
+    if target.catalog().is_log() {
+        return tasks.iter().try_for_each(|task| append(target, task, written.tally.entry(task.route).or_default()));
+    }
     for batch in batches(tasks) {
         if let SourceEvent::Cascade { cascades, link, .. } = batch[0].event {
             let parent_change = |task: &&Task<'a>| {
@@ -50,4 +53,22 @@ pub async fn write<'t, 'a>(
         }
     }
     Ok(())
+}
+
+fn append(log: &mut dyn Transaction, task: &Task<'_>, counters: &mut Counters) -> Result<()> {
+    match task.work {
+        Work::Truncate => {
+            counters.truncates += 1;
+            log.append(&task.binding, Entry::Truncate(task.position()), task.transaction)
+        }
+        Work::Cascade => {
+            let fix =
+                format!("load the table again: strait load SINK {}", shell_word(task.binding.input.name.pattern()));
+            Err(task.binding.unlogged("the rows that this foreign key has changed").remedy(fix))
+        }
+        _ => task.changes().try_for_each(|change| {
+            counters.count(&change.op);
+            log.append(&task.binding, Entry::Change(change), task.transaction)
+        }),
+    }
 }

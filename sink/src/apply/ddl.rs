@@ -71,7 +71,9 @@ impl Steps<'_> {
         match (step, describe_one(catalog, name).await?) {
             // Other tables' rows have gone with it. Routing must find it missing, so as to load those again.
             (Step::Create(..), None) if is_shared => Ok(()),
-            (Step::Create(_, def), None) => alter(catalog, Alteration::Create { name, def }).await,
+            (Step::Create(_, def), None) | (Step::Redefine(_, def), Some(_)) => {
+                alter(catalog, Alteration::Create { name, def }).await
+            }
             (Step::Create(..), Some(table)) => {
                 if is_shared || !catalog.has_rows(&table).await? {
                     return Ok(());
@@ -169,7 +171,8 @@ pub async fn apply(
     after: Option<Csn>,
 ) -> Result<Connection> {
     let history = SchemaHistory::new(context.config, state, checkpoints, after);
-    let planner = Planner { history: &history, surroundings: context.surroundings, ddl };
+    let planner =
+        Planner { history: &history, surroundings: context.surroundings, ddl, is_log: connection.catalog().is_log() };
     let plan = planner.plan().map_err(|error| in_context(error, ddl))?;
     let mut stages = Stages::new(&history, ddl, &plan);
     let held_for = connection.catalog().capabilities().has_transactional_ddl.then_some(ddl.position.csn);

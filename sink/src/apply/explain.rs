@@ -54,8 +54,8 @@ pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: 
         Code::Mapping => "correct the MAP",
         _ => "mend the target",
     };
-    let mut ways =
-        vec![error.remedy.clone().unwrap_or_else(|| advice.into()), format!("and start again: strait sink {group}")];
+    let own = error.remedy.as_ref().map(|fix| fix.replace("strait load SINK", &format!("strait load {}", config.name)));
+    let mut ways = vec![own.unwrap_or_else(|| advice.into()), format!("and start again: strait sink {group}")];
     ways.extend(csn.map(|csn| {
         format!("or move its transaction to the discard file: strait sink {group} --skiptransaction={csn}")
     }));

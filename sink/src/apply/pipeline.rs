@@ -23,7 +23,7 @@ use std::time::Duration;
 use strait_bus::{Item, Piece, Span, TableRecord};
 use strait_params::{Action, Rule, Toggle};
 use strait_runtime::trace::BatchSpan;
-use strait_runtime::{Code, Error, Reporter, Result, Shutdown};
+use strait_runtime::{Cause, Code, Error, Reporter, Result, Shutdown};
 use strait_schemas::{Csn, DdlKind, Position, TableId, TableName, Transaction};
 use tokio::time::{Instant, sleep_until};
 
@@ -104,6 +104,8 @@ pub struct Failure {
     /// Whether that table was parked already, and was being tried again.
     pub is_relapse: bool,
     pub parked: Vec<Checkpoint>,
+    /// The table that is now marked for a load, which gets it past that transaction.
+    pub reloads: Option<TableId>,
 }
 
 /// What lasts from one run to the next.
@@ -143,7 +145,8 @@ impl<'a> Pipeline<'a> {
         let head = tables.checkpoints.head().filter(|head| tables.selection.contains(head));
         let mut needs = Needs::new(&tables.routes, &cascades, tables.checkpoints, head, self.runs)?;
         let skips = diversions.skip_up_to.is_some() || !diversions.by_csn.is_empty();
-        needs.decodes_transactions = skips || config.maps.iter().any(needs_transactions);
+        needs.decodes_transactions =
+            skips || connection.catalog().is_log() || config.maps.iter().any(needs_transactions);
         let feed = match self.feed.take().filter(|feed| feed.serves(&needs, tables.state)) {
             Some(feed) => feed,
             None => {
@@ -539,6 +542,17 @@ impl<'r, 'a> Run<'r, 'a> {
         tied
     }
 
+    /// Whether a load of the route's table needs nobody's word, and would not be needed again at its next update.
+    fn may_reload(&self, route: usize) -> bool {
+        let route = &self.tables.routes[route];
+        let latest = self.tables.state.tables.get(&route.key.source);
+        self.pipeline.is_main
+            && self.context().config.initial_load
+            && route.mirrors()
+            && route.maps.iter().all(|map| !map.table.is_shared)
+            && latest.is_some_and(|record| record.source_def().logs_whole_rows)
+    }
+
     /// Ends the transaction with what came before the source transaction that has failed.
     async fn halt(
         &mut self,
@@ -552,11 +566,14 @@ impl<'r, 'a> Run<'r, 'a> {
         parked.retain(|at| !self.tables.routes[*at].needs_load);
         let table = self.tables.routes[halt.route].record.def.name.clone();
         let is_relapse = transaction.swapped.get(&halt.route).is_some_and(|row| row.state == TableState::Parked);
+        let reloads = Some(halt.route).filter(|at| halt.error.cause == Some(Cause::Unlogged) && self.may_reload(*at));
         let mut wanted = BTreeMap::new();
-        for at in transaction.swapped.keys().chain(&parked) {
+        for at in transaction.swapped.keys().chain(&parked).chain(&reloads) {
             let mut row = transaction.swapped.get(at).map_or_else(|| self.checkpoint(*at), Ok)?.clone();
             row.complete_csn = row.complete_csn.max(halt.csn - 1);
-            if parked.contains(at) {
+            if reloads == Some(*at) {
+                row.mark_for_reload();
+            } else if parked.contains(at) {
                 row.state = TableState::Parked;
                 row.detail = Some(match *at == halt.route {
                     true => format!("{:.2000}", halt.error.to_string()),
@@ -575,7 +592,8 @@ impl<'r, 'a> Run<'r, 'a> {
         // A transaction with DDL that is held goes back whole with the connection, unless the other tables are to go on.
         transaction.held_for.take_if(|csn| *csn < halt.csn || parks);
         let parked = parked.into_iter().map(|at| self.checkpoint(at).cloned()).collect::<Result<_>>()?;
-        let failure = Failure { halt, table, is_relapse, parked };
+        let failure =
+            Failure { halt, table, is_relapse, parked, reloads: reloads.map(|at| self.tables.routes[at].key.source) };
         Ok((self.end(transaction, span).await?, Some(Stop::Halted(failure.into()))))
     }
 }

@@ -75,13 +75,6 @@ pub async fn write_folded(
                 .remedy("remove the rows that are too many, or name columns that are unique with KEYCOLS"));
         }
     }
-    for change in changes {
-        *match change.op {
-            Op::Insert { .. } => &mut counters.inserts,
-            Op::Read { .. } => &mut counters.loaded_rows,
-            Op::Update { .. } => &mut counters.updates,
-            Op::Delete { .. } => &mut counters.deletes,
-        } += 1;
-    }
+    changes.iter().for_each(|change| counters.count(&change.op));
     Ok(())
 }

@@ -23,7 +23,7 @@ use std::time::Duration;
 use strait_bus::State;
 use strait_databases::TableInfo;
 use strait_params::{Action, Conflict};
-use strait_runtime::{Code, Error, Phase, Result, Service};
+use strait_runtime::{Cause, Code, Error, Login, Phase, Result, Service};
 use strait_schemas::{Csn, Transaction};
 
 /// RETRYDELAY, or with none a pause that doubles from a second to a minute.
@@ -76,7 +76,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(destination: Box<dyn Destination>, context: &Context<'_>, state: &State) -> Self {
+    pub fn new(mut destination: Box<dyn Destination>, context: &Context<'_>, state: &State) -> Self {
+        if let Some(source) = state.stream.as_ref().and_then(|record| Login::parse(&record.source_address).ok()) {
+            destination.note_source(&source);
+        }
         let settings = Settings {
             discards: Discards::new(context, state.stream_id()),
             source_step: source_step(state),
@@ -336,6 +339,8 @@ impl Writer {
         }
         let rules = &task.binding.map.rule.errors;
         let action = match rules.action(&error) {
+            // The change is not at fault, and a load gets past it.
+            _ if error.cause == Some(Cause::Unlogged) && !task.is_loaded() => Action::Abend,
             // There is no one row to set aside.
             action if (is_cascade || error.code == Code::ChoiceNeeded) && action != Action::Park => Action::Abend,
             // HANDLECOLLISIONS leaves only an update whose row is missing, and that cannot be inserted.

@@ -9,7 +9,7 @@ use crate::destination::{self, Catalog, Destination, Lock, Opening};
 use crate::model::{Checkpoint, Swap, TableState};
 use crate::plan::{Step, fold};
 use crate::routing::origins::source_step;
-use crate::routing::{Advisor, Binding, Route, SchemaHistory, StreamState, Upstream};
+use crate::routing::{Advisor, Binding, Route, SchemaHistory, Spelling, StreamState, Upstream};
 use std::borrow::Cow;
 use std::sync::Arc;
 use strait_bus::{State, TableRecord};
@@ -27,6 +27,8 @@ pub struct TableCopy {
     pub is_shared: bool,
     binding: Arc<Binding>,
     upstream: Upstream,
+    /// A log is compared by the text that it holds.
+    spelling: Option<Spelling>,
     /// What the target's log is to say of a repair.
     origin: String,
     secret: Option<Secret>,
@@ -53,11 +55,21 @@ impl TableCopy {
     pub fn map(&self, change: &Change) -> Option<Vec<Change>> {
         let mut mapped = Vec::new();
         self.binding.mapper.apply(change, &Transaction::default(), None, |change| mapped.push(change)).ok()?;
+        self.spell(mapped.iter_mut().flat_map(|change| change.op.images_mut())).ok()?;
         Some(mapped)
+    }
+
+    fn spell<'r>(&self, mut rows: impl Iterator<Item = &'r mut Row>) -> Result<()> {
+        self.spelling.as_ref().map_or(Ok(()), |spelling| rows.try_for_each(spelling))
     }
 
     /// What a load as of `csn` would make of the source's rows.
     pub fn expected(&self, rows: Vec<Row>, csn: Csn) -> Result<Vec<Row>> {
+        let mut rows = self.mapped(rows, csn)?;
+        self.spell(rows.iter_mut()).map(|()| rows)
+    }
+
+    fn mapped(&self, rows: Vec<Row>, csn: Csn) -> Result<Vec<Row>> {
         if self.upstream.mappers.is_empty() && self.binding.mapper.is_transparent() {
             return Ok(rows);
         }
@@ -134,7 +146,17 @@ impl Sink {
         }
         let is_shared = map.table.is_shared || map.table.has_other_sinks;
         let origin = format!("{}{}", Transaction::REPLICATED, source_step(state));
-        Ok(Ok(TableCopy { record, steady, is_shared, binding, upstream, origin, secret: state.secret.clone() }))
+        let spelling = advisor.spelling(&binding.target.info.def)?;
+        Ok(Ok(TableCopy {
+            record,
+            steady,
+            is_shared,
+            binding,
+            upstream,
+            spelling,
+            origin,
+            secret: state.secret.clone(),
+        }))
     }
 
     /// Each table that the sink applies, as it is where the sink stands.
@@ -187,7 +209,7 @@ impl Copies {
 
     /// Opens a snapshot, and says where the table stands in it.
     pub async fn begin_reading(&mut self, copy: &TableCopy) -> Result<Checkpoint> {
-        self.0.begin_reading().await?;
+        self.0.begin_reading(&copy.binding.target.info).await?;
         self.checkpoint(copy).await
     }
 

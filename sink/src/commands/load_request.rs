@@ -29,7 +29,11 @@ fn check_loses_nothing(route: &Route, checkpoints: &Checkpoints, overwrites: boo
     }
     let is_again = route.resumes && !checkpoints.get(&route.key).is_some_and(Checkpoint::awaits_first_load);
     let is_shared = route.maps.iter().any(|map| map.table.is_shared || map.table.has_other_sinks);
-    let fix = "name only other tables. `strait verify --repair` mends a shared one";
+    let fix = if route.is_log() {
+        "name only other tables. To fill that topic anew, stop the sink, delete the topic, and start again"
+    } else {
+        "name only other tables. `strait verify --repair` mends a shared one"
+    };
     match is_again || overwrites {
         true if !route.mirrors() => refuse("its MAP makes no plain copy", fix),
         true if is_shared => refuse("it also holds rows from elsewhere", fix),

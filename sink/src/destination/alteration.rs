@@ -3,6 +3,7 @@ use strait_schemas::{TableDef, TableName};
 
 /// A change to a target's tables. Definitions are the source's, as the MAPs give them.
 pub enum Alteration<'a> {
+    /// A log that is there already takes the new definition, for the changes to come.
     Create {
         name: &'a TableName,
         def: &'a TableDef,

@@ -5,7 +5,10 @@
 //! Dropping either ends the connection, which rolls back what is not committed and frees its locks.
 //!
 //! Errors are the same for every target: `DuplicateRow`, `ValueDoesNotFit` and `Rejected` are a change's fault, and
-//! `Unavailable` is worth another try on a new connection. Methods with a default are for targets that can be read back.
+//! `Unavailable` is worth another try on a new connection.
+//!
+//! A database implements the methods that write and find rows. A log implements [`Transaction::append`] instead. A method
+//! that a target leaves at its default is either needless there, or makes the command that needs it fail.
 
 mod alteration;
 mod files;
@@ -13,7 +16,9 @@ mod transaction;
 
 pub use alteration::Alteration;
 pub use files::{FileLoader, LoaderScript, TableLoader};
-pub use transaction::{Checks, Contest, Delta, Examined, Opening, Probe, ReplayId, Transaction, overtaken};
+pub use transaction::{
+    Checks, Contest, Delta, Entry, Examined, Opening, Probe, ReplayId, Scratch, Transaction, overtaken,
+};
 
 use crate::model::{Checkpoint, Ownership};
 use crate::routing::Advisor;
@@ -21,6 +26,7 @@ use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
 use strait_databases::{Sequence, TableInfo};
+use strait_params::BusSettings;
 use strait_runtime::{Code, Error, Login, Result, Secret};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
@@ -39,6 +45,8 @@ pub struct Address {
     pub sink: String,
     /// With its namespace.
     pub stream: String,
+    /// Where the stream is.
+    pub bus: BusSettings,
 }
 
 /// One sink's way to its target.
@@ -89,7 +97,9 @@ pub trait Catalog: Advisor + Send + Sync {
 
     async fn has_rows(&mut self, table: &TableInfo) -> Result<bool>;
 
-    async fn count_rows(&mut self, table: &TableInfo) -> Result<i64>;
+    async fn count_rows(&mut self, _table: &TableInfo) -> Result<i64> {
+        unsupported("have its rows counted")
+    }
 
     /// How an operator would make the alteration by hand. It fails if the target cannot take it.
     async fn script(&mut self, alteration: &Alteration<'_>) -> Result<String>;
@@ -124,6 +134,9 @@ pub trait Destination: Catalog {
     /// first transaction. `secret` is the stream's, and proves the marks.
     async fn prepare(&mut self, secret: Option<&Secret>) -> Result<()>;
 
+    /// Says where the stream's changes come from, for a target that passes that on.
+    fn note_source(&mut self, _source: &Login) {}
+
     async fn begin(self: Box<Self>, opening: Opening<'_>) -> Result<Box<dyn Transaction>>;
 
     /// Returns false if another connection holds the lock.
@@ -145,8 +158,9 @@ pub trait Destination: Catalog {
         Ok(true)
     }
 
-    /// From here to the end of [`Self::read_rows`], all that is read shows one moment.
-    async fn begin_reading(&mut self) -> Result<()> {
+    /// From here to the end of [`Self::read_rows`], the checkpoints and `table` show one moment. A log may be ahead of
+    /// its checkpoints, but shows nothing that comes after this call.
+    async fn begin_reading(&mut self, _table: &TableInfo) -> Result<()> {
         unsupported("be read back")
     }
 

@@ -3,9 +3,11 @@ use crate::model::{Counters, HandOver, Swap};
 use crate::plan::Step;
 use crate::routing::{Binding, Cascades, TargetTable};
 use async_trait::async_trait;
+use std::any::Any;
+use std::sync::{Arc, Mutex};
 use strait_databases::TableInfo;
 use strait_runtime::{Cause, Code, Error, Result};
-use strait_schemas::{Cell, Change, Position, Row, TableId};
+use strait_schemas::{Cell, Change, Csn, Position, Row, TableId};
 
 /// What a transaction begins with, and so what keeps other workers from its tables.
 #[derive(Clone, Copy)]
@@ -20,7 +22,17 @@ pub enum Opening<'a> {
     Replay,
     /// Nothing, for a load's chunk. Chunks are written side by side and commit in turn, so each must call
     /// [`Transaction::swap`] just before its commit.
-    Chunk,
+    Chunk(&'a Scratch),
+}
+
+/// What a target keeps from one transaction of a table's load to the next. It goes with that load.
+pub type Scratch = Arc<Mutex<Option<Box<dyn Any + Send>>>>;
+
+/// What a log is given.
+#[derive(Clone, Copy)]
+pub enum Entry<'a> {
+    Change(&'a Change),
+    Truncate(Position),
 }
 
 /// The error of a compare-and-set that has not found what it expected. Starting again reads the checkpoints, which say
@@ -88,10 +100,12 @@ pub trait Transaction: Send + Sync {
 
     /// Says in the target's log, if a capture could read that, where the next writes come from. Going back to an earlier
     /// savepoint takes the mark along.
-    fn mark_origin(&mut self, origin: &str);
+    fn mark_origin(&mut self, _origin: &str) {}
 
     /// Whether [`Self::mark_origin`] does anything.
-    fn marks_origins(&self) -> bool;
+    fn marks_origins(&self) -> bool {
+        false
+    }
 
     /// Savepoints nest.
     fn savepoint(&mut self);
@@ -105,13 +119,34 @@ pub trait Transaction: Send + Sync {
 
     /// Returns the rows that the step matched, which the caller holds against [`Step::expected_rows`]. After an error,
     /// part of it may have been written.
-    async fn write(&mut self, binding: &Binding, step: &Step<'_>) -> Result<u64>;
+    async fn write(&mut self, _binding: &Binding, _step: &Step<'_>) -> Result<u64> {
+        unsupported("have its rows written")
+    }
 
-    async fn delete_all(&mut self, table: &TableInfo) -> Result<()>;
+    async fn delete_all(&mut self, _table: &TableInfo) -> Result<()> {
+        unsupported("have its rows deleted")
+    }
+
+    /// A log gets this in place of steps, in the source's order. `of` is the source's transaction.
+    fn append(&mut self, _binding: &Arc<Binding>, _entry: Entry<'_>, _of: &strait_schemas::Transaction) -> Result<()> {
+        unsupported("take changes as they are")
+    }
+
+    /// Says that the rows which a load as of `csn` is about to bring replace those that the table has.
+    async fn begin_reload(&mut self, binding: &Arc<Binding>, _csn: Csn) -> Result<()> {
+        self.delete_all(&binding.target.info).await
+    }
+
+    /// Says that a load has brought all of the table's rows.
+    fn end_load(&mut self, _binding: &Arc<Binding>, _csn: Csn) -> Result<()> {
+        Ok(())
+    }
 
     /// For each of `rows`, whether the table has one with its identity. With `is_exact`, text must be the same byte for
     /// byte, whatever its collation.
-    async fn find(&mut self, binding: &Binding, rows: &[&Row], is_exact: bool) -> Result<Vec<bool>>;
+    async fn find(&mut self, _binding: &Binding, _rows: &[&Row], _is_exact: bool) -> Result<Vec<bool>> {
+        unsupported("have its rows looked up")
+    }
 
     /// What writing one change comes to, for an error. It goes to logs, so it has no value but the key's.
     fn explain(&self, binding: &Binding, change: &Change) -> String;

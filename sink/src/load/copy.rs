@@ -61,6 +61,7 @@ impl TableLoad<'_> {
             self.copy_at_once(snapshot, &mut writer).await?;
             new.counters.loaded_rows = 0;
         }
+        writer.transaction.end_load(self.route.binding()?, self.csn)?;
         let (session, done) = self.commit(writer, &old, new, None).await?;
         slot.put_back(session);
         let seconds = started.elapsed().as_secs_f64();
@@ -76,7 +77,7 @@ impl TableLoad<'_> {
     /// Builds the indexes that the table was made without. It does only those that are missing, so a crash does no harm.
     async fn build_indexes(&self, catalog: &mut dyn Catalog) -> Result<()> {
         let Route { record, target, .. } = self.route;
-        if !self.checkpoint.load.owes_indexes || record.def.indexes.is_empty() {
+        if !self.checkpoint.load.owes_indexes || record.def.indexes.is_empty() || self.route.is_log() {
             return Ok(());
         }
         self.loader.progress.step(self.number, "building its indexes");
@@ -128,7 +129,9 @@ impl TableLoad<'_> {
         let cutting = async move {
             while let Some(mut rest) = read.recv().await.or((number == 0).then(Vec::new)) {
                 while !rest.is_empty() || number == 0 {
-                    let rows = self.loader.throttle.take(&mut rest).await;
+                    // A log may commit a chunk in parts, so its checkpoint must say first that the load has begun.
+                    let only_begins = number == 0 && self.route.is_log();
+                    let rows = if only_begins { Vec::new() } else { self.loader.throttle.take(&mut rest).await };
                     let count = rows.len() as i64;
                     let (session, slot) = self.loader.pool.take().await?;
                     chunk_sender

@@ -9,9 +9,10 @@ pub struct KeyPlaces {
 }
 
 impl KeyPlaces {
-    /// None unless the key, unchanged, is what finds the target's rows.
+    /// None unless the key, unchanged, is what finds the target's rows. Nothing finds those of a log.
     pub fn of(def: &TableDef, upstream: &Upstream, route: &Route) -> Option<Self> {
-        let binding = route.plain_map().and(route.bindings.first()).filter(|_| has_ordered_key(def))?;
+        let binding =
+            route.plain_map().and(route.bindings.first()).filter(|_| has_ordered_key(def) && !route.is_log())?;
         let mut stream = def.key.clone();
         for mapper in &upstream.mappers {
             stream = mapper.unchanged(&stream).filter(|_| mapper.mirrors())?;

@@ -43,7 +43,7 @@ impl TableLoad<'_> {
         let name = &self.checkpoint.source_name;
         let Some(part) = &self.checkpoint.load.part else { return Ok(None) };
         let Some((places, last)) = self.key.as_ref().zip(part.read_key(&self.def)) else {
-            service.info(format_args!("loading {name} from its start: it has no key to resume by"));
+            service.info(format_args!("loading {name} from its start: its rows cannot be found by a key to resume by"));
             return Ok(None);
         };
         self.loader.progress.step(self.number, "waiting for the stream to say which of its loaded rows have changed");

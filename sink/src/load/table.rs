@@ -4,7 +4,7 @@ use super::Loader;
 use super::fingerprint::Fingerprint;
 use super::key::KeyPlaces;
 use crate::apply::{Session, Writer, with_remedies};
-use crate::destination::Opening;
+use crate::destination::{Opening, Scratch};
 use crate::model::{Checkpoint, LoadState, LoadedPart, Swap};
 use crate::plan::{Task, add_row_tasks};
 use crate::routing::{Route, Upstream};
@@ -29,6 +29,7 @@ pub struct TableLoad<'a> {
     pub fingerprint: Fingerprint,
     upstream: Upstream,
     transaction: Transaction,
+    scratch: Scratch,
 }
 
 impl<'a> TableLoad<'a> {
@@ -40,7 +41,8 @@ impl<'a> TableLoad<'a> {
         number: usize,
     ) -> Result<Self> {
         let is_current = opened.has_columns_of(route.record.source_def());
-        let def = Arc::new(opened.def);
+        // A log's records are keyed by the stream's choice of key, which the catalog alone does not give.
+        let def = if is_current && route.is_log() { route.record.source_def().clone() } else { Arc::new(opened.def) };
         let upstream = Upstream::new(&route.record, def.clone(), &loader.context.config.variables)?;
         let (session, slot) = loader.pool.take().await?;
         route.bind(&upstream.output, &*session.destination, loader.context.surroundings)?;
@@ -56,17 +58,18 @@ impl<'a> TableLoad<'a> {
             def,
             number,
             upstream,
+            scratch: Scratch::default(),
         })
     }
 
     /// With `empties`, the rows of an earlier copy go.
     pub async fn begin(&self, session: Session, empties: bool) -> Result<Writer> {
-        let mut writer = session.begin(Opening::Chunk).await?;
+        let mut writer = session.begin(Opening::Chunk(&self.scratch)).await?;
         // What a load deletes must not pass for the application's work either.
         writer.transaction.mark_origin(&writer.settings.origin(None));
         writer.settings.discards.cursor = self.checkpoint.cursor;
         if empties && self.checkpoint.loaded_csn.is_some() {
-            writer.transaction.delete_all(&self.route.table()?.info).await?;
+            writer.transaction.begin_reload(self.route.binding()?, self.csn).await?;
         }
         Ok(writer)
     }

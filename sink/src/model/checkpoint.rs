@@ -10,6 +10,7 @@
 //! reads from the earliest checkpoint, and each table passes over what it already holds.
 
 use super::{Counters, LoadState};
+use serde::{Deserialize, Serialize};
 use strait_bus::{Cursor, State};
 use strait_runtime::Periods;
 use strait_runtime::process::now_ms;
@@ -24,7 +25,8 @@ pub const HEAD_GROUP: Group = 0;
 /// The most bytes of a stream's place that a head checkpoint has room for.
 const LONGEST_PLACE: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum TableState {
     /// Being copied, or copied at another moment than the other tables and not yet level with them.
     Loading,
@@ -67,7 +69,8 @@ pub struct Version<'a> {
     pub cursor: Cursor,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A target may store it as JSON, so its fields keep their names, and a new one needs a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub source_table: TableId,
     pub target_table: String,
@@ -182,6 +185,13 @@ impl Checkpoint {
 
     pub fn awaits_load(&self) -> bool {
         self.awaits_first_load() || self.awaits_reload()
+    }
+
+    /// Has a load replace the table's rows, from its start.
+    pub(crate) fn mark_for_reload(&mut self) {
+        self.state = TableState::Loading;
+        self.loaded_csn = Some(0);
+        self.load.part = None;
     }
 
     pub(crate) fn is_before(&self, end: Cursor) -> bool {

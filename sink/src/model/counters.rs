@@ -1,7 +1,10 @@
+use serde::{Deserialize, Serialize};
 use strait_runtime::Operations;
+use strait_schemas::Op;
 
 /// What a sink has done to one table.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Counters {
     pub loaded_rows: i64,
     pub inserts: i64,
@@ -34,6 +37,15 @@ impl std::ops::AddAssign for Counters {
 }
 
 impl Counters {
+    pub(crate) fn count(&mut self, op: &Op) {
+        *match op {
+            Op::Insert { .. } => &mut self.inserts,
+            Op::Read { .. } => &mut self.loaded_rows,
+            Op::Update { .. } => &mut self.updates,
+            Op::Delete { .. } => &mut self.deletes,
+        } += 1;
+    }
+
     /// The rows that were inserted, updated or deleted.
     pub fn changes(self) -> i64 {
         self.inserts + self.updates + self.deletes

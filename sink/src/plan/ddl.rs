@@ -2,14 +2,17 @@
 
 use crate::model::{Checkpoint, RouteKey, TableState};
 use crate::routing::{SchemaHistory, join_columns};
+use std::mem::discriminant;
 use std::sync::Arc;
 use strait_mapping::{MapGroup, Mapper, Surroundings, map_groups};
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Column, ColumnDefault, Ddl, TableDef, TableId, TableName};
+use strait_schemas::{Column, ColumnDefault, Ddl, Kind, TableDef, TableId, TableName};
 
 /// Each step can be done again after a crash, as long as no later one has begun.
 pub enum Step {
     Create(TableName, TableDef),
+    /// Gives a log the definition of the changes to come.
+    Redefine(TableName, TableDef),
     Drop(TableName),
     Rename(TableName, TableName),
     /// Old and new names, none of which is both.
@@ -20,7 +23,11 @@ pub enum Step {
 impl Step {
     pub fn table(&self) -> &TableName {
         match self {
-            Self::Create(name, _) | Self::Drop(name) | Self::Rename(name, _) | Self::RenameColumns(name, _) => name,
+            Self::Create(name, _)
+            | Self::Redefine(name, _)
+            | Self::Drop(name)
+            | Self::Rename(name, _)
+            | Self::RenameColumns(name, _) => name,
             Self::Reshape(reshaping) => &reshaping.table,
         }
     }
@@ -54,6 +61,8 @@ pub struct Planner<'a> {
     pub history: &'a SchemaHistory<'a>,
     pub surroundings: &'a Surroundings,
     pub ddl: &'a Ddl,
+    /// Whether the target is a log, whose earlier records no DDL can alter.
+    pub is_log: bool,
 }
 
 /// Renames that take two rounds where one column gets a name that another has had. `before` gets the new names.
@@ -154,6 +163,28 @@ impl Planner<'_> {
         })
     }
 
+    /// Whether the records that a log has of rows under `before` still say what those rows are under `after`. A reader
+    /// takes a column that a record lacks for NULL. Only all its columns tell a keyless row, so there none may be added.
+    fn keeps_records(&self, before: &TableDef, after: &TableDef) -> bool {
+        let is_kept = |old: &Column| {
+            let kind = |column: &Column| discriminant(&column.ty.kind);
+            after.counterpart(old).is_some_and(|new| {
+                // A decimal's scale and a time's digits decide how it is written.
+                let is_widened = kind(new) == kind(old) && matches!(old.ty.kind, Kind::Int { .. } | Kind::Text { .. });
+                let is_in_key = before.key.iter().any(|at| before.columns[*at].name == old.name);
+                new.name == old.name && (new.ty.kind == old.ty.kind || (is_widened && !is_in_key))
+            })
+        };
+        let is_null =
+            |new: &Column| new.id != 0 && new.generated.is_none() && self.ddl.fills.iter().all(|(id, _)| *id != new.id);
+        let key = |def: &TableDef| def.key.iter().map(|at| def.columns[*at].name.clone()).collect::<Vec<_>>();
+        let mut added = after.columns.iter().filter(|new| before.counterpart(new).is_none());
+        match after.key[..] {
+            [] => after.has_rows_like(before) && !self.reuses_name(),
+            _ => key(before) == key(after) && before.columns.iter().all(is_kept) && added.all(is_null),
+        }
+    }
+
     /// Marks a checkpoint for a load. Returns whether the table has rows to replace.
     fn load_again(&self, row: &mut Checkpoint) -> Result<bool> {
         if !self.history.config.initial_load && !row.load.is_asked {
@@ -167,9 +198,7 @@ impl Planner<'_> {
         if row.awaits_first_load() {
             return Ok(false);
         }
-        row.state = TableState::Loading;
-        row.loaded_csn = Some(0);
-        row.load.part = None;
+        row.mark_for_reload();
         Ok(true)
     }
 
@@ -201,7 +230,8 @@ impl Planner<'_> {
         // A rule that names its target says where the rows of that name go, whichever table has the name.
         let follows_name = |maps: &MapGroup<'_>| maps.rules[0].0.target.iter().all(|target| target.table.is_wild());
         let is_renamed = |new: &MapGroup<'_>| {
-            follows_name(old)
+            !self.is_log
+                && follows_name(old)
                 && follows_name(new)
                 && !self.is_shared(&old.target)
                 && old_maps.iter().all(|old| old.target != new.target)
@@ -266,14 +296,15 @@ impl Planner<'_> {
         let Some(before) = &self.ddl.before else { return Ok(Some(row.clone())) };
         let is_copy = old.mirrors() && !self.is_shared(&old.target);
         let Some((new, after)) = new.zip(self.ddl.after.as_ref()) else {
-            match self.ddl.after {
-                None if is_copy => plan.steps.push(Step::Drop(old.target.clone())),
-                _ => plan
-                    .warnings
-                    .push(format!("{} stays as it is, though the source has done: {}", old.target, self.ddl)),
+            // A log cannot be renamed, so its rows end there and are loaded under the new name.
+            let goes = is_copy && (self.ddl.after.is_none() || self.is_log);
+            if goes {
+                plan.steps.push(Step::Drop(old.target.clone()));
+            } else {
+                plan.warnings.push(format!("{} stays as it is, though the source has done: {}", old.target, self.ddl));
             }
             // The row says whose table that was, for one that takes its name.
-            return Ok((self.ddl.after.is_some() || !is_copy).then(|| Checkpoint { is_mapped: false, ..row.clone() }));
+            return Ok((!goes).then(|| Checkpoint { is_mapped: false, ..row.clone() }));
         };
         let mut row =
             Checkpoint { target_table: new.target.to_string(), source_name: after.name.to_string(), ..row.clone() };
@@ -283,12 +314,18 @@ impl Planner<'_> {
         }
         let reads_values = old.rules.iter().any(|(rule, _)| rule.reads_values());
         let is_stale = self.is_stale(&row) || (reads_values && self.reuses_name());
-        let is_replaced = is_copy && is_stale && self.load_again(&mut row)?;
         let after = self.mapped(new, after)?;
         // The rule may already have been edited to suit the new definition.
         let mut before = self.mapped(old, before).unwrap_or_else(|_| TableDef { key: vec![], ..(**before).clone() });
         if old.mirrors() && !is_copy && self.is_filled_otherwise(&new.target, &before, &after) {
             self.load_again(&mut row)?;
+        }
+        let is_stale = is_stale || (self.is_log && !self.keeps_records(&before, &after));
+        let is_replaced = is_copy && is_stale && self.load_again(&mut row)?;
+        if self.is_log {
+            // A load gives it the new definition, once it has ended the records of the old.
+            plan.steps.extend((!is_replaced).then(|| Step::Redefine(new.target.clone(), after)));
+            return Ok(Some(row));
         }
         plan.steps.extend(rename_columns(&new.target, &mut before, &after));
         let (before, after) = if is_copy { (before, after) } else { only_widened(&before, &after) };
@@ -318,8 +355,9 @@ impl Planner<'_> {
             renamed.or_else(|| Some(history.state.table_at(row.source_table, row.passed())?.def))
         });
         plan.steps.push(Step::Create(maps.target.clone(), after.clone()));
+        plan.steps.extend(self.is_log.then(|| Step::Redefine(maps.target.clone(), after.clone())));
         // It takes the place of a table that was renamed away, as tools for online schema changes do it.
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = earlier.filter(|_| !self.is_log) {
             let before =
                 TableDef { id: TableId(0), ..self.mapped(maps, &earlier).unwrap_or_else(|_| (*earlier).clone()) };
             plan.steps

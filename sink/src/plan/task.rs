@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use strait_params::Toggle;
 use strait_runtime::{Code, Error};
-use strait_schemas::{Change, Csn, IfMissing, Op, Position, Transaction, Truncation};
+use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Position, Transaction, Truncation};
 
 #[derive(Clone, Copy)]
 pub enum SourceEvent<'a> {
@@ -50,12 +50,17 @@ fn map_row<'a>(
     of: &Transaction,
     failure: Option<&Error>,
 ) -> Result<Work<'a>, Error> {
+    let mut change = Cow::Borrowed(change);
+    // A large value that did not change is logged only in the old row, and a log's readers need it in the new.
+    if binding.target.is_log && change.op.after().is_some_and(|after| after.iter().any(Cell::is_absent)) {
+        change.to_mut().op.fill_unchanged();
+    }
     if binding.mapper.is_transparent() {
-        return binding.check(change).map(|()| Work::Rows(Cow::Borrowed(change), None));
+        return binding.check(&change).map(|()| Work::Rows(change, None));
     }
     let mut first = None;
     let mut second = None;
-    binding.mapper.apply(change, of, failure, |mapped| match first {
+    binding.mapper.apply(&change, of, failure, |mapped| match first {
         None => first = Some(mapped),
         Some(_) => second = Some(Box::new(mapped)),
     })?;

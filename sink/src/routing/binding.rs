@@ -7,7 +7,7 @@ use std::sync::Arc;
 use strait_databases::TableInfo;
 use strait_mapping::{Mapper, Surroundings, check_fit, does_not_fit, pair_columns};
 use strait_params::{Rule, Toggle};
-use strait_runtime::{Code, Error, Result};
+use strait_runtime::{Cause, Code, Error, Result, shell_word};
 use strait_schemas::{Cell, Change, Column, Misfit, Op, TableDef};
 
 /// A target table, and what applying to it must respect.
@@ -18,6 +18,18 @@ pub struct TargetTable {
     /// Several source tables go into the table.
     pub is_shared: bool,
     pub has_other_sinks: bool,
+    /// See [`Advisor::is_log`].
+    pub is_log: bool,
+}
+
+impl TargetTable {
+    /// A log as it is for changes that have this definition.
+    fn taking(&self, def: &TableDef) -> Self {
+        let plain = |column: &Column| Column { generated: None, ..column.clone() };
+        let columns = def.columns.iter().map(plain).collect();
+        let def = TableDef { name: self.info.def.name.clone(), columns, ..def.clone() };
+        Self { info: TableInfo::plain(def), ..*self }
+    }
 }
 
 /// A MAP with its target table.
@@ -42,6 +54,8 @@ pub struct Binding {
     pub leniency: Leniency,
     pub resolver: Option<Resolver>,
     pub exceptions: Vec<Arc<Binding>>,
+    /// The columns whose old values no change has, even where the source logs whole rows.
+    pub unlogged_old_columns: Vec<usize>,
     /// For each source column, its target column.
     places: Vec<usize>,
     value_check: ValueCheck,
@@ -69,10 +83,16 @@ impl Binding {
         advisor: &dyn Advisor,
         surroundings: &Surroundings,
     ) -> Result<Arc<Self>> {
-        let table = map.table.clone();
         let rule = &map.rule;
+        let (mapper, table) = if map.table.is_log {
+            let mapper = Mapper::new(rule, input, None, surroundings)?.keeping_images();
+            let table = map.table.taking(mapper.output());
+            advisor.spelling(&table.info.def)?;
+            (mapper, Arc::new(table))
+        } else {
+            (Mapper::new(rule, input, Some(&map.table.info.def), surroundings)?, map.table.clone())
+        };
         let def = &table.info.def;
-        let mapper = Mapper::new(rule, input, Some(def), surroundings)?;
         let source = mapper.output().clone();
         let places = pair_columns(&source, def);
         let Some(places) = places.iter().copied().collect::<Option<Vec<_>>>() else {
@@ -103,6 +123,9 @@ impl Binding {
         let resolver = resolver.transpose()?;
         let exceptions = map.exceptions.iter().map(|map| Self::new(input, map, advisor, surroundings));
         let exceptions = exceptions.collect::<Result<_>>()?;
+        let is_logged: Vec<_> = input.columns.iter().map(|column| input.logs_old_values(column)).collect();
+        let is_steady = mapper.steady_columns(&is_logged);
+        let unlogged_old_columns = (0..is_steady.len()).filter(|at| !is_steady[*at]).collect();
         let value_check = advisor.value_check();
         let map = map.clone();
         let input = input.clone();
@@ -116,6 +139,7 @@ impl Binding {
             leniency,
             resolver,
             exceptions,
+            unlogged_old_columns,
             places,
             value_check,
         }))
@@ -125,6 +149,15 @@ impl Binding {
     /// one out.
     pub fn owns_its_keys(&self) -> bool {
         self.mapper.keeps_rows_apart() && (!self.target.is_shared || self.mapper.marks_its_rows())
+    }
+
+    /// Whether the source keeps unique the key that rows go out with.
+    pub fn has_unique_key(&self) -> bool {
+        let input = &self.input;
+        let is_in_key =
+            |at: &usize| self.source.key.iter().any(|own| self.source.columns[*own].name == input.columns[*at].name);
+        input.unique_keys.iter().any(|key| !key.deferrable && key.columns.iter().all(is_in_key))
+            || (!input.key.is_empty() && self.mapper.keeps_rows_apart())
     }
 
     pub fn whole_rows_remedy(&self) -> String {
@@ -141,7 +174,14 @@ impl Binding {
 
     /// Whether a unique key of the target lies within the source's key, so that it finds a row and refuses a second.
     pub fn has_target_key(&self) -> bool {
-        has_key_within(&self.target.info.def, &self.source.key, &self.places)
+        self.target.is_log || has_key_within(&self.target.info.def, &self.source.key, &self.places)
+    }
+
+    /// For a change of which the log holds too little for a target that is a log itself.
+    pub fn unlogged(&self, what: impl std::fmt::Display) -> Error {
+        let table = shell_word(self.input.name.pattern());
+        let fix = format!("{}\nthen load the table again: strait load SINK {table}", self.whole_rows_remedy());
+        Error::new(Code::LoadNeeded, format!("the log lacks {what}")).remedy(fix).cause(Cause::Unlogged)
     }
 
     /// Refuses a change that cannot find its row, or whose values the target would alter.

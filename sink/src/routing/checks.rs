@@ -40,6 +40,24 @@ pub fn check_binding(binding: &Binding, advisor: &dyn Advisor, weighs_types: boo
         let message = format!("{} logs only the key of an old row, so {rule} cannot see conflicts", binding.input.name);
         findings.error(Error::new(Code::SourceSetup, message).remedy(binding.whole_rows_remedy()));
     }
+    if table.is_log && binding.resolver.is_some() {
+        findings.error(
+            unfit(table, &format!("has no rows for {rule} to find conflicts with")).remedy("remove RESOLVECONFLICT"),
+        );
+    }
+    if table.is_log && !binding.input.logs_whole_rows {
+        let fix = binding.whole_rows_remedy();
+        findings.warn(format!(
+            "{} does not log whole rows, so a change that lacks a column stops the sink; {fix}",
+            source.name
+        ));
+    }
+    if table.is_log && binding.shape.is_keyed && !rule.is_for_exceptions && !binding.has_unique_key() {
+        findings.warn(format!(
+            "{rule} keys {name} by columns that {} does not keep unique: rows that share them, even for a moment, are one row there",
+            binding.input.name
+        ));
+    }
     // A trigger may fill a column, and an enum may get its first label.
     let inserts = rule.has(Toggle::Inserts) && !rule.has(Toggle::UpdateInserts) && !table.has_side_effects;
     let is_unmapped = |place: &&usize| (0..source.columns.len()).all(|index| binding.place(index) != **place);

@@ -7,7 +7,7 @@ use crate::model::{Checkpoint, Counters, RouteKey};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use strait_bus::{LoadRecord, ReloadMarker, TableRecord};
-use strait_mapping::MapGroup;
+use strait_mapping::{MapGroup, Mapper, Surroundings};
 use strait_params::Toggle;
 use strait_runtime::{Code, Error, Findings, shell_word};
 use strait_schemas::{Csn, TableId};
@@ -30,6 +30,7 @@ pub struct LoadCheck<'a> {
     pub key: RouteKey,
     /// None if the target lacks it.
     pub table: Option<&'a Arc<TargetTable>>,
+    pub surroundings: &'a Surroundings,
 }
 
 impl LoadCheck<'_> {
@@ -71,6 +72,14 @@ impl LoadCheck<'_> {
         latest.map(|csn| ReloadMarker { csn, reason: "the capture left out what a sink wrote to it".into() })
     }
 
+    /// Whether the MAP now gives other rows than a log has been getting, with no DDL to say what became of the old ones.
+    fn is_reshaped_log(&self) -> bool {
+        let Some(table) = self.table.filter(|table| table.is_log && !table.is_shared) else { return false };
+        let [(rule, _)] = self.maps.rules[..] else { return false };
+        let is_other = |mapper: Mapper| !mapper.output().has_rows_like(&table.info.def);
+        rule.mirrors() && Mapper::new(rule, &self.record.def, None, self.surroundings).is_ok_and(is_other)
+    }
+
     /// Why the rows that the target has are out of date, if they are.
     fn why_stale<'m>(&self, checkpoint: Option<&Checkpoint>, marker: Option<&'m ReloadMarker>) -> Option<&'m str> {
         let loaded_csn = checkpoint.and_then(|row| row.loaded_csn);
@@ -80,6 +89,8 @@ impl LoadCheck<'_> {
         } else if loaded_csn.is_some_and(|csn| strait_databases::is_abandoned(&self.history.state.restart_point(), csn))
         {
             Some("it was loaded from the source before a failover")
+        } else if checkpoint.is_some() && self.is_reshaped_log() {
+            Some("its columns or its key are not those that its records have")
         } else if checkpoint.is_some_and(Checkpoint::awaits_reload) {
             Some("its load has not ended")
         } else {

@@ -15,7 +15,7 @@ mod router;
 mod table;
 mod upstream;
 
-pub use advisor::{Advisor, Fix, ValueCheck};
+pub use advisor::{Advisor, Fix, Spelling, ValueCheck};
 pub use binding::{Binding, TargetTable};
 pub use cascades::{Cascades, KeyChange, Link, passes_through};
 pub use checks::{missing_table, not_empty};

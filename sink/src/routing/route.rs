@@ -46,6 +46,10 @@ impl Route {
         self.maps.iter().any(|map| map.table.has_side_effects)
     }
 
+    pub fn is_log(&self) -> bool {
+        self.maps.iter().any(|map| map.table.is_log)
+    }
+
     /// Whether the target table is to hold the source's rows, and no history of them.
     pub fn mirrors(&self) -> bool {
         self.maps.iter().all(|map| map.rule.mirrors())

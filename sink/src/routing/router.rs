@@ -172,6 +172,7 @@ impl<'a> Router<'a> {
                 maps,
                 key: RouteKey { source: record.def.id, target: maps.target.to_string() },
                 table: tables.get(&maps.target),
+                surroundings: self.surroundings,
             };
             if let Some(verdict) = check.judge(&mut routed.findings) {
                 let route = self.make_route(&check, verdict, &tables, &mut routed);
@@ -223,7 +224,10 @@ impl<'a> Router<'a> {
             let has_side_effects = advisor.check_side_effects(&info, &is_mapped, &mut routed.findings);
             routed.file_warnings(user_of.get(&name).or(self.scope.first()).copied());
             let has_other_sinks = filled_by_others.contains(&*name.to_string());
-            tables.insert(name, Arc::new(TargetTable { info, has_side_effects, is_shared, has_other_sinks }));
+            tables.insert(
+                name,
+                Arc::new(TargetTable { info, has_side_effects, is_shared, has_other_sinks, is_log: advisor.is_log() }),
+            );
         }
         tables
     }

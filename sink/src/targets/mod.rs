@@ -1,3 +1,4 @@
 //! The kinds of target. Each implements the traits in `destination/`, and `lib.rs` picks one by its login.
 
+pub mod kafka;
 pub mod sql;

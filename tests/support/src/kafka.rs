@@ -1,17 +1,46 @@
 use crate::{block_on, eventually};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::message::Headers;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A key and a value.
 pub type Record = (Vec<u8>, Vec<u8>);
+
+/// A record of a topic for consumers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Published {
+    pub partition: i32,
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Published {
+    fn new(message: &impl Message) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        Self {
+            partition: message.partition(),
+            key: message.key().map(text),
+            value: message.payload().map(text),
+            headers: headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect(),
+        }
+    }
+
+    /// Null for a tombstone.
+    pub fn json(&self) -> serde_json::Value {
+        self.value.as_deref().unwrap_or("null").parse().unwrap()
+    }
+}
 
 /// A broker, as its administrator.
 pub struct Kafka(pub String);
@@ -122,6 +151,41 @@ impl Kafka {
             count += std::iter::from_fn(|| consumer.poll(Duration::ZERO)).flatten().count();
             count
         }
+    }
+
+    /// The committed records, one partition after another.
+    pub fn published(&self, topic: &str) -> Vec<Published> {
+        let settings = [
+            ("group.id", "test"),
+            ("enable.partition.eof", "true"),
+            ("enable.auto.commit", "false"),
+            ("fetch.wait.max.ms", "1"),
+        ];
+        let consumer: BaseConsumer = self.client(&settings);
+        let metadata = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap();
+        let mut open = metadata.topics()[0].partitions().len();
+        assert!(open > 0, "there is no topic {topic}");
+        let mut assignment = TopicPartitionList::new();
+        (0..open as i32)
+            .for_each(|partition| assignment.add_partition_offset(topic, partition, Offset::Offset(0)).unwrap());
+        consumer.assign(&assignment).unwrap();
+        let mut records = Vec::new();
+        while open > 0 {
+            match consumer.poll(TIMEOUT).unwrap() {
+                Err(KafkaError::PartitionEOF(_)) => open -= 1,
+                message => records.push(Published::new(&message.unwrap())),
+            }
+        }
+        records.sort_by_key(|record| record.partition);
+        records
+    }
+
+    pub fn set_partitions(&self, topic: &str, count: usize) {
+        let more = NewPartitions::new(topic, count);
+        block_on(self.admin().create_partitions([&more], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        let client = self.client::<BaseProducer>(&[]);
+        let known = || client.client().fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len();
+        eventually("the broker has the partitions", || known() == count);
     }
 
     pub fn read(&self, topic: &str) -> Vec<Record> {

@@ -4,6 +4,7 @@
 mod browser;
 mod compare;
 mod compare_mysql;
+mod connect;
 mod database;
 mod http;
 mod kafka;
@@ -18,9 +19,10 @@ mod world;
 
 pub use browser::Browser;
 pub use compare::{assert_same, assert_same_schema, assert_same_table};
+pub use connect::Connect;
 pub use database::{Database, Engine, Session};
 pub use http::{Answer, ask, free_address, get_json, put_json};
-pub use kafka::Kafka;
+pub use kafka::{Kafka, Published};
 pub use mock_registry::{MockRegistry, RegistryMode};
 pub use oracle::{Oracle, OracleSession};
 pub use process::{Output, Process, freeze};

@@ -345,6 +345,7 @@ impl Bench {
             excluded: vec![],
             ddl: None,
             adds_trandata: false,
+            wants_whole_rows: false,
             excluded_users: vec![],
             full_rows: false,
             input_bus: None,

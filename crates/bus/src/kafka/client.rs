@@ -5,9 +5,9 @@ use super::context::Context;
 use crate::Names;
 use crate::store::Isolation;
 use rdkafka::ClientConfig;
-use rdkafka::client::ClientContext;
+use rdkafka::client::{Client, ClientContext};
 use rdkafka::config::FromClientConfigAndContext;
-use rdkafka::consumer::BaseConsumer;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::Metadata;
 use std::ops::Deref;
@@ -166,7 +166,7 @@ impl Kafka {
     }
 
     /// A consumer that reads only what it is assigned, sees only committed records, and never skips.
-    pub(super) fn consumer(&self, group: Option<&str>, settings: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
+    pub fn consumer(&self, group: Option<&str>, settings: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
         // librdkafka wants a group even to assign. This one never commits, so the broker never lists it.
         let anonymous = self.0.names.sink_group("_reader");
         let fixed = [
@@ -200,22 +200,34 @@ impl Kafka {
         }
     }
 
-    /// Blocks. The first offset that the topic holds, and the next to be written.
-    pub(super) fn watermarks(&self, topic: &str) -> Result<(i64, i64)> {
+    /// Blocks. The first offset that a partition holds, and the next to be written.
+    pub fn watermarks(&self, topic: &str, partition: i32) -> Result<(i64, i64)> {
+        self.watermarks_by(self.appender().client(), topic, partition)
+    }
+
+    /// Blocks. The offset before which every transaction of a partition has ended. `consumer` reads only what is committed.
+    pub fn stable_offset(&self, consumer: &Scanner, topic: &str, partition: i32) -> Result<i64> {
+        self.watermarks_by(consumer.client(), topic, partition).map(|(_, stable)| stable)
+    }
+
+    fn watermarks_by(&self, client: &Client<impl ClientContext>, topic: &str, partition: i32) -> Result<(i64, i64)> {
         let started = Instant::now();
         loop {
-            match self.appender().client().fetch_watermarks(topic, 0, PATIENCE) {
-                // A topic that has just been made, or whose leader is moving, has none for a moment.
-                Err(_) if started.elapsed() < PATIENCE / 2 => std::thread::sleep(Duration::from_millis(50)),
-                found => {
-                    return found
-                        .map_err(|error| self.error(format_args!("cannot list the offsets of {topic}"), &error));
-                }
+            let error = match client.fetch_watermarks(topic, partition, PATIENCE) {
+                Ok(found) => return Ok(found),
+                Err(error) => error,
+            };
+            // A client that does nothing else with the topic would go on asking a leader that is gone.
+            let _ = client.fetch_metadata(Some(topic), PATIENCE / 3);
+            if started.elapsed() > PATIENCE / 2 {
+                return Err(self.error(format_args!("cannot list the offsets of {topic}"), &error));
             }
+            // A topic that has just been made, or whose leader is moving, has none for a moment.
+            std::thread::sleep(Duration::from_millis(50));
         }
     }
 
-    pub(super) fn error(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
+    pub fn error(&self, doing: impl std::fmt::Display, error: &KafkaError) -> Error {
         let place = format!("{}: {doing}", self.config().place());
         let code = match error {
             KafkaError::AdminOp(code) => Some(*code),

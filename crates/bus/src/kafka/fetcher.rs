@@ -131,7 +131,7 @@ impl Consumers {
                 return Ok(Some(Fetched { offset: message.offset(), value, trace }));
             }
             Some(Err(KafkaError::MessageConsumption(KafkaCode::AutoOffsetReset | KafkaCode::OffsetOutOfRange))) => {
-                let (low, high) = kafka.watermarks(topic)?;
+                let (low, high) = kafka.watermarks(topic, 0)?;
                 return Err(gap(format!(
                     "{topic} holds only offsets from {low} to before {high}, not those that come next"
                 )));
@@ -141,7 +141,7 @@ impl Consumers {
         }
         // Silence may be a stopped capture, which is no error. It may also be a lost broker or a lost topic.
         if self.heard.elapsed() > PATIENCE {
-            if !kafka.knows_topic(topic)? || kafka.watermarks(topic)?.1 < least_end {
+            if !kafka.knows_topic(topic)? || kafka.watermarks(topic, 0)?.1 < least_end {
                 return Err(gap(format!("{topic} has been deleted or cut short")));
             }
             self.heard = Instant::now();

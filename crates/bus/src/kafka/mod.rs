@@ -1,4 +1,6 @@
 //! The store in Apache Kafka. Each topic has one partition, and a producer's commit is a Kafka transaction.
+//!
+//! A sink whose target is Kafka uses the clients here too.
 
 mod administration;
 mod appender;
@@ -9,10 +11,13 @@ mod groups;
 mod held;
 mod producer;
 mod scan;
+mod sender;
 mod topics;
 
 pub use administration::Administration;
-pub use client::Kafka;
+pub use client::{Detached, Kafka, PATIENCE, Scanner, passes};
+pub use sender::{Offsets, Sender};
+pub use topics::WantedTopic;
 
 use crate::store::{FetchRequest, Fetcher, GroupOffset, Isolation, Producer, Purpose, Store, Visitor, Watcher};
 use async_trait::async_trait;
@@ -48,7 +53,7 @@ impl Store for Kafka {
     }
 
     fn offsets(&self, topic: &str) -> Result<Range<i64>> {
-        self.watermarks(topic).map(|(low, high)| low..high)
+        self.watermarks(topic, 0).map(|(low, high)| low..high)
     }
 
     fn scan(&self, topic: &str, start: Option<i64>, isolation: Isolation, visit: Visitor<'_>) -> Result<()> {

@@ -45,7 +45,7 @@ fn scanner(kafka: &Kafka, isolation: Isolation) -> Result<Scanner> {
 
 pub fn scan(kafka: &Kafka, topic: &str, start: Option<i64>, isolation: Isolation, visit: Visitor<'_>) -> Result<()> {
     let failed = |error: &KafkaError| kafka.error(format_args!("cannot read {topic}"), error);
-    let (first, end) = kafka.watermarks(topic)?;
+    let (first, end) = kafka.watermarks(topic, 0)?;
     // A consumer takes half a second to find the beginning by itself.
     let start = start.unwrap_or(first);
     if start == end {

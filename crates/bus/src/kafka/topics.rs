@@ -4,7 +4,9 @@ use super::Kafka;
 use super::client::{Detached, PATIENCE};
 use super::context::Context;
 use crate::store::{MAX_EVENT_BYTES, Purpose};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, ConfigEntry, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
@@ -25,6 +27,13 @@ pub struct Layout {
     brokers: Vec<i32>,
     /// For each topic, the number of replicas of each partition.
     pub topics: BTreeMap<String, Vec<usize>>,
+}
+
+pub struct WantedTopic {
+    pub name: String,
+    /// With none, it gets as many as the brokers give by default.
+    pub partitions: Option<i32>,
+    pub settings: BTreeMap<String, String>,
 }
 
 fn admin_options() -> AdminOptions {
@@ -183,23 +192,31 @@ impl Kafka {
         Ok(())
     }
 
-    /// Creates those that are missing. Topics made beforehand need no right to create.
     pub async fn create_topics(&self, wanted: &[(String, Purpose)]) -> Result<()> {
+        let topic = |(name, purpose): &(String, Purpose)| WantedTopic {
+            name: name.clone(),
+            partitions: Some(1),
+            settings: self.topic_settings(*purpose),
+        };
+        self.create_missing(wanted.iter().map(topic).collect()).await
+    }
+
+    /// Topics that are made beforehand need no right to create.
+    pub async fn create_missing(&self, mut missing: Vec<WantedTopic>) -> Result<()> {
         let existing = self.layout().await?.topics;
-        let missing = wanted.iter().filter(|(topic, _)| !existing.contains_key(topic));
-        let mut missing: Vec<_> = missing.map(|(topic, purpose)| (topic, self.topic_settings(*purpose))).collect();
+        missing.retain(|topic| !existing.contains_key(&topic.name));
         if missing.is_empty() {
             return Ok(());
         }
         let durability = self.durability().await?;
-        for (_, settings) in &mut missing {
+        for WantedTopic { settings, .. } in &mut missing {
             *settings = durability.clone().into_iter().chain(std::mem::take(settings)).collect();
         }
         let mut requests = Vec::new();
-        for (topic, settings) in &missing {
+        for WantedTopic { name, partitions, settings } in &missing {
             let copies = settings[REPLICATION_FACTOR].parse().map_err(Error::internal)?;
             let settings = settings.iter().filter(|(name, _)| *name != REPLICATION_FACTOR);
-            let request = NewTopic::new(topic, 1, TopicReplication::Fixed(copies));
+            let request = NewTopic::new(name, partitions.unwrap_or(-1), TopicReplication::Fixed(copies));
             requests.push(settings.fold(request, |request, (name, value)| request.set(name, value)));
         }
         let admin = self.admin()?;
@@ -215,10 +232,39 @@ impl Kafka {
         let started = Instant::now();
         while started.elapsed() < PATIENCE {
             let existing = self.layout().await?.topics;
-            if missing.iter().all(|(topic, _)| existing.contains_key(*topic)) {
+            if missing.iter().all(|topic| existing.contains_key(&topic.name)) {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    async fn describe_topic(&self, topic: &str) -> Result<Vec<ConfigEntry>> {
+        let failed = |error: KafkaError| self.error(format_args!("cannot read the settings of {topic}"), &error);
+        let described = self.admin()?.describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options()).await;
+        let described = described.map_err(failed)?.pop().unwrap_or(Err(KafkaCode::UnknownTopicOrPartition));
+        Ok(described.map_err(|code| failed(KafkaError::AdminOp(code)))?.entries)
+    }
+
+    /// The settings that a topic has, the brokers' defaults among them.
+    pub async fn settings_of(&self, topic: &str) -> Result<BTreeMap<String, String>> {
+        let entries = self.describe_topic(topic).await?.into_iter();
+        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
+    }
+
+    /// Changes one setting of a topic, and keeps its others.
+    pub async fn set_topic_setting(&self, topic: &str, name: &str, value: &str) -> Result<()> {
+        let admin = self.admin()?;
+        let failed = |error: KafkaError| self.error(format_args!("cannot set {name} of {topic} to {value}"), &error);
+        let entries = self.describe_topic(topic).await?;
+        // What the request leaves out goes back to its default.
+        let own = entries.iter().filter(|entry| entry.source == ConfigSource::DynamicTopic);
+        let kept = own.filter_map(|entry| Some((&*entry.name, entry.value.as_deref()?)));
+        let request =
+            AlterConfig { specifier: ResourceSpecifier::Topic(topic), entries: kept.chain([(name, value)]).collect() };
+        for altered in admin.alter_configs([&request], &admin_options()).await.map_err(failed)? {
+            altered.map_err(|(_, code)| failed(KafkaError::AdminOp(code)))?;
         }
         Ok(())
     }

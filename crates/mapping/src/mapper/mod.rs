@@ -29,6 +29,8 @@ pub struct Mapper {
     is_for_stream: bool,
     /// A target needs only what finds the row, unless it looks for conflicts.
     maps_old_rows: bool,
+    /// Whether a row that records a change gets NULL for what the log lacks.
+    records_null: bool,
     /// MySQL's kinds do not tell an unsigned column from a signed one, so there the server checks the range.
     checks_range: bool,
     is_transparent: bool,
@@ -65,12 +67,19 @@ impl Mapper {
             toggles: rule.toggles,
             is_for_stream: !rule.is_map,
             maps_old_rows: !rule.is_map || rule.conflicts.is_some(),
+            records_null: rule.is_map,
             checks_range: target.is_none_or(|target| target.engine != Engine::MySql),
             zone: surroundings.zone.clone(),
             warnings: compiler.warnings,
         };
         mapper.warnings.extend(mapper.whole_rows_advice(rule));
         Ok(mapper)
+    }
+
+    /// For a target that passes changes on. Their old rows are mapped whole, and what the log lacks stays absent.
+    #[must_use]
+    pub fn keeping_images(self) -> Self {
+        Self { maps_old_rows: true, records_null: false, ..self }
     }
 
     /// The definition that its changes come out under.
@@ -379,7 +388,7 @@ impl Mapper {
         for ((cell, output), column) in row.iter_mut().zip(&self.outputs).zip(&self.output.columns) {
             if cell.is_absent()
                 && column.nullable
-                && !self.is_for_stream
+                && self.records_null
                 && output.columns().any(|at| scene.row[at].is_absent())
             {
                 *cell = Cell::Null;

@@ -3,7 +3,7 @@
 use super::{Draft, Globals, Trail, parse_purges};
 use crate::logins::{Resolver, TypedLogin};
 use crate::names::check_name;
-use crate::text::{Text, invalid, read_text};
+use crate::text::{Text, invalid};
 use crate::vocabulary::{self, EXTRACT, MANAGER, REPLICAT};
 use crate::{
     Action, BusSettings, CaptureConfig, Group, GroupFile, Input, Kind, Registration, RetentionConfig, Rule, SinkConfig,
@@ -104,39 +104,8 @@ impl Draft {
                 vocabulary::refused("ENCRYPT without TLS", "add KAFKAOPTION security.protocol SSL, or SASL_SSL");
             self.findings.error(place.locate_secret(error, "RMTHOST"));
         }
-        if self.adapter.is_some() {
-            return self.explain_adapter(setting, file);
-        }
         self.compare_rules(&file.rules);
         if is_extract { self.capture(setting, file) } else { self.sink(setting, file) }
-    }
-
-    fn explain_adapter(&mut self, setting: &Setting<'_>, file: &mut GroupFile) {
-        let Some((path, place)) = self.adapter.take() else { return };
-        let beside = setting.path.with_file_name(Path::new(&path).file_name().unwrap_or_default());
-        let found = [setting.home.join(&path), beside].into_iter().find(|path| path.is_file());
-        let properties = found.and_then(|path| read_text(&path, None).ok()).map(|(text, _)| text).unwrap_or_default();
-        let handlers = properties.lines().filter_map(|line| line.trim().strip_prefix("gg.handler.")?.split_once('='));
-        let mut kinds = handlers.filter(|(name, _)| name.trim().ends_with(".type") && name.matches('.').count() == 1);
-        if let Some((_, kind)) = kinds.find(|(_, kind)| !kind.to_lowercase().contains("kafka")) {
-            let what = format!("the Java handler {:.40}", kind.trim());
-            let error = vocabulary::refused(
-                &what,
-                "have that system read the stream's topics; see docs/reference/consumers.md",
-            );
-            self.findings.error(place.locate_secret(error, "TARGETDB LIBFILE"));
-        }
-        let shapes = file
-            .rules
-            .iter()
-            .any(|rule| !rule.filters.is_empty() || rule.column_map.is_some() || rule.columns.is_some());
-        file.instead = Some(format!(
-            "it delivers through libggjava.so{}. The stream's topics already do that: each table's changes are in Kafka \
-             as STREAM.SCHEMA.TABLE, in Avro. Point the consumers there (docs/reference/consumers.md){}",
-            if properties.is_empty() { ", presumably to Kafka" } else { " to Kafka" },
-            if shapes { ", and move this file's filters and column maps to a TABLE statement" } else { "" },
-        ));
-        self.findings.warnings.clear();
     }
 
     /// The differences that follow from the rules, and the rules that cannot work.
@@ -276,6 +245,7 @@ impl Draft {
                     excluded: [&everywhere[..], &excluded].concat(),
                     ddl: self.ddl.clone().filter(|rules| !rules.selects_nothing()),
                     adds_trandata: self.adds_trandata,
+                    wants_whole_rows: self.wants_whole_rows,
                     excluded_users: self.excluded_users.clone(),
                     full_rows: self.has("FULLROWS"),
                     initial_load,
@@ -336,6 +306,7 @@ impl Draft {
             format!("dirrpt/{}.dsc", name.to_lowercase()).into()
         });
         let engine = target.engine();
+        let create_tables = self.has("CREATETABLES") || target.is_kafka();
         let added = self.registration.take().and_then(|added| added.checkpoint_schema);
         let added =
             added.map(|text| crate::NamePart { quoted: text.starts_with('"'), text: text.trim_matches('"').into() });
@@ -351,7 +322,7 @@ impl Draft {
             maps: file.rules.clone(),
             excluded: self.trails.iter().flat_map(|trail| trail.excluded.clone()).collect(),
             ddl: self.ddl.clone().unwrap_or_default(),
-            create_tables: self.has("CREATETABLES"),
+            create_tables,
             initial_load: self.has("INITIALLOAD"),
             load: self.load,
             workers: self.workers.unwrap_or(1),

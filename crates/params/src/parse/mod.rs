@@ -53,8 +53,6 @@ struct Draft {
     /// A USERID or USERIDALIAS on a line of its own.
     own_login: Option<TypedLogin>,
     host: (Option<String>, Option<u16>),
-    /// The properties file of a Replicat that delivers through GoldenGate's Java adapter.
-    adapter: Option<(String, Place)>,
     /// A RMTHOST that asks for ENCRYPT.
     encryption_in_transit: Option<Place>,
     /// Never empty.
@@ -73,6 +71,7 @@ struct Draft {
     /// The first SQLPREDICATE.
     predicate: Option<Place>,
     adds_trandata: bool,
+    wants_whole_rows: bool,
     fire_triggers: bool,
     excluded_users: Vec<NamePart>,
     /// SOURCEKAFKA, and what goes with it.

@@ -71,6 +71,7 @@ impl Draft {
             "DDLOPTIONS" => {
                 skip_values(scanner, |word| word == "ADDTRANDATA");
                 self.adds_trandata |= scanner.eat_keyword("ADDTRANDATA");
+                self.wants_whole_rows |= self.adds_trandata && scanner.eat_keyword("ALLCOLS");
                 skip_values(scanner, |_| false);
                 self.findings.warn("of DDLOPTIONS, only ADDTRANDATA has an effect");
             }
@@ -91,7 +92,11 @@ impl Draft {
                 check_name("group", &name)?;
                 set_once(&mut self.name, name, "the group's name")?;
             }
-            "TARGETDB" if scanner.eat_keyword("LIBFILE") => self.java_adapter(scanner)?,
+            "TARGETDB" if scanner.eat_keyword("LIBFILE") => {
+                let instead = "for Kafka, write TARGETDB kafka://HOST:PORT/PREFIX?format=ogg-json. \
+                               docs/reference/topics.md says what its consumers then get";
+                return Err(vocabulary::refused("LIBFILE", instead));
+            }
             "SOURCEDB" => set_once(&mut self.source, TypedLogin::read(keyword, place, scanner)?, keyword)?,
             "TARGETDB" => set_once(&mut self.target, TypedLogin::read(keyword, place, scanner)?, keyword)?,
             "USERID" | "USERIDALIAS" => {
@@ -174,18 +179,6 @@ impl Draft {
                 .warn("a trail's size and FORMAT RELEASE have no effect: it is a set of topics, in Strait's format");
             skip_values(scanner, matters);
         }
-        Ok(())
-    }
-
-    fn java_adapter(&mut self, scanner: &mut Scanner<'_>) -> Result<()> {
-        let place = scanner.place();
-        let library = scanner.word("the library")?;
-        if !library.contains("ggjava") {
-            return Err(vocabulary::refused("LIBFILE", "name a database, or read the stream's topics yourself"));
-        }
-        let setting = if scanner.eat_keyword("SET") { scanner.word("the setting")? } else { String::new() };
-        self.adapter = Some((setting.split_once('=').unwrap_or_default().1.to_owned(), place));
-        skip_values(scanner, matters);
         Ok(())
     }
 

@@ -112,6 +112,9 @@ impl<'m> Coordinator<'m> {
             Event::Started => self.start(view),
             Event::Done => {}
             Event::Acquired => {
+                // The last owner may have marked a table for a load.
+                let is_unknown = |(route, row): &(&Route, &Checkpoint)| row.awaits_load() && !route.needs_load;
+                self.stale.add(view.own_routes().filter(is_unknown).map(|(route, _)| route.key.source));
                 // The last owner may have come past a change to the tables since the state was read.
                 let known = view.state.complete().map_or(0, |complete| complete.csn);
                 if view.checkpoints.iter().any(|row| row.passed().csn > known) {
@@ -171,6 +174,12 @@ impl<'m> Coordinator<'m> {
     /// Does what REPERROR says about a transaction that has failed as a whole.
     fn halted(&mut self, failure: Failure, view: &View<'_>) {
         let halt = &failure.halt;
+        if let Some(table) = failure.reloads {
+            self.stale.add([table]);
+            return self
+                .queue
+                .push_back(Action::Warn(format!("will load {} again: {}", failure.table, halt.error.message)));
+        }
         match halt.action {
             ErrorAction::TransDiscard | ErrorAction::TransException => {
                 self.memory.diversions.by_csn.insert(halt.csn, halt.clone());

@@ -177,7 +177,7 @@ fn transabort_counts_its_tries_across_connections() {
     let mut fails = |csn| {
         let action = ErrorAction::TransAbort { retries: 2, delay: None };
         let halt = Halt { csn, route: 0, action, error: Error::new(Code::Rejected, "refused") };
-        let failure = Failure { halt, table: table(1).name, is_relapse: false, parked: vec![] };
+        let failure = Failure { halt, table: table(1).name, is_relapse: false, parked: vec![], reloads: None };
         matches!(case.next(&mut leader(&mut memory), Event::Stopped(Stop::Halted(failure.into()))), Action::Fail(_))
     };
     assert_eq!([11, 11, 12, 12, 12].map(&mut fails), [false, false, false, false, true]);

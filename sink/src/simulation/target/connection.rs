@@ -247,7 +247,7 @@ impl Destination for Connection {
                 self.update_where(hand).await?;
             }
             Opening::Repair | Opening::Replay => drop(self.update_where(|_| true).await?),
-            Opening::Chunk => {}
+            Opening::Chunk(_) => {}
         }
         Ok(self)
     }
@@ -291,12 +291,6 @@ impl Transaction for Connection {
             matched += self.update_where(|row| advance.apply(row)).await?;
         }
         if matched == swap.expected_rows() { Ok(()) } else { Err(overtaken("a checkpoint")) }
-    }
-
-    fn mark_origin(&mut self, _: &str) {}
-
-    fn marks_origins(&self) -> bool {
-        false
     }
 
     fn savepoint(&mut self) {

@@ -8,7 +8,7 @@ use crate::routing::Binding;
 use crate::simulation::source::Table;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strait_databases::{Storage, TableInfo};
+use strait_databases::TableInfo;
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Cell, Row, TableDef, TableName};
 
@@ -34,20 +34,7 @@ impl Data {
     }
 
     pub fn describe(&self, name: &TableName) -> Option<TableInfo> {
-        let def = TableDef::clone(&self.tables.get(name)?.def);
-        Some(TableInfo {
-            plain_types: def.columns.iter().map(|column| column.ty.native.clone()).collect(),
-            def,
-            insert_only: vec![],
-            required: vec![],
-            partitioned: false,
-            transactional: true,
-            has_foreign_keys: false,
-            triggers: vec![],
-            hides_triggers: false,
-            indexes: vec![],
-            storage: Storage::default(),
-        })
+        Some(TableInfo::plain(TableDef::clone(&self.tables.get(name)?.def)))
     }
 }
 

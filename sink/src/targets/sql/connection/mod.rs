@@ -34,7 +34,7 @@ impl<D> SqlConnector<D> {
 #[async_trait]
 impl<D: Dialect + 'static> Connector for SqlConnector<D> {
     async fn connect(&self) -> Result<Box<dyn Destination>> {
-        let Address { login, fires_triggers, checkpoint_schema, sink, stream } = &self.address;
+        let Address { login, fires_triggers, checkpoint_schema, sink, stream, .. } = &self.address;
         let mut dialect = Box::new(D::connect(login, *fires_triggers).await?);
         let table = CheckpointTable::locate(dialect.database_mut(), checkpoint_schema.as_deref(), sink, stream).await?;
         Ok(Box::new(SqlConnection { dialect, table, is_in_transaction: false }))
@@ -184,7 +184,7 @@ impl Destination for SqlConnection {
         self.table.claim_path(&mut *self.dialect, claim).await
     }
 
-    async fn begin_reading(&mut self) -> Result<()> {
+    async fn begin_reading(&mut self, _: &TableInfo) -> Result<()> {
         self.dialect.database_mut().begin_reading().await
     }
 

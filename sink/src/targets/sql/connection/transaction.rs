@@ -37,7 +37,7 @@ impl SqlTransaction {
                 table.create_replays(&mut **dialect).await?;
                 table.lock_rows(dialect.database_mut(), begin).await?;
             }
-            Opening::Chunk => return Ok(Self { connection, unsent: begin, savepoints: 0 }),
+            Opening::Chunk(_) => return Ok(Self { connection, unsent: begin, savepoints: 0 }),
         }
         Ok(Self { connection, unsent: String::new(), savepoints: 0 })
     }
