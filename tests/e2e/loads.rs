@@ -162,7 +162,7 @@ fn a_load_starts_again_where_its_earlier_chunks_cannot_be_trusted() {
     load_until("load-before-commit:3", &world, &target);
     world.source.run("INSERT INTO pairs SELECT * FROM pairs WHERE code < 20");
     let strait = world.replicated(&[&target]);
-    assert_has(&strait.log(), &["from its start: it has no key"]);
+    assert_has(&strait.log(), &["from its start: its rows cannot be found by a key"]);
     assert_same_schema(&world.source, &target);
     assert_eq!(target.number("SELECT count(*) FROM pg_indexes WHERE tablename = 'pairs'"), 1);
 }
