@@ -46,6 +46,7 @@ const POSTGRES_TYPES: &[(&str, &str)] = &[
     ("bit(1)", "'1'"),
     ("bit(10)", "'1000000101'"),
     ("bit(10)", "'0000000001'"),
+    ("bit(10)", "'0000000000'"),
     ("oid", "4000000000"),
     ("inet", "'10.0.0.1/8'"),
     ("cidr", "'10.0.0.0/8'"),
@@ -230,7 +231,8 @@ fn full_debeziums_jdbc_sink_ends_equal_to_the_source() {
     let target = world.target(Engine::Postgres);
     target.run(ORDERS.split(';').next().unwrap());
     let connect = Connect::start(&world, &topics.kafka, &format!("{JSON}\nconsumer.isolation.level=read_committed"));
-    connect.add_sink(&world.name, &[topics.name("orders")], &target, &json!({}));
+    // The driver makes one statement of a batch, in which PostgreSQL refuses a key that comes twice.
+    connect.add_sink(&world.name, &[topics.name("orders")], &target, &json!({"use.reduction.buffer": true}));
     // A rewrite is published by a load, which a sink must take as well.
     world.source.script(&format!(
         "{CHANGES} ALTER TABLE orders ALTER total TYPE numeric(10,2) USING total * 2; DELETE FROM orders WHERE id = 6"

@@ -36,9 +36,13 @@ fn utc_time_micros(text: &str) -> Option<i64> {
     Some((parse_duration(time)? - parse_duration(&offset[.."+00:00:00".len()])?).rem_euclid(MICROS_PER_DAY))
 }
 
-/// From such as `0101`, whose last digit is the lowest bit.
+/// From such as `0101`, whose last digit is the lowest bit. As in Java's `BitSet`, the bytes end with the highest bit that is set.
 fn bit_bytes(text: &str) -> Vec<u8> {
-    text.as_bytes().rchunks(8).map(|digits| digits.iter().fold(0, |byte, digit| byte << 1 | (digit & 1))).collect()
+    text.trim_start_matches('0')
+        .as_bytes()
+        .rchunks(8)
+        .map(|digits| digits.iter().fold(0, |byte, digit| byte << 1 | (digit & 1)))
+        .collect()
 }
 
 /// The elements of an array that has one dimension and begins at 1. None is NULL.
