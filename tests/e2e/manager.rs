@@ -78,7 +78,10 @@ fn groups_outlive_the_manager_and_never_run_twice() {
 fn lag_stays_low_on_an_idle_source_and_rises_when_a_process_is_stuck_or_down() {
     let world = world(NOTES);
     let (_target, group) = managed(&world, "LAGCRITICALSECONDS 8\nLAGREPORTSECONDS 1", "");
-    let lag = || world.status(&group)["lag_seconds"].as_f64().unwrap();
+    let known_lag = || world.status(&group)["lag_seconds"].as_f64();
+    // A load gives no time on the source's clock. The first heartbeat after it does.
+    eventually("the sink has a lag", || known_lag().is_some());
+    let lag = || known_lag().unwrap();
     for stuck in ["ext", &group] {
         let pid = world.pid_of(stuck).unwrap();
         freeze(pid, true);
