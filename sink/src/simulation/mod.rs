@@ -1,9 +1,10 @@
 //! Seeded runs of the real coordinator, pipeline and loads, between a source and a target that are only in memory.
 //!
 //! Each run has workers join, crash and freeze, and connections fail, while the source commits rows and DDL. The target
-//! checks every commit against the source's history. Time is simulated, so a run takes milliseconds, and a seed always
-//! gives the same run. `STRAIT_TEST_SEED` chooses the first seed, and `STRAIT_TEST_RUNS` the number of runs. With
-//! one run, each commit of the source and of the target is printed.
+//! checks every commit against the source's history. Time is simulated, so a run takes milliseconds.
+//! `STRAIT_TEST_SEED` chooses the first seed, and `STRAIT_TEST_RUNS` the number of runs. With one run, each commit of the
+//! source and of the target is printed. Tokio wakes the receivers of a `watch` in a random order, so a seed has a few
+//! different runs, and a failure may take some tries to show again.
 
 mod checks;
 mod input;

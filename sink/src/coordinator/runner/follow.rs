@@ -6,7 +6,7 @@ use crate::coordinator::action::{Event, Following, Reason, Waiting};
 use crate::coordinator::memory::Memory;
 use crate::coordinator::watcher::Watcher;
 use crate::load::Loader;
-use crate::model::{Checkpoints, Groups, Selection, TableState};
+use crate::model::{Checkpoints, Groups, RouteKey, Selection, TableState};
 use std::sync::atomic::AtomicI64;
 use strait_runtime::{Phase, Result, Shutdown};
 use tokio::time::{Instant, sleep_until};
@@ -14,7 +14,10 @@ use tokio::time::{Instant, sleep_until};
 impl Runner<'_> {
     pub(super) async fn load(&mut self) -> Result<Event> {
         let loader = Loader::new(self.worker.context, &self.state, &self.checkpoints)?;
-        let mut routes: Vec<_> = self.routes.iter_mut().collect();
+        // The leader also has routes for the tables of others.
+        let is_own =
+            |key: &RouteKey| self.checkpoints.get(key).is_some_and(|row| row.owner == self.worker.context.worker);
+        let mut routes: Vec<_> = self.routes.iter_mut().filter(|route| is_own(&route.key)).collect();
         Ok(if loader.load(&mut routes, &mut self.checkpoints).await? { Event::Done } else { Event::LoadCutShort })
     }
 
