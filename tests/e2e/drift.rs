@@ -69,7 +69,8 @@ fn a_generated_column_holds_what_the_source_stored_when_its_rule_changes() {
     let postgres = world.target(Engine::Postgres);
     let mysql = world.target(Engine::MySql);
     let mut command = world.replicate_command(&[&postgres]);
-    let mut strait = Process::start(command.args(["--name", "freed", "--tables", "freed"]), None);
+    let name = format!("freed_{}", world.name);
+    let mut strait = Process::start(command.args(["--name", &name, "--tables", "freed"]), None);
     strait.await_log("applying stream");
     world.replicated(&[&mysql]).stop();
     world.source.script(&format!(
@@ -78,7 +79,7 @@ fn a_generated_column_holds_what_the_source_stored_when_its_rule_changes() {
     ));
     let _strait = world.replicate(&[&mysql]);
     assert_caught_up(&world, &world.name, &mysql);
-    world.wait_for("freed");
+    world.wait_for(&name);
     assert_eq!(postgres.text("SELECT * FROM freed"), "1|7");
 }
 
