@@ -382,6 +382,7 @@ impl Capture {
             // The state may be ahead of the commits topic.
             writer.commit(&last.complete, (!last.boundary).then_some(&last.open_transaction)).await?;
         }
+        writer.selection = Some(self.config.selection());
         let (acknowledge, acknowledgements) = watch::channel(None);
         let source = self.connect(&state).await?;
         let transformer = Transformer::new(self.config_for(&state));

@@ -128,3 +128,31 @@ fn a_wildcard_is_refused_to_a_login_that_sees_only_some_tables() {
     assert_eq!(target.tables(), ["notes", "unseen"]);
     administrator.run(&format!("DROP DATABASE {name}; DROP USER {name}"));
 }
+
+/// MariaDB's log stands still, so every checkpoint is at the source's position all along.
+#[test]
+fn an_idle_source_gives_no_all_clear_for_a_table_that_is_yet_to_be_taken_up() {
+    let more = "CREATE TABLE more (id int PRIMARY KEY); INSERT INTO more VALUES (1);";
+    let world = source_on(Engine::MySql, &Stack::private(&["mysql"]), &format!("{NOTES}{more}"));
+    let target = world.target(Engine::Postgres);
+    let capture = world.capture_with("TABLE S.notes;");
+    let group = world.loading_sink_file(&target);
+    world.sink(&group).stop();
+    capture.stop();
+    world.wait_for(&group);
+
+    world.capture_file("TABLE S.*;");
+    let mut waiting = world.start(&["wait", &group]);
+    waiting.await_log("ext has yet to capture");
+    let _capture = world.capture_with("TABLE S.*;");
+    waiting.await_log("has yet to make public.more a copy");
+    let sink = world.sink(&group);
+    waiting.finish().expect_status(0);
+    assert_same_table(&world.source, &target, "more");
+
+    target.run("DROP TABLE more");
+    world.start(&["wait", &group]).await_log("has yet to make public.more a copy");
+    sink.stop();
+    let _sink = world.sink(&group);
+    assert_same_table(&world.source, &target, "more");
+}

@@ -123,6 +123,9 @@ pub struct ProgressRecord {
     /// Those that have grown since their own records were written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tallies: Vec<(TableId, Tally)>,
+    /// A digest of the patterns by which the capture selects tables. The stream says nothing of any others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<String>,
 }
 
 /// Rows changed without a trace in the stream. A copy of the table from before `csn` must be loaded again.

@@ -78,6 +78,8 @@ pub struct Writer {
     began_csn: Option<Csn>,
     /// Of the stream's whole life. It is stored with each batch.
     pub skipped: u64,
+    /// See [`ProgressRecord::selection`].
+    pub selection: Option<String>,
     tallies: Tallies,
     batch: Batch,
     key: Vec<u8>,
@@ -106,6 +108,7 @@ impl Writer {
                 scan_from,
                 began_csn: state.progress.as_ref().map(|progress| progress.began_csn),
                 skipped: state.progress.as_ref().map_or(0, |progress| progress.skipped),
+                selection: state.progress.as_ref().and_then(|progress| progress.selection.clone()),
                 tallies: Tallies::of(&state),
                 batch: Batch::default(),
                 key: vec![],
@@ -232,6 +235,7 @@ impl Writer {
             began_csn: *self.began_csn.get_or_insert(complete.csn),
             skipped: self.skipped,
             tallies,
+            selection: self.selection.clone(),
         };
         let producer = self.producer.clone();
         let commits = self.stream.commits_topic();

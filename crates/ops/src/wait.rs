@@ -1,15 +1,15 @@
 //! `strait wait`: returns when the targets hold all that the source has committed by now.
 
-use crate::sources::source_of;
+use crate::sources::{captures_of, source_of};
 use crate::state::State;
 use crate::terminal::say;
 use std::time::{Duration, Instant};
 use strait_bus::Stream;
-use strait_params::{Group, Home};
+use strait_params::{CaptureConfig, Group, Home};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::Csn;
-use strait_sink::{Sink, TableState};
+use strait_sink::{Checkpoint, Sink, TableState};
 use tokio::time::sleep;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -93,10 +93,13 @@ async fn wait_for(group: Group, goal: Goal, is_for_target: bool) -> Result<()> {
                 let message = format!("{} is parked: {}", row.source_name, row.detail.as_deref().unwrap_or_default());
                 return Err(Error::new(Code::Unavailable, message));
             }
-            !rows.is_empty()
-                && rows
-                    .iter()
-                    .all(|row| row.state == TableState::Following && goal.is_met(row.complete_csn, row.complete_ms))
+            let has_arrived =
+                |row: &Checkpoint| row.state == TableState::Following && goal.is_met(row.complete_csn, row.complete_ms);
+            let is_met = !rows.is_empty() && rows.iter().all(has_arrived);
+            if is_met {
+                sink.check_taken_up().await?;
+            }
+            is_met
         } else {
             stream.state().await?.complete().is_some_and(|complete| goal.is_met(complete.csn, complete.time_ms))
         };
@@ -126,6 +129,9 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
     }
     let has_sinks = groups.iter().any(|group| matches!(group, Group::Sink(_)));
     let last: Vec<_> = groups.iter().filter(|group| matches!(group, Group::Sink(_)) || !has_sinks).cloned().collect();
+    for capture in captures_of(home, first) {
+        await_selection(&capture).await?;
+    }
     loop {
         let goal = match &source {
             Some(source) => present(source, first).await?,
@@ -149,6 +155,26 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
         }
     }
     Ok(())
+}
+
+/// A source that is idle has no later position to wait for, so the stream would pass for whole with the tables that an
+/// earlier run of the capture selected.
+async fn await_selection(capture: &CaptureConfig) -> Result<()> {
+    let stream = Stream::new(&capture.bus, &capture.stream)?;
+    let look = || async {
+        let state = stream.state().await?;
+        let is_own = state.stream.as_ref().is_some_and(|record| record.capture.eq_ignore_ascii_case(&capture.name));
+        let published = state.progress.as_ref().and_then(|progress| progress.selection.as_ref());
+        if is_own && published.is_some_and(|selection| *selection != capture.selection()) {
+            let message = format!("{} has yet to capture the tables that its parameters now select", capture.name);
+            return Err(Error::new(Code::Unavailable, message).remedy("if it runs with earlier ones, start it again"));
+        }
+        Ok(Some(()))
+    };
+    tokio::select! {
+        met = until(look) => met,
+        error = watch_processes(&stream, &capture.name) => Err(error),
+    }
 }
 
 /// Fails if the group's stream does not cover every table. A remedy takes capture a moment to notice, so this gives

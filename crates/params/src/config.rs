@@ -1,9 +1,10 @@
 use crate::text::Variables;
 use crate::{DdlRules, DiscardConfig, NamePart, Rule, TablePattern};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 use strait_runtime::{Code, Error, Login, Pace, Result, Secret};
-use strait_schemas::{Csn, Engine};
+use strait_schemas::{Csn, Engine, stable_hash};
 
 /// Kafka and registry settings from one place: flags, a group's file, the environment or GLOBALS.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -265,6 +266,13 @@ impl CaptureConfig {
     /// Where a pump reads.
     pub fn input_bus(&self) -> &BusSettings {
         self.input_bus.as_ref().unwrap_or(&self.bus)
+    }
+
+    /// A digest that changes with the patterns that select its tables.
+    pub fn selection(&self) -> String {
+        let taken = self.tables.iter().map(|rule| format!("+{}", rule.source));
+        let patterns: BTreeSet<_> = taken.chain(self.excluded.iter().map(|pattern| format!("-{pattern}"))).collect();
+        format!("{:016x}", stable_hash(&Vec::from_iter(patterns).join("\n")))
     }
 
     /// What is left of it for the source at this address.

@@ -7,7 +7,7 @@ use crate::coordinator::Settings;
 use crate::destination::{Catalog, Connector, Destination, Lock};
 use crate::input::StreamInput;
 use crate::model::{Checkpoint, Checkpoints, Manifest, Start};
-use crate::routing::{Routed, Router, RoutingTable, SchemaHistory, Scope, StreamState};
+use crate::routing::{Route, Routed, Router, RoutingTable, SchemaHistory, Scope, StreamState};
 use std::sync::Arc;
 use std::time::Duration;
 use strait_bus::{State, Stream, TableRecord};
@@ -142,6 +142,24 @@ impl Sink {
         let mut router = Router::new(history, &self.surroundings, &known, &scope);
         router.accepted_gap = self.settings.start.accepted_gap;
         survey(&router, catalog, &*self.input).await
+    }
+
+    /// Fails while the parameters map a table of the stream that the sink has yet to take up, or to load. Its
+    /// checkpoints cannot show that, and a source that is idle gives them no later position to wait for.
+    pub async fn check_taken_up(&self) -> Result<()> {
+        let state = self.stream.state().await?;
+        let (mut destination, checkpoints) = self.open(&state).await?;
+        let config = self.config_for(&state);
+        let state = StreamState::from(state);
+        let routed =
+            self.route_all(&SchemaHistory::new(&config, &state, &checkpoints, None), &mut *destination).await?;
+        let is_followed = |route: &&Route| {
+            route.has_table() && !route.needs_load && checkpoints.get(&route.key).is_some_and(|row| row.is_mapped)
+        };
+        let Some(route) = routed.routes.iter().find(|route| !is_followed(route)) else { return Ok(()) };
+        let message = format!("{} has yet to make {} a copy of {}", config.name, route.target, route.record.def.name);
+        Err(Error::new(Code::Unavailable, message)
+            .remedy("if its parameters or that table have changed since it started, start it again"))
     }
 
     fn check_place_in(&self, state: &State, rows: &Checkpoints) -> Result<()> {

@@ -235,6 +235,7 @@ impl Source {
             began_csn: 1,
             skipped: 0,
             tallies: vec![],
+            selection: None,
         });
         if *super::TRACES {
             let tell = |item: &Item| match item {

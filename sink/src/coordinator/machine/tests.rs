@@ -38,8 +38,15 @@ impl Case {
     /// A stream that has come to CSN 30, with a table for each of `owners`. All checkpoints are at CSN 10.
     fn new(owners: &[&str], workers: &[&str]) -> Self {
         let commit = CommitRecord { complete: Progress { csn: 30, ..Progress::default() }, ..CommitRecord::default() };
-        let progress =
-            ProgressRecord { owner: String::new(), scan_from: 0, commit, began_csn: 1, skipped: 0, tallies: vec![] };
+        let progress = ProgressRecord {
+            owner: String::new(),
+            scan_from: 0,
+            commit,
+            began_csn: 1,
+            skipped: 0,
+            tallies: vec![],
+            selection: None,
+        };
         let mut state = State { progress: Some(progress), ..State::default() };
         let row = |key: RouteKey, owner: &str| Checkpoint {
             owner: owner.into(),
