@@ -131,7 +131,7 @@ pub enum Command {
     },
     /// Take GGSCI's commands, from a terminal or a pipe
     Console,
-    /// Load a sink's tables, for the first time or again, while its other tables go on
+    /// Load a sink's tables, for the first time or again, while its other tables go on; or have a capture publish them again
     Load {
         group: String,
         /// Source tables, such as orders or 'sales.*' [default: all]

@@ -10,6 +10,8 @@ mod oracle;
 mod postgres;
 mod publisher;
 mod pump;
+mod read_ahead;
+mod reloads;
 mod retention;
 mod service;
 mod size;

@@ -11,18 +11,21 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_bus::StreamRecord;
-use strait_databases::{Part, Snapshot, mark_log, open_snapshot, parents_first};
+use strait_databases::{Opened, Part, Snapshot, mark_log, open_snapshot, parents_first};
 use strait_runtime::{Code, Error, Login, Phase, Result, Throttle};
 use strait_schemas::{Csn, Event, RestartPoint, Row, TableDef, TableId};
 use tokio::sync::mpsc;
 
-struct Load<'a> {
-    publisher: &'a mut Publisher,
+/// Puts tables' rows among the log's changes.
+pub struct Load<'a> {
+    pub publisher: &'a mut Publisher,
     log: &'a mut dyn Log,
     source: &'a Login,
     throttle: Throttle,
+    /// Read from the log, and not published.
     unread: VecDeque<Entry>,
-    loaded: BTreeSet<TableId>,
+    /// While a stream begins, the tables whose rows it has. The changes of others are left out.
+    loaded: Option<BTreeSet<TableId>>,
 }
 
 fn csn_of(entry: &Entry) -> Option<Csn> {
@@ -43,17 +46,16 @@ fn refers(child: &TableDef, parent: &TableDef) -> bool {
     child.foreign_keys.iter().any(|key| key.parent == parent.name)
 }
 
-/// Gives the entries that it has read from the log and not published.
 pub async fn publish(
     publisher: &mut Publisher,
     log: &mut dyn Log,
     (source, stream): (&Login, &StreamRecord),
     rate: Option<u64>,
     has_owned: &AtomicBool,
-) -> Result<VecDeque<Entry>> {
+) -> Result<()> {
     publisher.begin_load()?;
-    let (unread, loaded) = Default::default();
-    let mut load = Load { publisher, log, source, throttle: Throttle::new(rate), unread, loaded };
+    let mut load = Load { loaded: Some(BTreeSet::new()), ..Load::again(publisher, log, source) };
+    load.limit_to(rate);
     let mut csn = load.advance(None).await?;
     load.publisher.commit().await?;
     has_owned.store(true, Ordering::Relaxed);
@@ -63,30 +65,53 @@ pub async fn publish(
     // Tables may join while others are read.
     while let tables @ [_, ..] = &load.waiting()[..] {
         for table in tables {
-            csn = load.publish_table(&mut *snapshot, table.id).await?.unwrap_or(csn);
+            let Some(def) = load.def_of(table.id) else { continue };
+            let opened = snapshot.open_table(&def).await?;
+            csn = load.publish_rows(&mut *snapshot, def.id, opened).await?;
         }
     }
     load.publisher.end_load(csn).await?;
     load.publisher.service().info("the load is published");
-    Ok(load.unread)
+    if stream.ends_with_load { Ok(()) } else { load.end().await }
 }
 
-impl Load<'_> {
+impl<'a> Load<'a> {
+    /// For a stream that has begun.
+    pub fn again(publisher: &'a mut Publisher, log: &'a mut dyn Log, source: &'a Login) -> Self {
+        Self { publisher, log, source, throttle: Throttle::new(None), unread: VecDeque::new(), loaded: None }
+    }
+
+    /// In rows a second.
+    pub fn limit_to(&mut self, rate: Option<u64>) {
+        self.throttle = Throttle::new(rate);
+    }
+
+    pub async fn end(self) -> Result<()> {
+        for entry in self.unread {
+            self.publisher.take(entry).await?;
+        }
+        Ok(())
+    }
+
+    fn has_rows_of(&self, table: TableId) -> bool {
+        self.loaded.as_ref().is_none_or(|loaded| loaded.contains(&table))
+    }
+
     fn report_progress(&self, progress: String) {
         self.publisher.service().info(&progress);
         self.publisher.service().enter(Phase::Loading, Some(progress));
     }
 
-    fn restart_point(&self) -> RestartPoint {
+    pub fn restart_point(&self) -> RestartPoint {
         self.publisher.progress().map(|progress| progress.restart.clone()).unwrap_or_default()
     }
 
-    fn def_of(&self, table: TableId) -> Option<Arc<TableDef>> {
+    pub fn def_of(&self, table: TableId) -> Option<Arc<TableDef>> {
         self.publisher.tables().find(|record| record.def.id == table).map(|record| record.source_def().clone())
     }
 
     fn waiting(&self) -> Vec<Arc<TableDef>> {
-        let tables = self.publisher.tables().filter(|record| !self.loaded.contains(&record.def.id));
+        let tables = self.publisher.tables().filter(|record| !self.has_rows_of(record.def.id));
         parents_first(tables.map(|record| record.source_def().clone()).collect(), |child, parent| refers(child, parent))
     }
 
@@ -117,10 +142,10 @@ impl Load<'_> {
 
     fn is_wanted(&self, entry: &Entry) -> Result<bool> {
         match entry {
-            Entry::Event(Event::Truncate(truncation)) => Ok(self.loaded.contains(&truncation.table)),
-            Entry::Event(Event::Row(change)) if !self.loaded.contains(&change.table.id) => {
+            Entry::Event(Event::Truncate(truncation)) => Ok(self.has_rows_of(truncation.table)),
+            Entry::Event(Event::Row(change)) if !self.has_rows_of(change.table.id) => {
                 // Only in a circle of foreign keys does a child come before its parent.
-                let mut loaded = self.publisher.tables().filter(|record| self.loaded.contains(&record.def.id));
+                let mut loaded = self.publisher.tables().filter(|record| self.has_rows_of(record.def.id));
                 if change.cascades && loaded.any(|child| refers(child.source_def(), &change.table)) {
                     return Err(Error::new(
                         Code::Unavailable,
@@ -133,20 +158,18 @@ impl Load<'_> {
         }
     }
 
-    /// Gives the CSN of its rows, unless it has left the stream.
-    async fn publish_table(&mut self, snapshot: &mut dyn Snapshot, table: TableId) -> Result<Option<Csn>> {
-        let Some(def) = self.def_of(table) else { return Ok(None) };
-        let opened = snapshot.open_table(&def).await?;
+    /// Gives the CSN that they are as of.
+    pub async fn publish_rows(&mut self, snapshot: &mut dyn Snapshot, table: TableId, opened: Opened) -> Result<Csn> {
         let reached = self.publisher.progress().map_or(0, |progress| progress.csn);
         if opened.csn > reached {
             // So that the log of an idle source comes as far as the snapshot.
             mark_log(self.source, &self.restart_point()).await?;
         }
         let csn = self.advance(Some(opened.csn)).await?;
-        let changed = || Error::new(Code::Unavailable, format!("{} was changed as its load began", def.name));
+        let changed = || Error::new(Code::Unavailable, format!("{} was changed as its load began", opened.def.name));
         let def = self.def_of(table).filter(|def| opened.has_columns_of(def) && csn >= reached).ok_or_else(changed)?;
         self.report_progress(format!("publishing the rows of {}, as of CSN {csn}", def.name));
-        self.publisher.close_reload_marker(table, csn)?;
+        self.publisher.begin_rows(table, csn).await?;
         let (sender, mut chunks) = mpsc::channel::<Vec<Row>>(1);
         let publishing = async {
             while let Some(mut rest) = chunks.recv().await {
@@ -157,9 +180,9 @@ impl Load<'_> {
             Ok(())
         };
         tokio::try_join!(snapshot.read(&opened.def, Part::Whole, sender), publishing)?;
-        self.loaded.insert(table);
+        self.loaded.iter_mut().for_each(|loaded| loaded.extend([table]));
         // The store might time its transaction out while the next table is waited for.
         self.publisher.commit().await?;
-        snapshot.close_table().await.map(|()| Some(csn))
+        snapshot.close_table().await.map(|()| csn)
     }
 }

@@ -8,21 +8,22 @@
 //! Holding it in one of the store's transactions instead would run into a timeout or out of memory, for ever.
 
 use crate::omissions::Omissions;
+use crate::read_ahead::ReadAhead;
 use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
 use crate::topics::TableTopics;
 use crate::transformer::Transformer;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use strait_bus::{Durable, ReloadMarker, State, TableRecord, Uncovered, Writer};
+use strait_bus::{Durable, ReloadMarker, Republished, State, TableRecord, Uncovered, Writer};
 use strait_params::Input;
-use strait_runtime::process::{Task, now_ms, unique_id};
+use strait_runtime::process::{now_ms, unique_id};
 use strait_runtime::{Code, Error, Reporter, Result, Service};
 use strait_schemas::{
-    Change, CommitRecord, Csn, Ddl, DdlKind, Event, Op, Position, Progress, Row, TableDef, TableId, Transaction,
-    Truncation,
+    Change, CommitRecord, Csn, Ddl, DdlKind, Event, Op, Position, Progress, ReloadStage, Row, TableDef, TableId,
+    Transaction, Truncation,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tokio::sync::watch;
 
 /// A batch ends at the next commit once it has this many events or bytes, and inside a transaction at twice that.
 const BATCH_EVENTS: usize = 10_000;
@@ -31,10 +32,6 @@ const BATCH_BYTES: usize = 4 << 20;
 const LONGEST_OPEN: Duration = Duration::from_secs(1);
 /// How often a source whose log stands still gets a heartbeat.
 const IDLE_HEARTBEAT: Duration = Duration::from_millis(2500);
-/// Loaded rows are numbered from here, after whatever has committed at their CSN.
-const LOADED_SEQ: i64 = 1 << 40;
-/// The memory that entries may take while a batch commits.
-const READ_AHEAD: usize = 16 << 20;
 
 /// A Kafka transaction that begins before the last one's markers are written is held back for 20 ms.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
@@ -42,26 +39,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
 /// and large.
 const PAUSE_FOR_AN_EVENT: Duration = Duration::from_micros(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-
-type ReadAhead = (Result<Vec<Entry>>, OwnedSemaphorePermit);
-
-fn read_ahead(mut log: Box<dyn Log>, room: Arc<Semaphore>) -> (Task<()>, mpsc::UnboundedReceiver<ReadAhead>) {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let weight =
-        |entry: &Entry| if let Entry::Event(Event::Row(change)) = entry { change.weight() } else { size_of::<Entry>() };
-    let reading = async move {
-        loop {
-            let entries = log.read().await;
-            let failed = entries.as_ref().map_or(true, |entries| matches!(entries.last(), Some(Entry::Failure(_))));
-            let weight = entries.iter().flatten().map(weight).sum::<usize>();
-            let Ok(permit) = room.clone().acquire_many_owned(weight.min(READ_AHEAD) as u32).await else { return };
-            if sender.send((entries, permit)).is_err() || failed {
-                return;
-            }
-        }
-    };
-    (Task(tokio::spawn(reading)), receiver)
-}
 
 pub struct Publisher {
     writer: Writer,
@@ -87,6 +64,7 @@ pub struct Publisher {
     /// How long after that the next batch gathers.
     pause: Duration,
     buffer: Vec<u8>,
+    announce: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
 impl Publisher {
@@ -119,33 +97,45 @@ impl Publisher {
             committed: None,
             pause: Duration::ZERO,
             buffer: Vec::new(),
+            announce: None,
         }
     }
 
-    /// Runs until an error. `on_first_batch` is called once something is published.
-    pub async fn run(mut self, log: Box<dyn Log>, on_first_batch: impl FnOnce()) -> Result<()> {
-        let room = Arc::new(Semaphore::new(READ_AHEAD));
-        let (_reading, mut runs) = read_ahead(log, room.clone());
-        let mut on_first_batch = Some(on_first_batch);
+    /// `announce` is called once something of the log is published.
+    pub fn on_first_batch(&mut self, announce: impl FnOnce() + Send + Sync + 'static) {
+        self.announce = Some(Box::new(announce));
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.announce.is_none()
+    }
+
+    /// Runs until an error, or until a transaction's end at which `pauses` says so. That is told whether a table has got a
+    /// reload marker.
+    pub async fn run(&mut self, log: &mut ReadAhead, pauses: impl Fn(bool) -> bool) -> Result<()> {
         loop {
             while !self.has_pending()
-                && room.available_permits() > READ_AHEAD / 2
+                && !log.is_half_full()
                 && let Some(left) = self.committed.and_then(|at| self.pause.checked_sub(at.elapsed()))
             {
                 tokio::time::sleep(left.min(SHORTEST_PAUSE)).await;
             }
-            let (entries, _room) = runs.recv().await.ok_or_else(|| Error::internal("the log's reader ended"))?;
-            for entry in entries? {
+            for entry in log.read().await? {
                 self.take(entry).await?;
             }
-            if runs.is_empty() && self.has_pending() {
+            if log.is_empty() && self.has_pending() {
                 self.is_due = true;
                 if self.is_at_boundary() || self.committed.is_none_or(|at| at.elapsed() > LONGEST_OPEN) {
                     self.commit().await?;
                 }
             }
-            if let Some(announce) = on_first_batch.take_if(|_| self.committed.is_some()) {
+            if let Some(announce) = self.announce.take_if(|_| self.committed.is_some()) {
                 announce();
+            }
+            if self.has_begun() && self.is_at_boundary() && pauses(self.table_topics.has_new_marker) {
+                self.table_topics.has_new_marker = false;
+                // The store might time its transaction out during the pause.
+                return self.commit().await;
             }
         }
     }
@@ -256,25 +246,48 @@ impl Publisher {
         self.table_topics.edit(|record| std::mem::replace(&mut record.since, since) != since, &mut self.writer)
     }
 
-    /// For a table whose rows are about to be published, and which therefore lacks none.
-    pub fn close_reload_marker(&mut self, table: TableId, csn: Csn) -> Result<()> {
-        let close = |record: &mut TableRecord| {
-            record.def.id == table && record.reload_marker.take_if(|reload_marker| reload_marker.csn <= csn).is_some()
-        };
-        self.table_topics.edit(close, &mut self.writer)
+    /// For a table whose rows as of `csn` are about to be published. Every change up to there must have been taken, and
+    /// none after it.
+    pub async fn begin_rows(&mut self, table: TableId, csn: Csn) -> Result<()> {
+        if self.load.is_some() {
+            // Nobody has an earlier copy, so none lacks anything.
+            let close = |record: &mut TableRecord| {
+                record.def.id == table && record.reload_marker.take_if(|marker| marker.csn <= csn).is_some()
+            };
+            return self.table_topics.edit(close, &mut self.writer);
+        }
+        self.progress.iter_mut().for_each(|progress| progress.csn = progress.csn.max(csn));
+        if let Some(record) = self.table_topics.record(table) {
+            self.writer.add_reload(record, csn, ReloadStage::Begun);
+        }
+        self.commit().await
     }
 
-    /// Every change up to `csn` must have been taken, and none after it.
     pub async fn add_loaded(&mut self, table: &Arc<TableDef>, csn: Csn, rows: Vec<Row>) -> Result<()> {
-        let load = self.load.clone().unwrap_or_default();
+        let (load, seq) = match self.load.clone() {
+            Some(load) => (load, Position::LOADED_SEQ),
+            None => (Transaction { commit_ms: now_ms(), ..Transaction::default() }, Position::REPUBLISHED_SEQ),
+        };
         let own = std::mem::replace(&mut self.transaction, load);
-        let mut last = self.last.max(Position { csn, seq: LOADED_SEQ });
+        let mut last = self.last.max(Position { csn, seq });
         for after in rows {
             last.seq += 1;
             self.take(Entry::Event(Event::Row(Change::new(table.clone(), last, Op::Read { after })))).await?;
         }
         self.transaction = own;
         if self.committed.is_none_or(|at| at.elapsed() > LONGEST_OPEN) { self.commit().await } else { Ok(()) }
+    }
+
+    /// For a table whose rows have all been published again, or could not be read.
+    pub async fn end_reload(&mut self, table: TableId, outcome: Republished) -> Result<()> {
+        if let Some(record) = self.table_topics.record(table).filter(|_| outcome.failure.is_none()) {
+            self.writer.add_reload(record, outcome.csn, ReloadStage::Ended);
+        }
+        let note = |record: &mut TableRecord| {
+            (record.def.id == table).then(|| record.republished = Some(outcome.clone())).is_some()
+        };
+        self.table_topics.edit(note, &mut self.writer)?;
+        self.commit().await
     }
 
     /// The tables are as of `csn` now.

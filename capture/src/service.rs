@@ -6,6 +6,8 @@
 //! captures never take turns.
 
 use crate::publisher::Publisher;
+use crate::read_ahead::ReadAhead;
+use crate::reloads::Reloads;
 use crate::retention::trim_for_ever;
 use crate::source::{Alteration, Entry, Inspection, Provenance, Source, TableChange};
 use crate::topics::TableTopics;
@@ -29,7 +31,7 @@ struct RunContext {
     service: Service,
     announcer: Announcer,
     /// Whether it has published anything.
-    has_owned: AtomicBool,
+    has_owned: Arc<AtomicBool>,
     membership: OnceLock<Arc<Membership>>,
     ended: Shutdown,
 }
@@ -253,8 +255,7 @@ impl Capture {
     pub async fn run(&self, service: Service, shutdown: &Shutdown) -> Result<()> {
         let announcer = Announcer::new(&self.stream, &service);
         let ended = shutdown.child_token();
-        let context =
-            RunContext { service, announcer, has_owned: AtomicBool::new(false), membership: OnceLock::new(), ended };
+        let context = RunContext { service, announcer, has_owned: Arc::default(), membership: OnceLock::new(), ended };
         let attempt = || async {
             let Err(error) = self.attempt(&context).await else { return Ok(()) };
             if let Some(membership) = context.membership.get() {
@@ -392,34 +393,34 @@ impl Capture {
         let ended_there = |last| {
             if owes_load { CommitRecord { boundary: true, open_transaction: String::new(), ..last } } else { last }
         };
-        let mut log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
+        let log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
+        let log = &mut ReadAhead::start(log);
         let table_topics = TableTopics::new(self.stream.clone(), state.tables.clone());
         let mut publisher = Publisher::new(writer, table_topics, transformer, &state, acknowledge, service.clone());
-        let on_first_batch = || {
-            has_owned.store(true, Ordering::Relaxed);
-            service.enter(Phase::Running, None);
-            service.info(format_args!("capturing {} into stream {}", self.config.input, self.stream.name()));
-        };
-        let Input::Database(login) = &self.config.input else { return publisher.run(log, on_first_batch).await };
+        let begun = format!("capturing {} into stream {}", self.config.input, self.stream.name());
+        let (own_service, has_begun) = (service.clone(), has_owned.clone());
+        publisher.on_first_batch(move || {
+            has_begun.store(true, Ordering::Relaxed);
+            own_service.enter(Phase::Running, None);
+            own_service.info(begun);
+        });
+        let Input::Database(login) = &self.config.input else { return publisher.run(log, |_| false).await };
         // The rules may have been edited. A pump announces its tables by itself.
         let again = |record: TableRecord| {
             let def = record.source_def().clone();
             let TableRecord { left, source_note, .. } = record;
             TableChange { def, left, reload_marker: None, source_note, shaping: None }
         };
-        publisher.take(Entry::Tables(state.tables.into_values().map(again).collect())).await?;
-        if let Some(record) = state.stream.filter(|_| owes_load) {
-            let load =
-                crate::load::publish(&mut publisher, &mut *log, (login, &record), self.config.load.rate, has_owned);
-            let unread = strait_databases::while_alive(login, load).await?;
+        publisher.take(Entry::Tables(state.tables.values().cloned().map(again).collect())).await?;
+        if let Some(record) = state.stream.as_ref().filter(|_| owes_load) {
+            let load = crate::load::publish(&mut publisher, log, (login, record), self.config.load.rate, has_owned);
+            strait_databases::while_alive(login, load).await?;
             if record.ends_with_load {
                 return Ok(());
             }
-            for entry in unread {
-                publisher.take(entry).await?;
-            }
         }
-        strait_databases::while_alive(login, publisher.run(log, on_first_batch)).await
+        let reloads = Reloads { config: &self.config, stream: &self.stream, source: login };
+        strait_databases::while_alive(login, reloads.follow(&mut publisher, log, state)).await
     }
 
     /// Keeps checking that the stream holds nothing that the pump would have left out.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use strait_bus::{Purpose, Stream, TableRecord, Writer};
 use strait_runtime::{Error, Result};
 use strait_schemas::codec::{KEY_SCHEMA, RowCodec, value_schema};
-use strait_schemas::{Position, TableDef, TableId};
+use strait_schemas::{Position, ReloadStage, TableDef, TableId};
 
 pub struct TableEncoder {
     pub codec: RowCodec,
@@ -18,11 +18,13 @@ pub struct TableTopics {
     stream: Stream,
     records: BTreeMap<TableId, TableRecord>,
     encoders: HashMap<TableId, TableEncoder>,
+    /// A table has got a reload marker since this was last cleared.
+    pub has_new_marker: bool,
 }
 
 impl TableTopics {
     pub fn new(stream: Stream, records: BTreeMap<TableId, TableRecord>) -> Self {
-        Self { stream, records, encoders: HashMap::default() }
+        Self { stream, records, encoders: HashMap::default(), has_new_marker: false }
     }
 
     /// A topic for each table that collides with none of `taken`, nor with another.
@@ -109,6 +111,9 @@ impl TableTopics {
                 earlier.source_def().columns.iter().map(|column| &column.name).chain(&earlier.former_columns)
             });
             let former_columns = names.filter(|name| source.column_index(name).is_none()).cloned().collect();
+            let republished = earlier.as_ref().and_then(|earlier| earlier.republished.clone());
+            let marked = earlier.as_ref().and_then(|earlier| earlier.reload_marker.as_ref()).map(|marker| marker.csn);
+            let needed = reload_marker.as_ref().map(|marker| marker.csn).filter(|csn| Some(*csn) > marked);
             let reload_marker = reload_marker
                 .into_iter()
                 .chain(earlier.and_then(|earlier| earlier.reload_marker))
@@ -124,7 +129,12 @@ impl TableTopics {
                 former_columns,
                 ddl_positions,
                 shaping,
+                republished,
             };
+            if let Some(csn) = needed {
+                writer.add_reload(&record, csn, ReloadStage::Needed);
+                self.has_new_marker = true;
+            }
             writer.put_table(&record)?;
             self.records.insert(record.def.id, record);
         }

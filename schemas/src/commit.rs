@@ -1,5 +1,5 @@
 use crate::event::Truncation;
-use crate::{Ddl, Position, Progress, TableId};
+use crate::{Csn, Ddl, Position, Progress, TableId};
 use serde::{Deserialize, Serialize};
 
 /// Announces one batch, and gives the stream its order. `avro/commit.avsc` documents the fields.
@@ -18,6 +18,26 @@ pub struct CommitRecord {
     pub ddl: Vec<Ddl>,
     #[serde(default)]
     pub open_transaction: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reloads: Vec<Reload>,
+}
+
+/// Tells the stream's consumers of a table whose topic alone would leave them with the wrong rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reload {
+    pub table: TableId,
+    pub topic: String,
+    pub csn: Csn,
+    pub stage: ReloadStage,
+}
+
+/// In the order of the schema's symbols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum ReloadStage {
+    Needed,
+    Begun,
+    Ended,
 }
 
 impl CommitRecord {

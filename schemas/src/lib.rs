@@ -14,7 +14,7 @@ mod table;
 mod types;
 mod value;
 
-pub use commit::{CommitRecord, TableEvents};
+pub use commit::{CommitRecord, Reload, ReloadStage, TableEvents};
 pub use ddl::{Ddl, DdlKind};
 pub use event::{Change, Event, IfMissing, Op, Progress, RestartPoint, Row, Transaction, Truncation};
 pub use misfit::Misfit;

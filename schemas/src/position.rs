@@ -16,6 +16,11 @@ impl Position {
     /// Before every change.
     pub const START: Self = Self { csn: 0, seq: 0 };
 
+    /// The rows that a stream begins with are numbered from here, after whatever has committed at their CSN.
+    pub const LOADED_SEQ: i64 = 1 << 40;
+    /// And those that are published again later, from here.
+    pub const REPUBLISHED_SEQ: i64 = 1 << 41;
+
     /// After every change that committed at or below `csn`.
     pub const fn end_of(csn: Csn) -> Self {
         Self { csn, seq: i64::MAX }

@@ -59,7 +59,7 @@ fn connector(address: Address) -> Result<Arc<dyn Connector>> {
 
 /// Checks what can be checked with no connection, of a URL that is no database's.
 pub fn check_target_url(login: &Login) -> Result<()> {
-    if login.is_kafka() { kafka::Settings::new(login, &BusSettings::default()).map(drop) } else { Ok(()) }
+    if login.is_kafka() { kafka::Settings::new(login, None, &BusSettings::default()).map(drop) } else { Ok(()) }
 }
 
 impl Sink {
@@ -68,6 +68,7 @@ impl Sink {
         check_target_url(&config.target)?;
         let connector = connector(Address {
             login: config.target.clone(),
+            handler: config.handler.clone(),
             fires_triggers: config.fire_triggers,
             checkpoint_schema: config.checkpoint_schema.clone(),
             sink: config.name.clone(),
@@ -82,6 +83,7 @@ impl Sink {
 pub async fn find_checkpoint_table(login: &Login, schema: Option<&str>, creates: bool) -> Result<(TableName, bool)> {
     let connector = connector(Address {
         login: login.clone(),
+        handler: None,
         fires_triggers: false,
         checkpoint_schema: schema.map(str::to_owned),
         sink: String::new(),

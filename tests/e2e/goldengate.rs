@@ -30,7 +30,10 @@ fn the_samples_pass_an_offline_check_that_says_what_is_left_to_do() {
     assert_has(differences, &["RMTHOST has no effect", "SOURCEDEFS has no effect", "FORMAT RELEASE"]);
     assert!(!report.all.contains("example,") && !report.all.contains("maps.prm: "));
     world.write("k.prm", "REPLICAT k\nTARGETDB LIBFILE libggjava.so SET property=k.props\nMAP a.*, TARGET a.*;");
-    world.run(&["check", "--offline", "k.prm"]).expect(2, &["LIBFILE is not supported", "format=ogg-json"]);
+    world.write("dirprm/k.props", "gg.handlerlist=h\ngg.handler.h.type=hdfs");
+    world
+        .run(&["check", "--offline", "k.prm"])
+        .expect(2, &["k.props:2: gg.handler.h.type is hdfs, which is not supported"]);
     world.write("f.prm", "EXTRACT e\nUSERIDALIAS a\nEXTTRAIL aa\nTABLE a.b,\n  FILTER (@STRLN(c) > 1);");
     world
         .run(&["check", "--offline", "f.prm"])

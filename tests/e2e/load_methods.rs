@@ -182,3 +182,33 @@ fn a_backup_as_of_a_csn_is_joined_at_that_csn() {
     let _sink = world.start(&["sink", &group, "--atcsn", dumped.stdout.trim()]);
     assert_caught_up(&world, &group, &target);
 }
+
+#[test]
+fn a_capture_publishes_rows_again_through_a_crash_and_sinks_pass_over_them() {
+    for engine in ENGINES {
+        let world = source_on(engine, &Stack::shared(), &format!("{NOTES} CREATE TABLE events (n int)"));
+        let rules = "INITIALLOAD\nDDLOPTIONS ADDTRANDATA\nTABLE S.*;";
+        let capture = world.capture_with(rules);
+        let target = world.target(Engine::Postgres);
+        let group = world.loading_sink_file(&target);
+        let _sink = world.sink(&group);
+        world.source.run("INSERT INTO events VALUES (1), (1)");
+        world.wait_for(&group);
+        capture.stop();
+        world.run(&["load", "ext", "events"]).expect(1, &["ext is not running", "once it is started"]);
+        crash_at("capture-after-commit", &mut world.command(&["capture", "ext"]));
+        world.source.run("INSERT INTO events VALUES (2)");
+        let _capture = world.capture_with(rules);
+        let published = || world.run(&["dump", &world.name, "--json"]).stdout.matches(r#""op":"r""#).count();
+        eventually("it has begun the rows anew", || published() == 2 + 2 + 3);
+        let rewrite = match engine {
+            Engine::Postgres => "ALTER TABLE notes ALTER body TYPE text USING upper(body)",
+            Engine::MySql => "ALTER TABLE notes MODIFY id varchar(9)",
+        };
+        world.source.script(&format!("{rewrite}; INSERT INTO events VALUES (3)"));
+        eventually("it has published the rewritten table unasked", || published() == 2 + 2 + 3 + 2);
+        world.run(&["load", "ext", "nothing"]).expect(2, &["captures no table nothing"]);
+        world.wait_for(&group);
+        strait_test_support::assert_same_table(&world.source, &target, "events");
+    }
+}

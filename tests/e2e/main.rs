@@ -15,6 +15,7 @@ mod faults;
 mod formats;
 mod goldengate;
 mod guides;
+mod handler;
 mod kafka;
 mod load_methods;
 mod loads;

@@ -60,7 +60,7 @@ fn assert_python_reads(world: &World, registry: &str) {
 }
 
 /// The address in a log line that has one after `lead`.
-fn address_in_log(process: &mut Process, lead: &str) -> String {
+pub fn address_in_log(process: &mut Process, lead: &str) -> String {
     process.await_log(lead);
     let log = process.log();
     log.split(lead).nth(1).unwrap().split_whitespace().next().unwrap().to_owned()
@@ -124,19 +124,56 @@ fn kafkas_own_tool_shows_a_sinks_lag() {
     eventually("it shows no lag again", || lag() == Some(0));
 }
 
+/// What the example consumer prints of the world's stream.
+fn regrouped(world: &World) -> Vec<Value> {
+    let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0"]);
+    let address = address_in_log(&mut registry, "the registry is at ");
+    let mut python = Command::new(tool("python/bin/python"));
+    python.arg(root().join("tests/outside/regroup.py")).args([&world.kafka().0, &address, &world.name]);
+    Process::start(&mut python, None)
+        .finish()
+        .expect_status(0)
+        .stdout
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect()
+}
+
+#[test]
+fn a_consumer_learns_of_rows_that_changed_unlogged_and_gets_them_again() {
+    let world = kafka_world("CREATE TABLE sums (id int PRIMARY KEY, n int); INSERT INTO sums VALUES (1, 1), (2, 2)");
+    let capture = world.capture_with("DDL\nINITIALLOAD\nTABLE S.*;");
+    world.source.script("ALTER TABLE sums ALTER n TYPE int USING n * 100");
+    world.run(&["load", "ext"]).expect(0, &["published the rows of 1 table"]);
+    capture.stop();
+    // Nobody publishes them by itself now.
+    let _capture = world.capture_with("DDL\nTABLE S.*;");
+    world.source.script("ALTER TABLE sums ALTER n TYPE int USING n + 1; DELETE FROM sums WHERE id = 2");
+    world.wait_for("ext");
+    world.run(&["load", "ext", "sums"]).expect_status(0);
+    world.source.run("INSERT INTO sums VALUES (3, 3)");
+    world.wait_for("ext");
+    let mut story = String::new();
+    for line in regrouped(&world) {
+        story.extend(line["reload"].as_str().map(|stage| format!("{stage} ")));
+        for change in line["changes"].as_array().into_iter().flatten().filter(|change| change["op"] != "ddl") {
+            story += &format!("{}{} ", change["op"].as_str().unwrap(), change["after"]["n"]);
+        }
+    }
+    // The request may have been answered by the rows that the rewrite called for, or by more of them.
+    let again = "BEGUN r100 r200 ENDED ";
+    let story = story.replace(&again.repeat(2), again).replace("dnull NEEDED", "NEEDED dnull");
+    assert_eq!(story, format!("r1 r2 NEEDED {again}NEEDED dnull BEGUN r101 ENDED c3 "));
+}
+
 #[test]
 fn the_example_consumer_regroups_transactions() {
     let world = kafka_world(&format!("{NOTES} CREATE TABLE tags (id int PRIMARY KEY);"));
     let _capture = world.capture();
-    let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0"]);
     world.source.run("INSERT INTO tags VALUES (1); DELETE FROM notes WHERE id = 1; TRUNCATE tags");
     world.source.run("INSERT INTO tags SELECT generate_series(1, 30000)");
     world.wait_for("ext");
-    let mut python = Command::new(tool("python/bin/python"));
-    let registry = address_in_log(&mut registry, "the registry is at ");
-    python.arg(root().join("tests/outside/regroup.py")).args([&world.kafka().0, &registry, &world.name]);
-    let lines = Process::start(&mut python, None).finish().expect_status(0).stdout;
-    let transactions: Vec<Value> = lines.lines().map(|line| line.parse().unwrap()).collect();
+    let transactions = regrouped(&world);
     let changes: Vec<_> = transactions.iter().map(|transaction| transaction["changes"].as_array().unwrap()).collect();
     let first: Vec<_> = changes[0].iter().map(|change| [&change["op"], &change["table"]]).collect();
     assert_eq!(json!(first), json!([["c", "public.tags"], ["d", "public.notes"], ["truncate", "public.tags"]]));

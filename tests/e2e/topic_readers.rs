@@ -1,5 +1,6 @@
 //! Kafka as a target, beside real Debezium and before real readers. `tests/run --full` installs those.
 
+use crate::outside::address_in_log;
 use crate::topics::{Topics, publishing};
 use crate::{source_on, world};
 use serde_json::{Value, json};
@@ -260,8 +261,9 @@ fn changed(world: &World, all: &[&Topics<'_>]) {
 #[test]
 fn full_flink_reads_each_format_with_natural_types() {
     let world = world(ORDERS);
-    let all = ["format=json", "format=ogg-json", "format=debezium-json&decimal.handling.mode=string"]
-        .map(|options| Topics::new(&world, &format!("{options}&partitions=2")));
+    let all =
+        ["format=json", "format=ogg-json", "format=debezium-json&decimal.handling.mode=string", "format=debezium-avro"]
+            .map(|options| Topics::new(&world, &format!("{options}&partitions=2")));
     changed(&world, &all.each_ref());
     let bounded = |table: String| {
         table.replace("WITH (", "WITH ('scan.bounded.mode' = 'latest-offset', 'properties.group.id' = 'flink',")
@@ -282,6 +284,10 @@ fn full_flink_reads_each_format_with_natural_types() {
         "BIGINT",
         "'format' = 'debezium-json', 'debezium-json.schema-include' = 'true'",
     ));
+    let mut registry = world.start(&["registry", "--listen", "127.0.0.1:0", "--kafka", &all[3].kafka.0]);
+    let registry = address_in_log(&mut registry, "the registry is at ");
+    let format = format!("'format' = 'debezium-avro-confluent', 'debezium-avro-confluent.url' = '{registry}'");
+    script += &bounded(changelog(&all[3], "avro", "BIGINT", &format));
     let result = format!("{}.result", all[0].prefix);
     all[0].kafka.create_topic(&result, 1, &[]);
     script += &format!(
@@ -294,7 +300,7 @@ fn full_flink_reads_each_format_with_natural_types() {
             "SELECT '{table}', id, CONCAT_WS('|', CAST(id AS STRING), CAST(total AS STRING), COALESCE(note, '-'), CAST(placed_at AS STRING)) FROM {table}"
         )
     };
-    script += &format!("INSERT INTO seen {};\n", ["orders", "ogg", "debezium"].map(select).join(" UNION ALL "));
+    script += &format!("INSERT INTO seen {};\n", ["orders", "ogg", "debezium", "avro"].map(select).join(" UNION ALL "));
     world.write("flink.sql", &script);
     let mut java = Command::new("java");
     java.args([
@@ -309,7 +315,7 @@ fn full_flink_reads_each_format_with_natural_types() {
         all[0].kafka.published(&result).into_iter().map(|record| (record.key.clone(), record.json())).collect();
     let micros = AS_TEXT
         .replace("to_char(placed_at, 'YYYY-MM-DD HH24:MI:SS.US')", "(extract(epoch FROM placed_at) * 1e6)::bigint");
-    for (way, query) in [("orders", AS_TEXT), ("ogg", AS_TEXT), ("debezium", &micros)] {
+    for (way, query) in [("orders", AS_TEXT), ("ogg", AS_TEXT), ("debezium", &micros), ("avro", &micros)] {
         let mut rows: Vec<_> = seen.values().filter(|row| row["way"] == way).collect();
         rows.sort_by_key(|row| row["id"].as_i64());
         let lines: Vec<_> = rows.iter().map(|row| row["line"].as_str().unwrap()).collect();

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use strait_test_support::{Engine, Kafka, Process, Published, Stack, World, eventually};
 
-const FORMATS: [&str; 3] = ["json", "debezium-json", "ogg-json"];
+const FORMATS: [&str; 5] = ["json", "debezium-json", "ogg-json", "debezium-avro", "ogg-avro"];
 
 /// A sink's topics on the shared broker.
 pub struct Topics<'a> {
@@ -93,7 +93,8 @@ impl Drop for Topics<'_> {
 
 /// With its values as text, in the order of their names.
 fn without_nulls(row: &Value) -> Value {
-    let members = row.as_object().unwrap().iter().filter(|(_, value)| !value.is_null());
+    let members =
+        row.as_object().unwrap().iter().filter(|(name, value)| !value.is_null() && !name.ends_with("_isMissing"));
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     json!(members.map(|(name, value)| (name, text(value))).collect::<BTreeMap<_, _>>())
 }
@@ -108,7 +109,7 @@ pub fn publishing(world: &World, all: &[&Topics<'_>]) -> Process {
     strait
 }
 
-fn each_format(world: &World) -> [Topics<'_>; 3] {
+fn each_format(world: &World) -> [Topics<'_>; 5] {
     FORMATS.map(|format| Topics::new(world, &format!("format={format}&partitions=3")))
 }
 

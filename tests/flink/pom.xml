@@ -47,5 +47,10 @@
       <artifactId>flink-sql-connector-kafka</artifactId>
       <version>5.0.0-2.2</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.flink</groupId>
+      <artifactId>flink-sql-avro-confluent-registry</artifactId>
+      <version>2.3.0</version>
+    </dependency>
   </dependencies>
 </project>

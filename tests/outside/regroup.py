@@ -129,6 +129,8 @@ def regroup(topics: Topics, decode: Any, stream: str) -> Iterator[Json]:
             for csn, changes in groupby(pending, key=lambda found: found[0][0]):
                 yield {"csn": csn, "changes": [found[1] for found in changes]}
             load, pending = "", []
+        for reload in commit.get("reloads", []):
+            yield {"csn": reload["csn"], "table": names[reload["table"]], "reload": reload["stage"]}
 
 
 def main(brokers: str, registry_url: str, stream: str) -> None:

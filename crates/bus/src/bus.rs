@@ -23,7 +23,10 @@ impl Bus {
     }
 
     pub fn new(settings: &BusSettings) -> Result<Self> {
-        let config = settings.resolve()?;
+        Self::open(settings.resolve()?)
+    }
+
+    pub fn open(config: BusConfig) -> Result<Self> {
         let store: Arc<dyn Store> = match config.brokers {
             Some(_) => Arc::new(Kafka::new(&config)?),
             None => Arc::new(Local::new(config.file())),

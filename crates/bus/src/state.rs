@@ -226,6 +226,20 @@ pub struct TableRecord {
     /// Unless the stream has the source's rows as they are, how they came to be what they are.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shaping: Option<Shaping>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub republished: Option<Republished>,
+}
+
+/// The latest time that the capture has published a table's rows again, or has tried to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Republished {
+    /// It answers the reload markers up to here.
+    pub csn: Csn,
+    /// And the [`LoadRecord`]s up to this number.
+    pub request: i64,
+    /// Why the table could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 /// What a load must do to the source's rows, so that they are as the stream has them.
@@ -258,6 +272,7 @@ impl TableRecord {
             former_columns: Vec::new(),
             ddl_positions,
             shaping: None,
+            republished: None,
         }
     }
 
@@ -301,12 +316,13 @@ pub struct Trimmed {
     pub topics: BTreeMap<String, i64>,
 }
 
-/// Asks a sink to load tables. A checkpoint holds the number of the last one that it has taken up.
+/// Asks a sink to load tables, or a capture to publish their rows again. A checkpoint, or a table's record, holds the
+/// number of the last one that has been taken up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadRecord {
     pub sink: String,
     pub number: i64,
-    /// Each with its target table.
+    /// Each with its target table, which for a capture is empty.
     pub tables: Vec<(TableId, String)>,
     /// Whether a first load may replace the rows that it finds.
     pub overwrites: bool,

@@ -26,7 +26,8 @@ use strait_runtime::trace::BatchSpan;
 use strait_runtime::{Error, Result, Tally, failpoint};
 use strait_schemas::codec::{self, CommitDecoder};
 use strait_schemas::{
-    Change, CommitRecord, Csn, Ddl, FORMAT, Op, Position, Progress, RestartPoint, TableEvents, TableId, Truncation,
+    Change, CommitRecord, Csn, Ddl, FORMAT, Op, Position, Progress, Reload, ReloadStage, RestartPoint, TableEvents,
+    TableId, Truncation,
 };
 
 /// A restart point that the store has committed. Only a writer can make one, so a source cannot be told too early.
@@ -60,6 +61,7 @@ struct Batch {
     slots: HashMap<TableId, usize>,
     truncates: Vec<Truncation>,
     ddl: Vec<Ddl>,
+    reloads: Vec<Reload>,
     /// By their keys in the state topic.
     state_records: BTreeMap<String, Vec<u8>>,
     events: usize,
@@ -188,6 +190,10 @@ impl Writer {
         Ok(())
     }
 
+    pub fn add_reload(&mut self, table: &TableRecord, csn: Csn, stage: ReloadStage) {
+        self.batch.reloads.push(Reload { table: table.def.id, topic: table.topic.clone(), csn, stage });
+    }
+
     /// Sinks read the state again before they apply the batch that holds this.
     pub fn put_table(&mut self, record: &TableRecord) -> Result<()> {
         self.batch.state_records.insert(table_key(record.def.id), to_json(record)?);
@@ -249,6 +255,7 @@ impl Writer {
                 tables: batch.tables,
                 truncates: batch.truncates,
                 ddl: batch.ddl,
+                reloads: batch.reloads,
                 ..progress.commit.clone()
             };
             for events in &mut record.tables {
@@ -309,5 +316,5 @@ async fn read_back(stream: &Stream, hint: Option<ProgressRecord>) -> Result<(i64
     codec::check_format(&value).map_err(unreadable)?;
     let schema = stream.registry().schema(codec::schema_id(&value).map_err(unreadable)?).await?;
     let record = CommitDecoder::new(&schema).and_then(|decoder| decoder.decode(&value)).map_err(unreadable)?;
-    Ok((offset, Some(CommitRecord { tables: vec![], truncates: vec![], ddl: vec![], ..record })))
+    Ok((offset, Some(CommitRecord { tables: vec![], truncates: vec![], ddl: vec![], reloads: vec![], ..record })))
 }

@@ -86,7 +86,7 @@ pub fn map_groups<'a>(sink: &'a SinkConfig, source: &TableName) -> Vec<MapGroup<
         rule.source.table.text == "*"
             && rule.target.iter().all(|to| to.table.text == "*")
             && !has_options(rule)
-            && rule.mirrors()
+            && rule.takes_changes_as_they_are()
     };
     let mut is_renamed = false;
     rules.retain(|rule| {

@@ -18,6 +18,7 @@ mod registry;
 mod relocate;
 mod replicate;
 mod report;
+mod republish;
 mod run;
 mod site;
 mod sources;

@@ -1,5 +1,6 @@
 //! `strait load`.
 
+use crate::republish::republish;
 use crate::run::{service, the_sink};
 use crate::sources::{source, with_source};
 use crate::state::State;
@@ -42,7 +43,12 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
     }
     let mut asked = Vec::new();
     let mut unmatched = command.tables.clone();
-    for group in home.groups(name)? {
+    let groups = home.groups(name)?;
+    let captures = groups.iter().map(|group| if let Group::Capture(config) = group { Some(config) } else { None });
+    if let Some(captures) = captures.collect::<Option<Vec<_>>>() {
+        return republish(&captures, command).await;
+    }
+    for group in groups {
         let Group::Sink(config) = group else { continue };
         let config = with_source(home, config);
         let tables = table_patterns(&command.tables, source(&config)?)?;

@@ -1,7 +1,9 @@
+use crate::handler::Handler;
 use crate::text::Variables;
 use crate::{DdlRules, DiscardConfig, NamePart, Rule, TablePattern};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 use strait_runtime::{Code, Error, Login, Pace, Result, Secret};
 use strait_schemas::{Csn, Engine, stable_hash};
@@ -217,6 +219,8 @@ pub struct SinkConfig {
     /// What names it on the command line.
     pub handle: String,
     pub target: Login,
+    /// With one, the target is its cluster.
+    pub handler: Option<Arc<Handler>>,
     /// For loads, and for `wait`.
     pub source: Option<Login>,
     pub source_engine: Option<Engine>,

@@ -6,6 +6,7 @@ mod credentials;
 mod ddl;
 mod expression;
 mod files;
+pub mod handler;
 mod home;
 mod logins;
 mod manager;

@@ -136,6 +136,8 @@ pub struct Rule {
     /// COMPARECOLS and RESOLVECONFLICT.
     pub conflicts: Option<ConflictRules>,
     pub is_for_exceptions: bool,
+    /// Its target is a Kafka handler, whose topics hold a history of changes.
+    pub is_for_handler: bool,
     /// MAPEXCEPTION.
     pub exception: Option<Box<Rule>>,
     /// What [`crate::parse_rule`] makes this rule from again. None if it takes every row as it is.
@@ -158,6 +160,7 @@ impl Rule {
             errors: ErrorRules::default(),
             conflicts: None,
             is_for_exceptions: false,
+            is_for_handler: false,
             exception: None,
             text: None,
         }
@@ -190,6 +193,10 @@ impl Rule {
 
     /// Whether the target is to hold the source's rows, and not also rows that the source has changed or deleted.
     pub fn mirrors(&self) -> bool {
+        self.takes_changes_as_they_are() && !self.is_for_handler
+    }
+
+    pub fn takes_changes_as_they_are(&self) -> bool {
         use Toggle::*;
         [Inserts, Updates, Deletes].into_iter().all(|toggle| self.has(toggle))
             && ![InsertAllRecords, InsertUpdates, InsertDeletes, UpdateDeletes, UpdateInserts]

@@ -31,6 +31,12 @@ pub fn encode_commit(out: &mut Vec<u8>, schema_id: u32, record: &CommitRecord) {
     // Serializing these types cannot fail.
     write_items(out, record.ddl.iter(), |out, ddl| write_bytes(out, &serde_json::to_vec(ddl).unwrap_or_default()));
     write_bytes(out, record.open_transaction.as_bytes());
+    write_items(out, record.reloads.iter(), |out, reload| {
+        write_long(out, reload.table.0);
+        write_bytes(out, reload.topic.as_bytes());
+        write_long(out, reload.csn);
+        write_long(out, reload.stage as i64);
+    });
 }
 
 /// Refuses a commit record of a newer format. It needs no schema, since the format always comes first.

@@ -3,7 +3,7 @@
 //! Row changes have a column-driven codec, because building a generic Avro value for each row costs some forty times
 //! as much. The tests hold it against `apache-avro`.
 
-mod binary;
+pub mod binary;
 mod commit;
 mod decimal;
 mod row;
@@ -32,9 +32,9 @@ pub(crate) fn malformed(what: impl ToString) -> CodecError {
     CodecError::Malformed(what.to_string())
 }
 
-const HEADER_LEN: usize = 5;
+pub const HEADER_LEN: usize = 5;
 
-fn write_header(out: &mut Vec<u8>, schema_id: u32) {
+pub fn write_header(out: &mut Vec<u8>, schema_id: u32) {
     out.push(0);
     out.extend_from_slice(&schema_id.to_be_bytes());
 }

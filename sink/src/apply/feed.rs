@@ -97,6 +97,7 @@ impl Feed {
             catalog_version,
             group: shows_offsets.then(|| context.input.consumer_group(&context.config.name)),
             transactions: decodes_transactions,
+            republished: false,
         })?;
         let consumed = start.position;
         Ok(Self {

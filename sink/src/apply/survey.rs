@@ -59,7 +59,7 @@ pub async fn create_missing(routed: &Routed, catalog: &mut dyn Catalog, service:
     for (name, def) in routed.tables_to_create() {
         catalog.alter(&Alteration::Create { name, def: &def }).await.map_err(|error| {
             let error = error.context(format_args!("cannot create {name}"));
-            if error.is_retryable() || catalog.is_log() {
+            if error.is_retryable() || error.remedy.is_some() {
                 error
             } else {
                 error.remedy("create it yourself, changing what the target refuses in that statement")

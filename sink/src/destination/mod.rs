@@ -25,8 +25,10 @@ use crate::routing::Advisor;
 use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use strait_databases::{Sequence, TableInfo};
 use strait_params::BusSettings;
+use strait_params::handler::Handler;
 use strait_runtime::{Code, Error, Login, Result, Secret};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
@@ -39,6 +41,7 @@ fn unsupported<T>(deed: &str) -> Result<T> {
 /// Where a sink's tables and checkpoints are.
 pub struct Address {
     pub login: Login,
+    pub handler: Option<Arc<Handler>>,
     pub fires_triggers: bool,
     /// With none, the checkpoints are in the login's default schema.
     pub checkpoint_schema: Option<String>,

@@ -45,14 +45,18 @@ pub fn check_binding(binding: &Binding, advisor: &dyn Advisor, weighs_types: boo
             unfit(table, &format!("has no rows for {rule} to find conflicts with")).remedy("remove RESOLVECONFLICT"),
         );
     }
-    if table.is_log && !binding.input.logs_whole_rows {
+    if table.is_log && !rule.is_for_handler && !binding.input.logs_whole_rows {
         let fix = binding.whole_rows_remedy();
         findings.warn(format!(
             "{} does not log whole rows, so a change that lacks a column stops the sink; {fix}",
             source.name
         ));
     }
-    if table.is_log && binding.shape.is_keyed && !rule.is_for_exceptions && !binding.has_unique_key() {
+    if table.is_log
+        && binding.shape.is_keyed
+        && !(rule.is_for_exceptions || rule.is_for_handler)
+        && !binding.has_unique_key()
+    {
         findings.warn(format!(
             "{rule} keys {name} by columns that {} does not keep unique: rows that share them, even for a moment, are one row there",
             binding.input.name

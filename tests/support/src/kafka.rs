@@ -1,4 +1,4 @@
-use crate::{block_on, eventually};
+use crate::{avro_fingerprint, block_on, eventually, read_avro};
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
@@ -25,14 +25,28 @@ pub struct Published {
 }
 
 impl Published {
-    fn new(message: &impl Message) -> Self {
+    /// Avro becomes JSON. `schema` gives one's text by its id, or by its fingerprint and the topic that has it.
+    fn new(message: &impl Message, mut schema: impl FnMut(i64, Option<&str>) -> String) -> Self {
         let text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
         let headers = message.headers().into_iter().flat_map(Headers::iter);
+        let headers: BTreeMap<_, _> =
+            headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect();
+        let mut decode = |bytes: &[u8], fingerprint: Option<&String>| match (fingerprint, bytes.split_first_chunk()) {
+            (Some(fingerprint), _) => {
+                let topic = format!("{}._schemas", message.topic().split('.').next().unwrap());
+                read_avro(&schema(fingerprint.parse().unwrap(), Some(&topic)), &mut &*bytes).to_string()
+            }
+            (None, Some((&[0, a, b, c, d], mut datum))) => {
+                let payload = read_avro(&schema(u32::from_be_bytes([a, b, c, d]).into(), None), &mut datum);
+                serde_json::json!({"payload": payload}).to_string()
+            }
+            _ => text(bytes),
+        };
         Self {
             partition: message.partition(),
-            key: message.key().map(text),
-            value: message.payload().map(text),
-            headers: headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect(),
+            key: message.key().map(|key| decode(key, None)),
+            value: message.payload().map(|value| decode(value, headers.get("strait.schema"))),
+            headers,
         }
     }
 
@@ -153,6 +167,16 @@ impl Kafka {
         }
     }
 
+    /// Those in a topic, by their fingerprints. With none, those of the built-in registry, by their ids.
+    fn schemas(&self, topic: Option<&str>) -> BTreeMap<i64, String> {
+        let records = self.published(topic.unwrap_or("_strait.schemas")).into_iter().rev();
+        let schema = |record: Published| match (topic, record.json()) {
+            (Some(_), schema) => (avro_fingerprint(&schema.to_string()), schema.to_string()),
+            (None, claim) => (claim["id"].as_i64().unwrap(), claim["schema"].as_str().unwrap().into()),
+        };
+        records.map(schema).collect()
+    }
+
     /// The committed records, one partition after another.
     pub fn published(&self, topic: &str) -> Vec<Published> {
         let settings = [
@@ -170,10 +194,17 @@ impl Kafka {
             .for_each(|partition| assignment.add_partition_offset(topic, partition, Offset::Offset(0)).unwrap());
         consumer.assign(&assignment).unwrap();
         let mut records = Vec::new();
+        let mut schemas = BTreeMap::new();
+        let mut schema = |id, topic: Option<&str>| {
+            if !schemas.contains_key(&id) {
+                schemas = self.schemas(topic);
+            }
+            schemas[&id].clone()
+        };
         while open > 0 {
             match consumer.poll(TIMEOUT).unwrap() {
                 Err(KafkaError::PartitionEOF(_)) => open -= 1,
-                message => records.push(Published::new(&message.unwrap())),
+                message => records.push(Published::new(&message.unwrap(), &mut schema)),
             }
         }
         records.sort_by_key(|record| record.partition);

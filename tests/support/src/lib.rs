@@ -1,6 +1,7 @@
 //! Real servers and processes for the end-to-end tests. It imports no product crate, so the tests see Strait as a
 //! user does, and a comparison shares no conversion with it.
 
+mod avro;
 mod browser;
 mod compare;
 mod compare_mysql;
@@ -17,6 +18,7 @@ mod stack;
 mod telemetry;
 mod world;
 
+pub use avro::{avro_fingerprint, read_avro};
 pub use browser::Browser;
 pub use compare::{assert_same, assert_same_schema, assert_same_table};
 pub use connect::Connect;

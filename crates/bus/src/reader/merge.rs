@@ -110,7 +110,8 @@ impl<'a> Merge<'a> {
             if change.position > events.last || (change.position == events.last) != (run.taken == events.count) {
                 return Err(missing(run.taken));
             }
-            if self.request.tables.get(&events.table).is_some_and(|after| change.position > *after) {
+            let is_wanted = self.request.republished || change.position.seq < Position::REPUBLISHED_SEQ;
+            if is_wanted && self.request.tables.get(&events.table).is_some_and(|after| change.position > *after) {
                 self.heads.push(Reverse((change.position, index)));
                 run.head = Some(Item::Row(change, transaction));
                 break;

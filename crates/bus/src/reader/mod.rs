@@ -48,6 +48,9 @@ pub struct ReadRequest {
     pub group: Option<String>,
     /// Whether to decode each change's transaction, and not only those that have an origin.
     pub transactions: bool,
+    /// Whether to deliver the rows that are published again. They are no changes, and whoever applies those goes by
+    /// reload markers instead.
+    pub republished: bool,
 }
 
 pub enum Item {

@@ -158,6 +158,7 @@ mod tests {
             catalog_version: 0,
             group: None,
             transactions: false,
+            republished: false,
         }
     }
 

@@ -25,7 +25,14 @@ impl Stretch {
         until: Csn,
     ) -> Result<Self> {
         let tables = tables.iter().map(|table| (*table, after)).collect();
-        let request = ReadRequest { start, tables, catalog_version: i64::MAX, group: None, transactions: false };
+        let request = ReadRequest {
+            start,
+            tables,
+            catalog_version: i64::MAX,
+            group: None,
+            transactions: false,
+            republished: false,
+        };
         let reader = (after < Position::end_of(until)).then(|| open(request)).transpose()?;
         Ok(Self { reader, after, until })
     }

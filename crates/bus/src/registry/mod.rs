@@ -54,7 +54,7 @@ impl Registry {
     }
 
     /// The id of each schema. Each is known to be readable by that id.
-    pub(crate) async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
+    pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
         match &*self.backend {
             Backend::Builtin(builtin) => builtin.register(wanted).await,
             Backend::External(external) => external.register(wanted).await,

@@ -56,7 +56,7 @@ impl Mapper {
         let is_same =
             def == **source && outputs.iter().all(|output| matches!(output, Output::Copy { trims: false, .. }));
         let mut mapper = Self {
-            is_transparent: is_same && rule.mirrors() && rule.filters.is_empty() && tokens.is_empty(),
+            is_transparent: is_same && rule.takes_changes_as_they_are() && rule.filters.is_empty() && tokens.is_empty(),
             mirrors: rule.mirrors() && filters.select_rows(),
             source: source.clone(),
             output: if def == **source { source.clone() } else { def.into() },

@@ -95,7 +95,14 @@ impl DumpRequest {
         let tables = defs.filter(|def| self.takes_table(&def.name)).map(|def| (def.id, Position::START)).collect();
         Reader::start(
             stream,
-            ReadRequest { start, tables, catalog_version: state.catalog_version(), group: None, transactions: true },
+            ReadRequest {
+                start,
+                tables,
+                catalog_version: state.catalog_version(),
+                group: None,
+                transactions: true,
+                republished: true,
+            },
         )
     }
 }

@@ -1,6 +1,7 @@
 //! Which kind of file a draft is, what it lacks, and the groups that it makes.
 
 use super::{Draft, Globals, Trail, parse_purges};
+use crate::handler::{Handler, Reading};
 use crate::logins::{Resolver, TypedLogin};
 use crate::names::check_name;
 use crate::text::{Text, invalid};
@@ -10,6 +11,7 @@ use crate::{
     Toggle,
 };
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use strait_runtime::{Cause, Error, Login};
 
 /// All that a file's meaning depends on besides its text.
@@ -104,6 +106,7 @@ impl Draft {
                 vocabulary::refused("ENCRYPT without TLS", "add KAFKAOPTION security.protocol SSL, or SASL_SSL");
             self.findings.error(place.locate_secret(error, "RMTHOST"));
         }
+        file.rules.iter_mut().for_each(|rule| rule.is_for_handler = self.handler_file.is_some());
         self.compare_rules(&file.rules);
         if is_extract { self.capture(setting, file) } else { self.sink(setting, file) }
     }
@@ -278,6 +281,20 @@ impl Draft {
         Some(stream)
     }
 
+    /// Makes the handler's cluster the file's target.
+    fn handler(&mut self, group: &str, setting: &Setting<'_>, file: &mut GroupFile) -> Option<Arc<Handler>> {
+        let named = self.handler_file.as_ref()?;
+        if file.target.is_some() {
+            let error = invalid(format!("{}: it has both a handler and a login", setting.path.display()));
+            self.findings.error(error.remedy("remove one of the two"));
+        }
+        let variables = &self.globals.variables;
+        let (login, handler) =
+            Reading { home: setting.home, group, variables, findings: &mut self.findings }.read(named)?;
+        file.target = Some(login);
+        Some(handler.into())
+    }
+
     fn sink(&mut self, setting: &Setting<'_>, file: &mut GroupFile) {
         let name = self.name.clone().unwrap_or_default();
         if self.has("PURGEOLDEXTRACTS") {
@@ -295,6 +312,7 @@ impl Draft {
         }
         let typed = TypedLogin::join(self.target.take(), self.own_login.take());
         file.target = typed.and_then(|typed| self.resolve(&typed, &name, setting, file));
+        let handler = self.handler(&name, setting, file);
         file.source =
             self.source.as_ref().and_then(|typed| self.resolve(typed, &format!("{name}.source"), setting, file));
         let Some((stream, target)) = self.sink_input(&name, setting, file).zip(file.target.clone()) else { return };
@@ -326,7 +344,9 @@ impl Draft {
             initial_load: self.has("INITIALLOAD"),
             load: self.load,
             workers: self.workers.unwrap_or(1),
-            keeps_transactions: self.keeps_transactions,
+            // Tables may share a handler's topic, which is in commit order only if one worker writes it.
+            keeps_transactions: self.keeps_transactions || handler.is_some(),
+            handler,
             fire_triggers: self.fire_triggers,
             checkpoint_schema: schema.map(|part| part.as_stored(engine)),
             discards,

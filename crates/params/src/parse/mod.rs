@@ -50,6 +50,8 @@ struct Draft {
     name: Option<String>,
     source: Option<TypedLogin>,
     target: Option<TypedLogin>,
+    /// What TARGETDB LIBFILE names.
+    handler_file: Option<String>,
     /// A USERID or USERIDALIAS on a line of its own.
     own_login: Option<TypedLogin>,
     host: (Option<String>, Option<u16>),

@@ -93,9 +93,7 @@ impl Draft {
                 set_once(&mut self.name, name, "the group's name")?;
             }
             "TARGETDB" if scanner.eat_keyword("LIBFILE") => {
-                let instead = "for Kafka, write TARGETDB kafka://HOST:PORT/PREFIX?format=ogg-json. \
-                               docs/reference/topics.md says what its consumers then get";
-                return Err(vocabulary::refused("LIBFILE", instead));
+                set_once(&mut self.handler_file, handler_file(scanner)?, keyword)?;
             }
             "SOURCEDB" => set_once(&mut self.source, TypedLogin::read(keyword, place, scanner)?, keyword)?,
             "TARGETDB" => set_once(&mut self.target, TypedLogin::read(keyword, place, scanner)?, keyword)?,
@@ -273,6 +271,18 @@ fn set_variable(scanner: &mut Scanner<'_>) -> Result<()> {
         scanner.variables.set.insert(name, Secret::new(&value));
     }
     Ok(())
+}
+
+/// What follows LIBFILE. Gives the file with the handler's properties.
+fn handler_file(scanner: &mut Scanner<'_>) -> Result<String> {
+    let usage = "write TARGETDB LIBFILE libggjava.so SET property=FILE";
+    if !scanner.word("the library")?.to_lowercase().contains("ggjava") {
+        return Err(vocabulary::refused("a LIBFILE other than libggjava.so", usage));
+    }
+    if !(scanner.eat_keyword("SET") && scanner.eat_keyword("PROPERTY") && scanner.eat("=")) {
+        return Err(invalid("LIBFILE names no properties").remedy(usage));
+    }
+    scanner.word("the file of properties")
 }
 
 fn begin(scanner: &mut Scanner<'_>) -> Result<Option<i64>> {

@@ -42,9 +42,7 @@ fn declared(bytes: &[u8]) -> Option<String> {
     words.next().filter(|word| word.eq_ignore_ascii_case("CHARSET")).and(words.next()).map(str::to_owned)
 }
 
-/// A file's text with `\n` line ends, and the character set of the files that it includes. `inherited` is that of the
-/// file that includes this one.
-pub fn read_text(path: &Path, inherited: Option<&'static Encoding>) -> Result<(String, Option<&'static Encoding>)> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST as u64 + 1).read_to_end(&mut bytes))
@@ -53,6 +51,13 @@ pub fn read_text(path: &Path, inherited: Option<&'static Encoding>) -> Result<(S
         return Err(invalid(format!("{} is over 16 MB, so it is no parameter file", path.display()))
             .remedy("check that this is the file you meant"));
     }
+    Ok(bytes)
+}
+
+/// A file's text with `\n` line ends, and the character set of the files that it includes. `inherited` is that of the
+/// file that includes this one.
+pub fn read_text(path: &Path, inherited: Option<&'static Encoding>) -> Result<(String, Option<&'static Encoding>)> {
+    let bytes = read_bytes(path)?;
     let charset =
         declared(&bytes).map(|name| named(&name)).transpose().map_err(|error| error.context(path.display()))?;
     // A CHARSET that can be read byte by byte is not in UTF-16, whatever it says.

@@ -7,7 +7,7 @@ mod place;
 mod scanner;
 mod variables;
 
-pub use charset::{named as charset_named, read_text};
+pub use charset::{named as charset_named, read_bytes, read_text};
 pub use expand::Text;
 pub use macros::without_comments;
 pub use place::Place;

@@ -5,11 +5,12 @@
 //! and no other can commit before it. A crash leaves a turn that its successor, or the broker's timeout, aborts.
 
 use super::cluster::Cluster;
+use super::wire::Announced;
 use crate::destination::overtaken;
 use crate::model::{Checkpoint, Edit, HandOver, RouteKey, Swap};
 use rdkafka::producer::BaseRecord;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -32,6 +33,7 @@ const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
 pub struct TopicNote {
     /// With its options.
     pub format: String,
+    /// A handler's table has no topic of its own, and so none.
     pub partitions: usize,
     /// As of the latest load or DDL.
     pub def: TableDef,
@@ -182,6 +184,9 @@ pub struct Producer {
     next_turn: Option<i64>,
     /// Of what the brokers have taken, until someone takes them out.
     pub offsets: Offsets,
+    pub announced: Announced,
+    /// Those of a handler's topics that are known to be there.
+    pub shared_topics: BTreeSet<String>,
 }
 
 /// The offset of a transaction's `turn` record, once that turn has come.
@@ -190,7 +195,14 @@ pub struct Turn(i64);
 
 impl Producer {
     pub fn new(cluster: &Cluster, id: &str) -> Result<Self> {
-        Ok(Self { sender: cluster.producer(id)?, id: id.into(), next_turn: None, offsets: Offsets::default() })
+        Ok(Self {
+            sender: cluster.producer(id)?,
+            id: id.into(),
+            next_turn: None,
+            offsets: Offsets::default(),
+            announced: Announced::default(),
+            shared_topics: BTreeSet::new(),
+        })
     }
 
     /// Waits until the brokers have all that has been sent.

@@ -1,9 +1,12 @@
 //! What all of a sink's connections to its cluster share.
 
 use super::settings::Settings;
+use super::wire::{Directory, Wire};
 use crate::destination::{Address, Lock};
 use std::sync::atomic::AtomicI64;
 use strait_bus::kafka::{Kafka, Sender};
+use strait_bus::{Bus, Names, Purpose, Registry};
+use strait_params::handler::Wrapper;
 use strait_runtime::{Code, Error, Result};
 
 /// A transaction that is left open holds its topics' readers up for this long, unless a successor ends it.
@@ -12,6 +15,8 @@ pub const TRANSACTION_TIMEOUT_MS: u64 = 60_000;
 pub struct Cluster {
     pub kafka: Kafka,
     pub settings: Settings,
+    /// If the format is Avro.
+    pub wire: Option<Wire>,
     /// In lower case.
     pub sink: String,
     /// With its namespace.
@@ -20,16 +25,48 @@ pub struct Cluster {
     pub serial: AtomicI64,
 }
 
+fn directory(settings: &Settings) -> Result<Directory> {
+    Ok(match &settings.handler {
+        Some(handler) => Directory::Topic {
+            name: handler.schema_topic.clone(),
+            wrapper: handler.formatter.avro.unwrap_or(Wrapper::None),
+        },
+        None if settings.has_registry => Directory::Registry(Registry::new(&Bus::open(settings.cluster.clone())?)?),
+        None => Directory::Topic { name: Some(format!("{}._schemas", settings.prefix)), wrapper: Wrapper::None },
+    })
+}
+
 impl Cluster {
     pub fn new(address: &Address) -> Result<Self> {
-        let settings = Settings::new(&address.login, &address.bus)?;
+        let settings = Settings::new(&address.login, address.handler.clone(), &address.bus)?;
         Ok(Self {
             kafka: Kafka::new(&settings.cluster)?,
+            wire: settings
+                .schemas
+                .clone()
+                .map(|schemas| Ok::<_, Error>(Wire::new(schemas, directory(&settings)?)))
+                .transpose()?,
             settings,
             sink: address.sink.to_lowercase(),
             stream: address.stream.clone(),
             serial: AtomicI64::new(0),
         })
+    }
+
+    /// The topics that it needs besides its tables'.
+    pub fn own_topics(&self) -> Vec<(String, Purpose)> {
+        let Settings { cluster, handler, .. } = &self.settings;
+        let schemas = self.wire.as_ref().and_then(|wire| match &wire.directory {
+            Directory::Registry(_) => {
+                cluster.registry.is_none().then(|| Names::new(cluster.namespace.as_deref()).schemas())
+            }
+            Directory::Topic { name, .. } => name.clone().filter(|_| handler.is_none()),
+        });
+        schemas
+            .map(|topic| (topic, Purpose::Schemas))
+            .into_iter()
+            .chain([(self.checkpoint_topic(), Purpose::State)])
+            .collect()
     }
 
     fn checkpoint_prefix(&self) -> String {
@@ -64,7 +101,8 @@ impl Cluster {
     pub fn producer(&self, id: &str) -> Result<Sender> {
         let timeout = TRANSACTION_TIMEOUT_MS.to_string();
         // Every client reads LZ4. Some, such as Flink's, come without Zstandard.
-        let settings = [("partitioner", "murmur2"), ("compression.type", "lz4"), ("transaction.timeout.ms", &*timeout)];
+        let settings =
+            [("partitioner", "murmur2_random"), ("compression.type", "lz4"), ("transaction.timeout.ms", &*timeout)];
         Sender::open(&self.kafka, Some(id), &settings)
     }
 

@@ -125,13 +125,13 @@ impl KafkaConnection {
         self.publish(Work { swaps: vec![Swap::of_one(&head, head.clone())], ..work }).await
     }
 
-    fn encoder(&self, def: &TableDef, source: &TableName) -> Result<Encoder> {
+    fn encoder(&self, def: &TableDef, source: &TableName, unlogged_old_columns: &[usize]) -> Result<Encoder> {
         let settings = &self.cluster.settings;
         let topic = settings.topic_of(&def.name);
         Encoder::new(
             settings.format.clone(),
             def,
-            &Origin { prefix: &settings.prefix, topic: &topic, database: &self.database, source },
+            &Origin { prefix: &settings.prefix, topic: &topic, database: &self.database, source, unlogged_old_columns },
         )
     }
 
@@ -140,7 +140,8 @@ impl KafkaConnection {
         if let Some((_, encoder)) = self.encoders.get(&address) {
             return Ok(encoder.clone());
         }
-        let encoder = Arc::new(self.encoder(&binding.target.info.def, &binding.input.name)?);
+        let encoder =
+            Arc::new(self.encoder(&binding.target.info.def, &binding.input.name, &binding.unlogged_old_columns)?);
         self.encoders.insert(address, (Arc::downgrade(binding), encoder.clone()));
         Ok(encoder)
     }
@@ -156,7 +157,8 @@ impl KafkaConnection {
             let mut notes = Vec::new();
             for name in names {
                 let topic = cluster.settings.topic_of(&name);
-                if let Some((note, partitions)) = view.topic(&topic).zip(existing.get(&topic))
+                let partitions = if cluster.settings.handler.is_some() { Some(&0) } else { existing.get(&topic) };
+                if let Some((note, partitions)) = view.topic(&topic).zip(partitions)
                     && Extent::now(cluster, &topic, *partitions)?.reaches(&view.ends(&topic))
                 {
                     topics::check_note(cluster, &topic, note, *partitions)?;
@@ -199,10 +201,10 @@ impl KafkaConnection {
     async fn end_rows(&mut self, name: &TableName) -> Result<()> {
         let Some(note) = self.note(name).await? else { return Ok(()) };
         let topic = self.cluster.settings.topic_of(name);
-        let encoder = self.encoder(&TableDef { name: name.clone(), ..note.def.clone() }, &note.def.name)?.into();
+        let encoder = self.encoder(&TableDef { name: name.clone(), ..note.def.clone() }, &note.def.name, &[])?.into();
         let position = self.head.as_ref().map(Checkpoint::passed).unwrap_or_default();
         let mut work = Work { truncated: [topic.clone()].into(), scratch: Some(Arc::default()), ..Work::default() };
-        work.tables.push(Table { source: note.def.id, topic, encoder });
+        work.tables.push(Table::new(note.def.id, topic, encoder));
         work.spool.push(&Item { table: 0, stamp: Stamp { position, commit_ms: now_ms() }, deed: Deed::Truncate })?;
         self.publish_as_leader(work).await
     }
@@ -236,7 +238,7 @@ impl Advisor for KafkaConnection {
     }
 
     fn spelling(&self, def: &TableDef) -> Result<Option<Spelling>> {
-        let encoder = self.encoder(def, &def.name)?;
+        let encoder = self.encoder(def, &def.name, &[])?;
         Ok(Some(Box::new(move |row| encoder.spell(row))))
     }
 
@@ -307,7 +309,7 @@ impl Catalog for KafkaConnection {
     async fn script(&mut self, alteration: &Alteration<'_>) -> Result<String> {
         let Alteration::Create { name, def } = alteration else { return Ok(String::new()) };
         let topic = self.cluster.settings.topic_of(name);
-        self.encoder(&TableDef { name: (*name).clone(), ..(*def).clone() }, &def.name)?;
+        self.encoder(&TableDef { name: (*name).clone(), ..(*def).clone() }, &def.name, &[])?;
         topics::refuse_unfit(&self.cluster, &topic, def).await.map_err(|error| self.cluster.explain(error))?;
         Ok(format!("kafka-topics.sh --create --topic {topic}"))
     }

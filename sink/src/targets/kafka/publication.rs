@@ -9,34 +9,37 @@ use super::checkpoints::{Changes, CheckpointTopic, Ends, Fact, Producer, TopicNo
 use super::cluster::{Cluster, TRANSACTION_TIMEOUT_MS};
 use super::format::Encoder;
 use super::ledger::Ledger;
+use super::outlet::{Outlet, Place};
 use super::record::{Action, Record, Stamp};
 use super::scan::Extent;
 use super::spool::{Deed, Item, Spool};
 use crate::destination::Scratch;
 use crate::model::{HandOver, Swap};
-use rdkafka::producer::BaseRecord;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 use strait_bus::kafka::PATIENCE;
-use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Result, failpoint};
 use strait_schemas::{Position, TableId};
 
 /// What one Kafka transaction takes, at most. Readers see nothing of it, or of later ones, before it ends.
 const LARGEST_PART: usize = 64 << 20;
 const LONGEST_PART: Duration = Duration::from_millis(TRANSACTION_TIMEOUT_MS / 4);
-/// The most bytes that wait in the producer.
-const LARGEST_QUEUE: usize = 8 << 20;
-/// About what the producer keeps of a record besides its key and value.
-const RECORD_OVERHEAD: usize = 200;
 
 /// One source table's way to one topic.
 pub struct Table {
     pub source: TableId,
     pub topic: String,
     pub encoder: Arc<Encoder>,
+    /// The target table's qualified name.
+    name: String,
+}
+
+impl Table {
+    pub fn new(source: TableId, topic: String, encoder: Arc<Encoder>) -> Self {
+        Self { source, topic, name: encoder.def.name.parts().collect::<Vec<_>>().join("."), encoder }
+    }
 }
 
 /// All that a transaction has been given.
@@ -61,7 +64,7 @@ pub struct Work {
 pub struct Publication<'a> {
     cluster: &'a Cluster,
     checkpoints: &'a CheckpointTopic,
-    producer: &'a mut Producer,
+    outlet: Outlet<'a>,
     work: Work,
     /// Of the topics that are truncated, as they are after what has been sent.
     ledgers: BTreeMap<String, Ledger>,
@@ -73,8 +76,6 @@ pub struct Publication<'a> {
     earlier_ends: Vec<Ends>,
     /// When the open Kafka transaction began.
     began: Option<Instant>,
-    bytes: usize,
-    queued: usize,
 }
 
 impl<'a> Publication<'a> {
@@ -85,15 +86,13 @@ impl<'a> Publication<'a> {
         Self {
             cluster,
             checkpoints,
-            producer,
+            outlet: Outlet::new(cluster, producer),
             work,
             ledgers,
             unmatched: None,
             sent: BTreeMap::new(),
             earlier_ends,
             began,
-            bytes: 0,
-            queued: 0,
         }
     }
 
@@ -149,7 +148,10 @@ impl<'a> Publication<'a> {
         let topic = topic.clone();
         let encoder = encoder.clone();
         match deed {
-            Deed::Publish(record) => {
+            Deed::Publish(mut record) => {
+                if let Some(wire) = &self.cluster.wire {
+                    record.key = record.key.map(|key| wire.key(&topic, key)).transpose()?;
+                }
                 for record in self.difference(&encoder, record, stamp)? {
                     self.ledgers.get_mut(&topic).map(|ledger| ledger.note(&record)).transpose()?;
                     self.send(table, record, stamp)?;
@@ -204,48 +206,21 @@ impl<'a> Publication<'a> {
 
     fn begin(&mut self) -> Result<()> {
         if self.began.is_none() {
-            self.producer.sender.begin()?;
+            self.outlet.producer.sender.begin()?;
             self.began = Some(Instant::now());
         }
         Ok(())
     }
 
-    /// It rises with the clock, so that it is also above the numbers of whatever wrote to the topics before Strait.
-    fn next_serial(&self) -> i64 {
-        self.cluster.serial.fetch_max(now_ms() * 1_000_000, Ordering::Relaxed);
-        self.cluster.serial.fetch_add(1, Ordering::Relaxed) + 1
-    }
-
-    fn send(&mut self, table: usize, mut record: Record, stamp: Stamp) -> Result<()> {
+    fn send(&mut self, slot: usize, record: Record, stamp: Stamp) -> Result<()> {
         self.begin()?;
-        let headers = Some(record.headers(stamp));
-        if let Some(value) = &mut record.value {
-            self.cluster.settings.format.number(value, &|| self.next_serial());
-        }
-        let Record { key, value, .. } = &record;
-        let size = RECORD_OVERHEAD + key.iter().chain(value).map(Vec::len).sum::<usize>();
-        // A keyless table's records keep their order only if they share a partition.
-        let partition = key.is_none().then_some(0);
-        let to = BaseRecord::with_opaque_to(&self.work.tables[table].topic, table);
-        self.producer.sender.send(BaseRecord {
-            key: key.as_deref(),
-            payload: value.as_deref(),
-            partition,
-            headers,
-            ..to
-        })?;
-        self.bytes += size;
-        self.queued += size;
-        if self.queued > LARGEST_QUEUE {
-            let a_second_a_megabyte = Duration::from_secs(std::mem::take(&mut self.queued) as u64 >> 20);
-            self.producer.settle(PATIENCE * 2 + a_second_a_megabyte)?;
-        }
-        Ok(())
+        let Table { topic, name, .. } = &self.work.tables[slot];
+        self.outlet.send(Place { slot, topic, table: name }, record, stamp)
     }
 
     fn cut_if_due(&mut self) -> Result<()> {
-        if self.bytes > LARGEST_PART
-            || (self.bytes > 0 && self.began.is_some_and(|began| began.elapsed() > LONGEST_PART))
+        if self.outlet.bytes > LARGEST_PART
+            || (self.outlet.bytes > 0 && self.began.is_some_and(|began| began.elapsed() > LONGEST_PART))
         {
             self.commit(false)?;
             failpoint::reach(failpoint::SINK_PART_COMMITTED);
@@ -270,8 +245,8 @@ impl<'a> Publication<'a> {
     fn new_ends(&mut self) -> Result<BTreeMap<String, Ends>, String> {
         let view = self.checkpoints.view();
         let mut all = BTreeMap::new();
-        for ((table, partition), (first, last)) in std::mem::take(&mut self.producer.offsets) {
-            let topic = &self.work.tables[table].topic;
+        for ((table, partition), (first, last)) in std::mem::take(&mut self.outlet.producer.offsets) {
+            let Some(Table { topic, .. }) = self.work.tables.get(table) else { continue };
             let stored = view.ends(topic);
             // Another producer may have passed these records since, or the earlier ends may be of a topic that is gone.
             let reached = stored.get(&partition).min(self.earlier_ends[table].get(&partition));
@@ -286,17 +261,18 @@ impl<'a> Publication<'a> {
 
     /// Gives up the open transaction, and forgets a topic that has been made again, so that it is loaded.
     fn forget(&mut self, topic: &str) -> Result<()> {
-        self.producer.sender.abort();
-        self.producer.sender.begin()?;
-        let turn = self.checkpoints.await_turn(self.producer)?;
-        self.checkpoints.commit(self.producer, turn, [(topic_key(topic), None)].into(), None)?;
+        self.outlet.producer.sender.abort();
+        self.outlet.producer.sender.begin()?;
+        let turn = self.checkpoints.await_turn(self.outlet.producer)?;
+        self.checkpoints.commit(self.outlet.producer, turn, [(topic_key(topic), None)].into(), None)?;
         Err(Error::new(Code::Unavailable, format!("topic {topic} has lost its records, and is to be loaded anew")))
     }
 
     fn commit(&mut self, is_last: bool) -> Result<()> {
         self.begin()?;
-        let turn = self.work.turn.take().map_or_else(|| self.checkpoints.await_turn(self.producer), Ok)?;
-        self.producer.settle(PATIENCE * 4)?;
+        self.outlet.flush()?;
+        let turn = self.work.turn.take().map_or_else(|| self.checkpoints.await_turn(self.outlet.producer), Ok)?;
+        self.outlet.producer.settle(PATIENCE * 4)?;
         let notes = if is_last { std::mem::take(&mut self.work.notes) } else { self.progress()? };
         let mut changes = Changes::new();
         {
@@ -314,9 +290,8 @@ impl<'a> Publication<'a> {
         changes.extend(ends.into_iter().map(|(topic, ends)| (ends_key(&topic), Some(Fact::Ends(ends)))));
         changes.extend(self.work.created.take().map(|topic| (ends_key(&topic), None)));
         changes.extend(notes.into_iter().map(|(topic, note)| (topic_key(&topic), Some(Fact::Topic(note.into())))));
-        let has_records = std::mem::take(&mut self.bytes) > 0;
+        let has_records = std::mem::take(&mut self.outlet.bytes) > 0;
         self.began = None;
-        self.queued = 0;
-        self.checkpoints.commit(self.producer, turn, changes, has_records.then_some(failpoint::SINK_PUBLISHED))
+        self.checkpoints.commit(self.outlet.producer, turn, changes, has_records.then_some(failpoint::SINK_PUBLISHED))
     }
 }

@@ -2,9 +2,12 @@
 
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
+use std::io::Write;
 use strait_schemas::Position;
 
 const OP: &str = "strait.op";
+/// Stands in a key or a value for the twenty digits of the record's number, until it is sent. No UTF-8 has these bytes.
+pub const SERIAL_PLACE: [u8; 20] = [0xff; 20];
 
 /// What has happened to a row. Each is written as Debezium's letter for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,11 +17,15 @@ pub enum Action {
     Read = b'r',
     Update = b'u',
     Delete = b'd',
+    /// Only a handler has a record for it.
+    Truncate = b't',
 }
 
 impl Action {
     pub fn of_letter(letter: u8) -> Option<Self> {
-        [Self::Create, Self::Read, Self::Update, Self::Delete].into_iter().find(|action| *action as u8 == letter)
+        [Self::Create, Self::Read, Self::Update, Self::Delete, Self::Truncate]
+            .into_iter()
+            .find(|action| *action as u8 == letter)
     }
 }
 
@@ -38,6 +45,8 @@ pub struct Record {
     pub value: Option<Vec<u8>>,
     /// Where a row's key has changed: the new one on a delete, and the old one on a create.
     pub other_key: Option<Vec<u8>>,
+    /// Where a handler sends it. With none, it goes to its table's own topic.
+    pub topic: Option<String>,
 }
 
 impl Record {
@@ -50,6 +59,19 @@ impl Record {
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
             other_key: None,
+            topic: None,
+        }
+    }
+
+    pub fn number(&mut self, serial: i64) {
+        for part in self.key.iter_mut().chain(&mut self.value) {
+            let mut rest = &mut part[..];
+            while let Some(at) = rest.iter().position(|byte| *byte == SERIAL_PLACE[0]) {
+                rest = &mut rest[at..];
+                if !rest.starts_with(&SERIAL_PLACE) || write!(rest, "{serial:020}").is_err() {
+                    rest = &mut rest[1..];
+                }
+            }
         }
     }
 

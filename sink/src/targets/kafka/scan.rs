@@ -6,6 +6,7 @@ use super::ledger::Ledger;
 use super::record::Record;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -43,7 +44,7 @@ impl Extent {
     }
 
     /// Visits the committed records, for as long as `visit` returns true.
-    pub fn read(&self, cluster: &Cluster, mut visit: impl FnMut(Record) -> Result<bool>) -> Result<()> {
+    pub fn read(&self, cluster: &Cluster, mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<bool>) -> Result<()> {
         let topic = &self.topic;
         let filled: Vec<_> = (0..).zip(&self.partitions).filter(|(_, offsets)| !offsets.is_empty()).collect();
         if filled.is_empty() {
@@ -62,7 +63,7 @@ impl Extent {
             loop {
                 match consumer.poll(Duration::from_millis(100)) {
                     Some(Ok(message)) if message.offset() >= offsets.end => break,
-                    Some(Ok(message)) if !visit(Record::of_message(&message))? => return Ok(()),
+                    Some(Ok(message)) if !visit(&message)? => return Ok(()),
                     Some(Ok(_)) => heard = Instant::now(),
                     Some(Err(KafkaError::PartitionEOF(ended))) if ended == partition => break,
                     Some(Err(error)) if !passes(&error) => return Err(failed(&error)),
@@ -76,6 +77,13 @@ impl Extent {
 
     pub fn ledger(&self, cluster: &Cluster) -> Result<Ledger> {
         let mut ledger = Ledger::new(cluster.settings.format.clone())?;
-        self.read(cluster, |record| ledger.note(&record).map(|()| true)).map(|()| ledger)
+        self.read(cluster, |message| {
+            let mut record = Record::of_message(message);
+            if let Some(wire) = &cluster.wire {
+                record.value = wire.read_back(&cluster.kafka, message)?;
+            }
+            ledger.note(&record).map(|()| true)
+        })?;
+        Ok(ledger)
     }
 }

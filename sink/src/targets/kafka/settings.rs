@@ -1,8 +1,10 @@
 //! What `kafka://USER:PASSWORD@HOST:PORT/PREFIX?option=value` says. No I/O.
 
-use super::format::{self, Format};
+use super::format::avro::Schemas;
+use super::format::{Choice, Format, REGISTRY};
 use std::sync::Arc;
 use strait_bus::kafka::Kafka;
+use strait_params::handler::Handler;
 use strait_params::{BusConfig, BusSettings};
 use strait_runtime::{Code, Error, Login, Result, Secret};
 use strait_schemas::{TableName, stable_hash};
@@ -23,6 +25,11 @@ pub struct Settings {
     /// With none, a topic gets as many as the brokers give by default.
     pub partitions: Option<i32>,
     pub format: Arc<dyn Format>,
+    /// If the format is Avro.
+    pub schemas: Option<Arc<Schemas>>,
+    /// Whether a registry has those. It is that of [`Self::cluster`].
+    pub has_registry: bool,
+    pub handler: Option<Arc<Handler>>,
 }
 
 fn is_legal(c: char) -> bool {
@@ -45,7 +52,7 @@ fn login_options(login: &Login) -> Vec<(String, Secret)> {
 
 impl Settings {
     /// `stream` says where the sink's stream is. Its options serve here too, if that is the same broker.
-    pub fn new(login: &Login, stream: &BusSettings) -> Result<Self> {
+    pub fn new(login: &Login, handler: Option<Arc<Handler>>, stream: &BusSettings) -> Result<Self> {
         let invalid = |what: &str, fix: &str| Error::new(Code::Parameters, format!("{login} {what}")).remedy(fix);
         let prefix = login.path.clone();
         if prefix.len() > LONGEST_PREFIX || !prefix.chars().all(|c| is_legal(c) || c == '.') {
@@ -58,12 +65,15 @@ impl Settings {
         let host = if login.host.contains(':') { format!("[{}]", login.host) } else { login.host.clone() };
         let broker = format!("{host}:{}", login.port.unwrap_or(USUAL_PORT));
         let is_beside_stream = stream.kafka.iter().flat_map(|list| list.split(',')).any(|own| own.trim() == broker);
-        let mut cluster = if is_beside_stream { stream.clone() } else { BusSettings::default() }.resolve()?;
+        let registry = login.option(&[REGISTRY]).map(Secret::new).or_else(|| stream.registry.clone());
+        let inherited = if is_beside_stream { stream.clone() } else { BusSettings::default() };
+        let mut cluster = BusSettings { registry, namespace: stream.namespace.clone(), ..inherited }.resolve()?;
         cluster.topic_options.retain(|(name, _)| name == "replication.factor" || name == "min.insync.replicas");
         cluster.brokers =
             Some(login.option(&["bootstrap.servers"]).map_or(broker.clone(), |more| format!("{broker},{more}")));
         cluster.kafka_options.extend(login_options(login));
-        let (format, format_options) = format::named_by(login)?;
+        let Choice { format, options: format_options, schemas } =
+            handler.as_ref().map_or_else(|| Choice::of_url(login), |handler| Ok(Choice::of_handler(handler)))?;
         for (name, value) in &login.options {
             if RESERVED_OPTIONS.contains(&&**name) {
                 return Err(invalid(&format!("sets {name}, which Strait must set itself"), "remove it"));
@@ -77,7 +87,22 @@ impl Settings {
                 cluster.kafka_options.push(option);
             }
         }
-        Ok(Self { cluster, is_beside_stream, prefix, partitions: partitions.transpose()?, format })
+        Ok(Self {
+            cluster,
+            is_beside_stream,
+            prefix,
+            partitions: partitions.transpose()?,
+            format,
+            schemas,
+            has_registry: format_options.contains(&REGISTRY),
+            handler,
+        })
+    }
+
+    /// With all that a topic's records rest on. Another registry would give the same keys other bytes.
+    pub fn format_name(&self) -> String {
+        let registry = self.cluster.registry.iter().filter(|_| self.has_registry);
+        registry.fold(self.format.name(), |name, registry| format!("{name}&{REGISTRY}={}", registry.address()))
     }
 
     /// A name that Kafka cannot take as it is ends in a hash, so that no two tables share a topic.
@@ -98,7 +123,7 @@ mod tests {
     use super::*;
 
     fn settings(url: &str, stream: &BusSettings) -> Result<Settings> {
-        Settings::new(&Login::parse(url).unwrap(), stream)
+        Settings::new(&Login::parse(url).unwrap(), None, stream)
     }
 
     #[test]
@@ -129,6 +154,8 @@ mod tests {
             ("acks=0", "acks"),
             ("partitioner=random", "partitioner"),
             ("schemas.enable=false", "schemas.enable"),
+            ("format=debezium-avro&schemas.enable=false", "schemas.enable"),
+            ("format=ogg-avro&mapLargeNumbersAsStrings=1", "mapLargeNumbersAsStrings"),
             ("format=debezium-json&decimal.handling.mode=round", "decimal.handling.mode"),
         ] {
             let error = settings(&format!("kafka://host/out?{query}"), &BusSettings::default()).err().unwrap();

@@ -61,6 +61,7 @@ fn read_item(file: &mut impl Read, buffer: &mut Vec<u8>) -> io::Result<Item> {
             key: take_part(bytes),
             value: take_part(bytes),
             other_key: take_part(bytes),
+            topic: take_part(bytes).and_then(|topic| String::from_utf8(topic).ok()),
         }),
     };
     Ok(Item { table, stamp, deed })
@@ -83,11 +84,13 @@ impl Spool {
             Deed::Truncate => out.put_u8(b'T'),
             Deed::BeginReload => out.put_u8(b'B'),
             Deed::EndLoad => out.put_u8(b'E'),
-            Deed::Publish(Record { action, key, value, other_key }) => {
+            Deed::Publish(Record { action, key, value, other_key, topic }) => {
                 out.put_u8(*action as u8);
-                for part in [key, value, other_key] {
-                    out.put_u64(part.as_ref().map_or(ABSENT, |part| part.len() as u64));
-                    out.put_slice(part.as_deref().unwrap_or_default());
+                for part in
+                    [key.as_deref(), value.as_deref(), other_key.as_deref(), topic.as_deref().map(str::as_bytes)]
+                {
+                    out.put_u64(part.map_or(ABSENT, |part| part.len() as u64));
+                    out.put_slice(part.unwrap_or_default());
                 }
             }
         }
@@ -132,8 +135,13 @@ mod tests {
                 stamp: Stamp { position: Position { csn: 7, seq: 2 }, commit_ms: -1 },
                 deed,
             };
-            let record =
-                Record { action: Action::Update, key: None, value: Some(vec![9; size]), other_key: Some(vec![]) };
+            let record = Record {
+                action: Action::Update,
+                key: None,
+                value: Some(vec![9; size]),
+                other_key: Some(vec![]),
+                topic: Some("t".into()),
+            };
             let kept = [item(0, Deed::Publish(record.clone())), item(2, Deed::Truncate), item(3, Deed::EndLoad)];
             let mut spool = Spool::default();
             for kept in &kept {

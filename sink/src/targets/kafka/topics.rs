@@ -24,11 +24,14 @@ pub async fn partitions(cluster: &Cluster) -> Result<BTreeMap<String, usize>> {
 }
 
 /// A stream names its topics as a sink does, so the two must not share a prefix on one cluster.
+fn is_stream(cluster: &Cluster, prefix: &str, existing: &BTreeMap<String, usize>) -> bool {
+    existing.contains_key(&format!("{prefix}._state"))
+        || (cluster.settings.is_beside_stream && prefix == cluster.stream)
+}
+
 pub fn refuse_stream(cluster: &Cluster, existing: &BTreeMap<String, usize>) -> Result<()> {
     let prefix = &cluster.settings.prefix;
-    if existing.contains_key(&format!("{prefix}._state"))
-        || (cluster.settings.is_beside_stream && *prefix == cluster.stream)
-    {
+    if is_stream(cluster, prefix, existing) {
         let message =
             format!("the topics {prefix}.* on {} belong to the stream of that name", cluster.kafka.config().place());
         return Err(Error::new(Code::NameTaken, message)
@@ -40,7 +43,7 @@ pub fn refuse_stream(cluster: &Cluster, existing: &BTreeMap<String, usize>) -> R
 /// Refuses a topic that is no longer as its records were written for.
 pub fn check_note(cluster: &Cluster, topic: &str, note: &TopicNote, partitions: usize) -> Result<()> {
     let anew = "or delete that topic, which is then made and loaded anew";
-    let format = cluster.settings.format.name();
+    let format = cluster.settings.format_name();
     if note.format != format {
         let message = format!("topic {topic} holds {}, and its readers would not expect {format}", note.format);
         return Err(Error::new(Code::TargetSetup, message)
@@ -57,13 +60,14 @@ pub fn check_note(cluster: &Cluster, topic: &str, note: &TopicNote, partitions: 
     Ok(())
 }
 
-/// A truncate or a load of one sink would end the other's rows.
+/// A truncate or a load of one sink would end the other's rows. A handler ends none.
 pub async fn refuse_shared(
     cluster: &Arc<Cluster>,
     existing: &BTreeMap<String, usize>,
     names: &[TableName],
 ) -> Result<()> {
-    for (topic, sink) in existing.keys().filter_map(|topic| Some((topic, cluster.neighbour_of(topic)?))) {
+    let neighbours = existing.keys().filter_map(|topic| Some((topic, cluster.neighbour_of(topic)?)));
+    for (topic, sink) in neighbours.filter(|_| cluster.settings.handler.is_none()) {
         let checkpoints = CheckpointTopic::new(cluster.clone(), topic.clone())?;
         let theirs: BTreeSet<_> = blocking(move || {
             Ok(checkpoints.read()?.checkpoints(&Changes::new()).map(|row| row.target_table.clone()).collect())
@@ -100,6 +104,9 @@ async fn check_keeps_rows(cluster: &Cluster, topic: &str, def: &TableDef) -> Res
 
 /// For a topic that the sink has no note of. One that was made beforehand will do, if it is empty and keeps its rows.
 pub async fn refuse_unfit(cluster: &Arc<Cluster>, topic: &str, def: &TableDef) -> Result<()> {
+    if cluster.settings.handler.is_some() {
+        return Ok(());
+    }
     let existing = partitions(cluster).await?;
     let folded = topic.replace('.', "_");
     if let Some(twin) = existing.keys().find(|other| *other != topic && other.replace('.', "_") == folded) {
@@ -121,6 +128,11 @@ pub async fn refuse_unfit(cluster: &Arc<Cluster>, topic: &str, def: &TableDef) -
 
 /// Gives the note that makes the topic this sink's.
 pub async fn create(cluster: &Arc<Cluster>, topic: &str, def: &TableDef) -> Result<TopicNote> {
+    let note =
+        TopicNote { format: cluster.settings.format_name(), partitions: 0, def: def.clone(), published: Vec::new() };
+    if cluster.settings.handler.is_some() {
+        return Ok(note);
+    }
     refuse_unfit(cluster, topic, def).await?;
     let mut settings = cluster.kafka.topic_settings(Purpose::Rows);
     settings.insert(POLICY.into(), policy_for(def).into());
@@ -128,16 +140,40 @@ pub async fn create(cluster: &Arc<Cluster>, topic: &str, def: &TableDef) -> Resu
     cluster.kafka.create_missing(vec![wanted]).await?;
     let unseen = || Error::new(Code::Unavailable, format!("the brokers do not yet know of topic {topic}"));
     let partitions = partitions(cluster).await?.remove(topic).filter(|count| *count > 0).ok_or_else(unseen)?;
-    Ok(TopicNote { format: cluster.settings.format.name(), partitions, def: def.clone(), published: Vec::new() })
+    Ok(TopicNote { partitions, ..note })
+}
+
+/// For a topic that a handler's template has named. One that is missing gets the brokers' defaults, as when a producer
+/// makes it.
+pub async fn open_shared(cluster: &Cluster, topic: &str) -> Result<()> {
+    let existing = partitions(cluster).await?;
+    let mut prefixes = topic.match_indices('.').map(|(at, _)| &topic[..at]);
+    if let Some(prefix) =
+        prefixes.find(|prefix| *prefix == cluster.settings.prefix || is_stream(cluster, prefix, &existing))
+    {
+        let error =
+            Error::new(Code::NameTaken, format!("the handler would write among Strait's own topics {prefix}.*"));
+        return Err(error.remedy("change its topicMappingTemplate, or give the stream another name or a NAMESPACE"));
+    }
+    if existing.contains_key(topic) {
+        return Ok(());
+    }
+    cluster
+        .kafka
+        .create_missing(vec![WantedTopic { name: topic.into(), partitions: None, settings: BTreeMap::new() }])
+        .await
 }
 
 /// For a table that has gained or lost its key.
 pub async fn change_policy(cluster: &Cluster, topic: &str, def: &TableDef) -> Result<()> {
+    if cluster.settings.handler.is_some() {
+        return Ok(());
+    }
     cluster.kafka.set_topic_setting(topic, POLICY, policy_for(def)).await
 }
 
-pub async fn create_checkpoint_topic(cluster: &Cluster) -> Result<()> {
-    let wanted = [(cluster.checkpoint_topic(), Purpose::State)];
+pub async fn create_own(cluster: &Cluster) -> Result<()> {
+    let wanted = cluster.own_topics();
     let mut findings = strait_runtime::Findings::default();
     cluster.kafka.check_topics(&wanted, &mut findings).await?;
     findings.take_result()?;

@@ -51,7 +51,7 @@ impl Connector for KafkaConnector {
 #[async_trait]
 impl Destination for KafkaConnection {
     async fn prepare(&mut self, _: Option<&Secret>) -> Result<()> {
-        topics::create_checkpoint_topic(&self.cluster).await.map_err(|error| self.cluster.explain(error))
+        topics::create_own(&self.cluster).await.map_err(|error| self.cluster.explain(error))
     }
 
     fn note_source(&mut self, source: &Login) {
@@ -129,7 +129,7 @@ impl KafkaTransaction {
         let encoder = self.connection.encoder_for(binding)?;
         let topic = self.connection.cluster.settings.topic_of(&encoder.def.name);
         self.numbers.insert(address, self.work.tables.len());
-        self.work.tables.push(Table { source: binding.input.id, topic, encoder });
+        self.work.tables.push(Table::new(binding.input.id, topic, encoder));
         Ok(self.work.tables.len() - 1)
     }
 
@@ -168,6 +168,14 @@ impl Transaction for KafkaTransaction {
         let table = self.number_of(binding)?;
         let Table { topic, encoder, .. } = &self.work.tables[table];
         let stamp = |position| Stamp { position, commit_ms: of.commit_ms };
+        if self.connection.cluster.settings.handler.is_some() {
+            let (change, stamp) = match entry {
+                Entry::Change(change) => (Some(change), stamp(change.position)),
+                Entry::Truncate(position) => (None, stamp(position)),
+            };
+            let deed = Deed::Publish(encoder.handled(change, stamp, &of.id)?);
+            return self.work.spool.push(&Item { table, stamp, deed });
+        }
         match entry {
             Entry::Truncate(position) => {
                 self.work.truncated.insert(topic.clone());
@@ -178,7 +186,7 @@ impl Transaction for KafkaTransaction {
                     return Err(binding.unlogged(lack));
                 }
                 let stamp = stamp(change.position);
-                let mut records = encoder.records(&change.op, stamp, &of.id)?.into_iter();
+                let mut records = encoder.records(change, stamp, &of.id)?.into_iter();
                 records.try_for_each(|record| self.work.spool.push(&Item { table, stamp, deed: Deed::Publish(record) }))
             }
         }
@@ -202,8 +210,13 @@ impl Transaction for KafkaTransaction {
     }
 
     fn explain(&self, binding: &Binding, change: &Change) -> String {
-        let topic = self.connection.cluster.settings.topic_of(&binding.target.info.def.name);
-        format!("publish its {} to {topic}", change.op.name())
+        let settings = &self.connection.cluster.settings;
+        let topic = settings.topic_of(&binding.target.info.def.name);
+        format!(
+            "publish its {} to {}",
+            change.op.name(),
+            if settings.handler.is_some() { "the handler's topic" } else { &topic }
+        )
     }
 
     async fn commit(mut self: Box<Self>, amendments: &Swap) -> Result<Box<dyn Destination>> {

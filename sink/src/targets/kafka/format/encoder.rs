@@ -8,7 +8,7 @@ use std::sync::Arc;
 use strait_bus::MAX_EVENT_BYTES;
 use strait_mapping::does_not_fit;
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Cell, Column, Op, Row, TableDef, Value};
+use strait_schemas::{Cell, Change, Column, Op, Row, TableDef, Value};
 
 pub struct Encoder {
     /// Under the target's name.
@@ -17,6 +17,18 @@ pub struct Encoder {
     /// For each column, its name as JSON with the colon, and what writes its value.
     fields: Vec<(Vec<u8>, Writer)>,
     envelope: Box<dyn Envelope>,
+}
+
+fn check_size(record: &Record) -> Result<()> {
+    let size = record.key.iter().chain(&record.value).chain(&record.other_key).map(Vec::len).sum::<usize>();
+    if size <= MAX_EVENT_BYTES {
+        return Ok(());
+    }
+    let error = Error::new(
+        Code::ValueDoesNotFit,
+        format!("its record would have {size} bytes, and may have {MAX_EVENT_BYTES}"),
+    );
+    Err(error.remedy("leave its largest column out with COLSEXCEPT"))
 }
 
 impl Encoder {
@@ -36,7 +48,7 @@ impl Encoder {
             Ok((label, writer))
         };
         let fields = def.columns.iter().map(field).collect::<Result<_>>()?;
-        Ok(Self { def: def.clone(), envelope: format.envelope(def, origin), format, fields })
+        Ok(Self { def: def.clone(), envelope: format.envelope(def, origin)?, format, fields })
     }
 
     fn write_cell(&self, at: usize, value: &Value, out: &mut Vec<u8>) -> Result<()> {
@@ -51,7 +63,8 @@ impl Encoder {
     fn image(&self, row: &Row, columns: impl Iterator<Item = usize>) -> Result<Vec<u8>> {
         let mut out = Vec::with_capacity(128);
         out.push(b'{');
-        for at in columns.filter(|at| !row[*at].is_absent()) {
+        let omits_nulls = self.format.conventions().omits_nulls;
+        for at in columns.filter(|at| !(row[*at].is_absent() || (omits_nulls && row[*at] == Cell::Null))) {
             out.extend_from_slice(&self.fields[at].0);
             match &row[at] {
                 Cell::Value(value) => self.write_cell(at, value, &mut out)?,
@@ -103,11 +116,41 @@ impl Encoder {
         let conventions = self.format.conventions();
         let value = value.filter(|_| conventions.has_old_rows || key.is_none());
         let has_tombstone = key.is_some() && (conventions.has_tombstones || value.is_none());
-        let record = |value| Record { action: Action::Delete, key: key.clone(), value, other_key: other_key.clone() };
+        let record = |value| Record {
+            action: Action::Delete,
+            key: key.clone(),
+            value,
+            other_key: other_key.clone(),
+            topic: None,
+        };
         value.map(Some).into_iter().chain(has_tombstone.then_some(None)).map(record).collect()
     }
 
-    pub fn records(&self, op: &Op, stamp: Stamp, transaction: &str) -> Result<Vec<Record>> {
+    /// A handler's one record of a change, or with none of a truncate. It has what the log holds of the rows.
+    pub fn handled(&self, change: Option<&Change>, stamp: Stamp, transaction: &str) -> Result<Record> {
+        let op = change.map(|change| &change.op);
+        let action = match op {
+            Some(Op::Insert { .. }) => Action::Create,
+            Some(Op::Read { .. }) => Action::Read,
+            Some(Op::Update { .. }) => Action::Update,
+            Some(Op::Delete { .. }) => Action::Delete,
+            None => Action::Truncate,
+        };
+        let whole = |row: &Row| self.image(row, 0..row.len());
+        let before = op.and_then(Op::before).map(whole).transpose()?;
+        let after = op.and_then(Op::after).map(whole).transpose()?;
+        let before = before.as_deref().or((action == Action::Update).then_some(b"{}"));
+        let tokens = change.map_or(&[][..], |change| &change.tokens);
+        let event =
+            Event { action, images: Images { before, after: after.as_deref() }, stamp, transaction, op, tokens };
+        let address = self.envelope.address(&event)?.ok_or_else(|| Error::internal("the format is no handler's"))?;
+        let value = Some(self.envelope.value(&event));
+        let record = Record { action, key: address.key, value, other_key: None, topic: Some(address.topic) };
+        check_size(&record).map(|()| record)
+    }
+
+    pub fn records(&self, change: &Change, stamp: Stamp, transaction: &str) -> Result<Vec<Record>> {
+        let Change { op, tokens, .. } = change;
         let conventions = self.format.conventions();
         let whole = |row: &Row| self.image(row, 0..row.len());
         let before = op.before().filter(|_| self.needs_old_rows()).map(whole).transpose()?;
@@ -116,7 +159,7 @@ impl Encoder {
         let new_key = op.after().map(|row| self.key_image(row)).transpose()?.flatten();
         let value = |action, before: &Option<Vec<u8>>, after: &Option<Vec<u8>>| {
             let images = Images { before: before.as_deref(), after: after.as_deref() };
-            self.envelope.value(&Event { action, images, stamp, transaction })
+            self.envelope.value(&Event { action, images, stamp, transaction, op: Some(op), tokens })
         };
         let key = |image: Option<Vec<u8>>| image.map(|image| self.envelope.key(image));
         let action = match op {
@@ -142,23 +185,14 @@ impl Encoder {
                 value: Some(value(action, &before, &after)),
                 key: key(new_key),
                 other_key: other(&old_key),
+                topic: None,
             });
         }
-        let size = |record: &Record| {
-            record.key.iter().chain(&record.value).chain(&record.other_key).map(Vec::len).sum::<usize>()
-        };
-        if let Some(size) = records.iter().map(size).find(|size| *size > MAX_EVENT_BYTES) {
-            let error = Error::new(
-                Code::ValueDoesNotFit,
-                format!("its record would have {size} bytes, and may have {MAX_EVENT_BYTES}"),
-            );
-            return Err(error.remedy("leave its largest column out with COLSEXCEPT"));
-        }
-        Ok(records)
+        records.iter().try_for_each(check_size).map(|()| records)
     }
 
     fn event<'a>(action: Action, before: Option<&'a [u8]>, after: Option<&'a [u8]>, stamp: Stamp) -> Event<'a> {
-        Event { action, images: Images { before, after }, stamp, transaction: "" }
+        Event::new(action, Images { before, after }, stamp)
     }
 
     /// The records that end a row which last came in the value `last`.

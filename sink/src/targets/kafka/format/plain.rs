@@ -2,6 +2,7 @@
 
 use super::style::{Conventions, Envelope, Event, Format, Images, Origin, Writer, quoted, write_base64, write_json};
 use crate::targets::kafka::record::Action;
+use strait_runtime::Result;
 use strait_schemas::{Column, Engine, TableDef, Value, calendar};
 
 pub struct Plain;
@@ -29,7 +30,7 @@ impl Format for Plain {
     }
 
     fn conventions(&self) -> Conventions {
-        Conventions { has_old_rows: false, has_tombstones: true, names_other_key: false }
+        Conventions { has_tombstones: true, ..Conventions::default() }
     }
 
     fn writer(&self, _: Engine, _: &Column) -> Option<Writer> {
@@ -39,8 +40,8 @@ impl Format for Plain {
         }))
     }
 
-    fn envelope(&self, _: &TableDef, _: &Origin<'_>) -> Box<dyn Envelope> {
-        Box::new(Self)
+    fn envelope(&self, _: &TableDef, _: &Origin<'_>) -> Result<Box<dyn Envelope>> {
+        Ok(Box::new(Self))
     }
 
     fn images<'v>(&self, action: Action, value: &'v [u8]) -> Images<'v> {

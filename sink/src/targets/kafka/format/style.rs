@@ -4,7 +4,8 @@ use crate::targets::kafka::record::{Action, Stamp};
 use base64::Engine as _;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use strait_schemas::{Column, Engine, Misfit, TableDef, TableName, Value};
+use strait_runtime::Result;
+use strait_schemas::{Column, Engine, Misfit, Op, TableDef, TableName, Value};
 
 /// Appends one column's value as JSON.
 pub type Writer = Box<dyn Fn(&Value, &mut Vec<u8>) -> Result<(), Misfit> + Send + Sync>;
@@ -15,6 +16,8 @@ pub struct Origin<'a> {
     pub topic: &'a str,
     pub database: &'a str,
     pub source: &'a TableName,
+    /// The columns that an old row may lack, even where the source logs whole rows.
+    pub unlogged_old_columns: &'a [usize],
 }
 
 /// A row before and after a change, each as a JSON object.
@@ -31,15 +34,34 @@ pub struct Event<'a> {
     pub stamp: Stamp,
     /// The source's name for the transaction. It is empty for what a load or a truncate has ended.
     pub transaction: &'a str,
+    /// None for a truncate, and for what a load has ended.
+    pub op: Option<&'a Op>,
+    pub tokens: &'a [(String, String)],
 }
 
-#[derive(Clone, Copy)]
+impl<'a> Event<'a> {
+    /// One that no change of the source's stands behind.
+    pub fn new(action: Action, images: Images<'a>, stamp: Stamp) -> Self {
+        Self { action, images, stamp, transaction: "", op: None, tokens: &[] }
+    }
+}
+
+/// Where a handler's templates send a record.
+pub struct Address {
+    pub topic: String,
+    pub key: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Default)]
 pub struct Conventions {
     /// An update or a delete carries the old row, which a reader takes back.
     pub has_old_rows: bool,
     pub has_tombstones: bool,
     /// The records of a key change each name the other key in a header.
     pub names_other_key: bool,
+    /// Its records have a place for a number that rises as they are sent.
+    pub has_serials: bool,
+    pub omits_nulls: bool,
 }
 
 pub trait Format: Send + Sync {
@@ -52,13 +74,10 @@ pub trait Format: Send + Sync {
     fn writer(&self, engine: Engine, column: &Column) -> Option<Writer>;
 
     /// Each column of `def` must have a writer.
-    fn envelope(&self, def: &TableDef, origin: &Origin<'_>) -> Box<dyn Envelope>;
+    fn envelope(&self, def: &TableDef, origin: &Origin<'_>) -> Result<Box<dyn Envelope>>;
 
     /// Finds them in a record's value. It gives none for a value that is not of this format.
     fn images<'v>(&self, action: Action, value: &'v [u8]) -> Images<'v>;
-
-    /// Writes a rising number into a value that is about to be sent, if the format has a place for one.
-    fn number(&self, _value: &mut [u8], _next: &dyn Fn() -> i64) {}
 }
 
 /// What goes round one table's images.
@@ -73,6 +92,11 @@ pub trait Envelope: Send + Sync {
     /// [`Self::value`] would describe that image rightly.
     fn value_like(&self, _last: &[u8], _event: &Event<'_>) -> Option<Vec<u8>> {
         None
+    }
+
+    /// None unless the format is a handler's.
+    fn address(&self, _event: &Event<'_>) -> Result<Option<Address>> {
+        Ok(None)
     }
 }
 

@@ -1,13 +1,16 @@
-//! `debezium-json`: what Debezium writes through Kafka Connect's JSON converter.
+//! `debezium-json` and `debezium-avro`: what Debezium writes through Kafka Connect's JSON converter, and through
+//! Confluent's for Avro.
 
+mod avro;
 mod field;
 mod mysql;
 mod options;
 mod postgres;
 mod types;
 
-pub use options::OPTIONS;
+pub use options::{AVRO_OPTIONS, OPTIONS, REGISTRY};
 
+use super::avro::{Described, TableSchemas};
 use super::style::{BothImages, Conventions, Envelope, Event, Format, Images, Origin, Writer, write_json};
 use crate::targets::kafka::record::Action;
 use field::Field;
@@ -22,11 +25,14 @@ use strait_schemas::{Column, Engine, TableDef};
 
 const SNAPSHOT_STATES: &str = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
 
-pub struct Debezium(Options);
+pub struct Debezium {
+    options: Options,
+    is_avro: bool,
+}
 
 /// A key or a value that comes with its schema.
 #[derive(Deserialize)]
-struct Described<'a> {
+struct Framed<'a> {
     #[serde(borrow)]
     schema: &'a RawValue,
     #[serde(borrow)]
@@ -46,29 +52,40 @@ fn frame(schema: &impl serde::Serialize) -> Vec<u8> {
 }
 
 impl Debezium {
-    pub fn new(login: &Login) -> Result<Self> {
-        Options::new(login).map(Self)
+    pub fn new(login: &Login, is_avro: bool) -> Result<Self> {
+        Ok(Self { options: Options::new(login)?, is_avro })
+    }
+
+    fn has_frames(&self) -> bool {
+        self.options.has_schemas && !self.is_avro
     }
 
     fn field(&self, engine: Engine, column: &Column) -> Option<Field> {
         match engine {
-            Engine::Postgres => postgres::field(&column.ty, self.0),
-            Engine::MySql => mysql::field(&column.ty, self.0),
-            Engine::Oracle => types::field(&column.ty, self.0),
+            Engine::Postgres => postgres::field(&column.ty, self.options),
+            Engine::MySql => mysql::field(&column.ty, self.options),
+            Engine::Oracle => types::field(&column.ty, self.options),
         }
     }
 
     /// Defaults are left out, since Connect's converter would put them in the place of NULL.
-    fn row_schema(&self, def: &TableDef, columns: impl Iterator<Item = usize>) -> Json {
+    fn row_schema(&self, def: &TableDef, columns: impl Iterator<Item = usize>, unlogged: &[usize]) -> Json {
         let schema = |at: usize| {
             let column = &def.columns[at];
-            Some(self.field(def.engine, column)?.schema(column.nullable, Some(&column.name)))
+            Some(self.field(def.engine, column)?.schema(column.nullable || unlogged.contains(&at), Some(&column.name)))
         };
         columns.filter_map(schema).collect()
     }
 
-    fn value_schema(&self, def: &TableDef, topic: &str, source: &Source) -> Json {
-        let fields = self.row_schema(def, 0..def.columns.len());
+    fn key_schema(&self, def: &TableDef, origin: &Origin<'_>) -> Json {
+        let fields = self.row_schema(def, def.key.iter().copied(), &[]);
+        json!({"type": "struct", "fields": fields, "optional": false, "name": format!("{}.Key", origin.topic)})
+    }
+
+    fn value_schema(&self, def: &TableDef, origin: &Origin<'_>) -> Json {
+        let topic = origin.topic;
+        let source = Source::new(def.engine, origin);
+        let fields = self.row_schema(def, 0..def.columns.len(), origin.unlogged_old_columns);
         let row = |name| json!({"type": "struct", "fields": fields, "optional": true, "name": format!("{topic}.Value"), "field": name});
         let order = [
             member("id", "string", false),
@@ -91,32 +108,36 @@ impl Debezium {
 
 impl Format for Debezium {
     fn name(&self) -> String {
-        format!("debezium-json{}", self.0)
+        format!("debezium-{}{}", if self.is_avro { "avro" } else { "json" }, self.options)
     }
 
     fn conventions(&self) -> Conventions {
-        Conventions { has_old_rows: true, has_tombstones: true, names_other_key: true }
+        Conventions { has_old_rows: true, has_tombstones: true, names_other_key: true, ..Conventions::default() }
     }
 
     fn writer(&self, engine: Engine, column: &Column) -> Option<Writer> {
         self.field(engine, column).map(|field| field.writer)
     }
 
-    fn envelope(&self, def: &TableDef, origin: &Origin<'_>) -> Box<dyn Envelope> {
-        let source = Source::new(def.engine, origin);
-        let fields = self.row_schema(def, def.key.iter().copied());
-        let key =
-            json!({"type": "struct", "fields": fields, "optional": false, "name": format!("{}.Key", origin.topic)});
-        let frames = self.0.has_schemas.then(|| [frame(&key), frame(&self.value_schema(def, origin.topic, &source))]);
-        Box::new(ChangeEvent { frames, source })
+    fn envelope(&self, def: &TableDef, origin: &Origin<'_>) -> Result<Box<dyn Envelope>> {
+        let frames = || [self.key_schema(def, origin), self.value_schema(def, origin)].map(|schema| frame(&schema));
+        Ok(Box::new(ChangeEvent { frames: self.has_frames().then(frames), source: Source::new(def.engine, origin) }))
     }
 
     fn images<'v>(&self, _: Action, value: &'v [u8]) -> Images<'v> {
-        let images = match self.0.has_schemas {
-            true => serde_json::from_slice(value).map(|Described { payload, .. }| payload),
+        let images = match self.has_frames() {
+            true => serde_json::from_slice(value).map(|Framed { payload, .. }| payload),
             false => serde_json::from_slice(value),
         };
         images.unwrap_or_default().into()
+    }
+}
+
+impl Described for Debezium {
+    fn schemas(&self, def: &TableDef, origin: &Origin<'_>) -> TableSchemas {
+        let convert = |schema| avro::Converter::default().convert(&schema).to_string();
+        let key = (!def.key.is_empty()).then(|| convert(self.key_schema(def, origin)));
+        TableSchemas { key, value: convert(self.value_schema(def, origin)) }
     }
 }
 
@@ -256,7 +277,7 @@ impl Envelope for ChangeEvent {
 
     fn value_like(&self, last: &[u8], event: &Event<'_>) -> Option<Vec<u8>> {
         self.frames.as_ref().filter(|[_, frame]| !last.starts_with(frame))?;
-        let Described { schema, .. } = serde_json::from_slice(last).ok()?;
+        let Framed { schema, .. } = serde_json::from_slice(last).ok()?;
         Some(self.value_in(Some(&frame(&schema)), event))
     }
 }

@@ -9,6 +9,8 @@ const TIMES: &str = "time.precision.mode";
 const BINARY: &str = "binary.handling.mode";
 const UNSIGNED: &str = "bigint.unsigned.handling.mode";
 pub const OPTIONS: &[&str] = &[SCHEMAS, DECIMALS, TIMES, BINARY, UNSIGNED];
+pub const REGISTRY: &str = "schema.registry.url";
+pub const AVRO_OPTIONS: &[&str] = &[REGISTRY, DECIMALS, TIMES, BINARY, UNSIGNED];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Decimals {
