@@ -187,7 +187,10 @@ fn a_backup_as_of_a_csn_is_joined_at_that_csn() {
 fn a_capture_publishes_rows_again_through_a_crash_and_sinks_pass_over_them() {
     for engine in ENGINES {
         let world = source_on(engine, &Stack::shared(), &format!("{NOTES} CREATE TABLE events (n int)"));
-        let rules = "INITIALLOAD\nDDLOPTIONS ADDTRANDATA\nTABLE S.*;";
+        if engine == Engine::Postgres {
+            world.source.run("ALTER TABLE events REPLICA IDENTITY FULL");
+        }
+        let rules = "INITIALLOAD\nTABLE S.*;";
         let capture = world.capture_with(rules);
         let target = world.target(Engine::Postgres);
         let group = world.loading_sink_file(&target);
