@@ -61,6 +61,12 @@ const POSTGRES_TYPES: &[(&str, &str)] = &[
     ("uuid[]", "'{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11}'"),
     ("date[]", "'{2024-03-05}'"),
     ("double precision[]", "'{1.5}'"),
+    ("numeric(10,2)[]", "'{-19.90,NULL}'"),
+    ("numeric[]", "'{1.5}'"),
+    ("timestamp[]", "'{2024-03-05 10:11:12.3456}'"),
+    ("timestamptz[]", "'{2024-03-05 10:11:12.3+02}'"),
+    ("time[]", "'{10:11:12.345678}'"),
+    ("inet[]", "'{10.0.0.1/8}'"),
 ];
 const MYSQL_TYPES: &[(&str, &str)] = &[
     ("tinyint", "-7"),

@@ -67,7 +67,18 @@ fn elements(text: &str) -> Option<Vec<Option<String>>> {
 }
 
 fn array(element: &str, options: Options) -> Option<Field> {
-    let kind = match element.split('(').next()? {
+    let (name, shape) = element.trim_end_matches(')').split_once('(').unwrap_or((element, ""));
+    let kind = match name {
+        "numeric" => match shape.split_once(',') {
+            Some((precision, scale)) => {
+                Kind::Decimal { precision: precision.parse().ok()?, scale: scale.parse().ok()? }
+            }
+            None => Kind::Numeric,
+        },
+        "timestamp without time zone" => Kind::Timestamp { digits: 6 },
+        "timestamp with time zone" => Kind::Instant { digits: 6 },
+        "time without time zone" => Kind::Time { digits: 6 },
+        "inet" | "cidr" | "macaddr" | "macaddr8" => Kind::Text { max_length: None },
         "boolean" => Kind::Bool,
         "smallint" => Kind::Int { bits: 16 },
         "integer" => Kind::Int { bits: 32 },
