@@ -246,7 +246,7 @@ impl PumpLog {
             catalog_version: state.catalog_version(),
             group: Some(input.bus().names().sink_group(reader)),
             transactions: true,
-            republished: false,
+            ..ReadRequest::default()
         };
         let mut entries = vec![Entry::Tables(changes), Entry::Uncovered(uncovered(config, &state))];
         entries.extend(state.omissions.into_iter().map(|(table, omissions)| Entry::Omissions(table, omissions)));

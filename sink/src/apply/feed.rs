@@ -22,6 +22,7 @@ pub struct Needs {
     /// Where the earliest table stands that the previous run did not have.
     earliest_newcomer: Option<Position>,
     pub decodes_transactions: bool,
+    pub is_folded: bool,
 }
 
 impl Needs {
@@ -61,6 +62,7 @@ impl Needs {
             tables,
             earliest_newcomer: newcomers.into_iter().min(),
             decodes_transactions: false,
+            is_folded: true,
         })
     }
 }
@@ -98,6 +100,7 @@ impl Feed {
             group: shows_offsets.then(|| context.input.consumer_group(&context.config.name)),
             transactions: decodes_transactions,
             republished: false,
+            is_for_folding: needs.is_folded,
         })?;
         let consumed = start.position;
         Ok(Self {

@@ -145,8 +145,8 @@ impl<'a> Pipeline<'a> {
         let head = tables.checkpoints.head().filter(|head| tables.selection.contains(head));
         let mut needs = Needs::new(&tables.routes, &cascades, tables.checkpoints, head, self.runs)?;
         let skips = diversions.skip_up_to.is_some() || !diversions.by_csn.is_empty();
-        needs.decodes_transactions =
-            skips || connection.catalog().is_log() || config.maps.iter().any(needs_transactions);
+        needs.is_folded = !connection.catalog().is_log();
+        needs.decodes_transactions = skips || !needs.is_folded || config.maps.iter().any(needs_transactions);
         let feed = match self.feed.take().filter(|feed| feed.serves(&needs, tables.state)) {
             Some(feed) => feed,
             None => {

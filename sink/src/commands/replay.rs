@@ -125,14 +125,7 @@ impl Sink {
         };
         let start =
             entries.iter().map(|entry| entry.record.cursor).min_by_key(|cursor| cursor.offset).unwrap_or_default();
-        let request = ReadRequest {
-            start,
-            tables,
-            catalog_version: i64::MAX,
-            group: None,
-            transactions: false,
-            republished: false,
-        };
+        let request = ReadRequest { start, tables, catalog_version: i64::MAX, ..ReadRequest::default() };
         let mut reader = Reader::start(self.stream(), request)?;
         loop {
             let unchecked = |error: Error| {

@@ -33,11 +33,13 @@ use topics::Topics;
 
 /// A span stops taking further source transactions at this many changes.
 const SPAN_CHANGES: i64 = 50_000;
-/// A piece ends at this much memory.
-const PIECE_WEIGHT: usize = 8 << 20;
+/// A piece ends at this much memory. Only folding gains from large ones.
+const LARGE_PIECE: usize = 8 << 20;
+const SMALL_PIECE: usize = 1 << 20;
 /// A sink that takes nothing for this long needs nothing fetched.
 const STUCK_SINK: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct ReadRequest {
     pub start: Cursor,
     /// The tables to read, each with the position that its changes are wanted after.
@@ -51,6 +53,7 @@ pub struct ReadRequest {
     /// Whether to deliver the rows that are published again. They are no changes, and whoever applies those goes by
     /// reload markers instead.
     pub republished: bool,
+    pub is_for_folding: bool,
 }
 
 pub enum Item {
@@ -159,7 +162,8 @@ fn deliver(
         if let Some(span) = chain.take_ready().map(Arc::new) {
             merge.begin(&span, &mut topics)?;
             loop {
-                let (items, ends_span) = merge.next_piece(&mut topics, PIECE_WEIGHT)?;
+                let (items, ends_span) =
+                    merge.next_piece(&mut topics, if request.is_for_folding { LARGE_PIECE } else { SMALL_PIECE })?;
                 let piece = Delivery::Piece(Piece { span: span.clone(), items, ends_span });
                 if sender.blocking_send(Ok(piece)).is_err() || ends_span {
                     break;

@@ -152,14 +152,7 @@ mod tests {
 
     fn request(wanted_after: i64) -> ReadRequest {
         let tables = [(TableId(1), at(wanted_after))].into_iter().collect();
-        ReadRequest {
-            start: Cursor { offset: 0, position: at(2) },
-            tables,
-            catalog_version: 0,
-            group: None,
-            transactions: false,
-            republished: false,
-        }
+        ReadRequest { start: Cursor { offset: 0, position: at(2) }, tables, ..ReadRequest::default() }
     }
 
     #[test]

@@ -25,14 +25,8 @@ impl Stretch {
         until: Csn,
     ) -> Result<Self> {
         let tables = tables.iter().map(|table| (*table, after)).collect();
-        let request = ReadRequest {
-            start,
-            tables,
-            catalog_version: i64::MAX,
-            group: None,
-            transactions: false,
-            republished: false,
-        };
+        let request =
+            ReadRequest { start, tables, catalog_version: i64::MAX, is_for_folding: true, ..ReadRequest::default() };
         let reader = (after < Position::end_of(until)).then(|| open(request)).transpose()?;
         Ok(Self { reader, after, until })
     }

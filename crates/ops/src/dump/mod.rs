@@ -99,9 +99,9 @@ impl DumpRequest {
                 start,
                 tables,
                 catalog_version: state.catalog_version(),
-                group: None,
                 transactions: true,
                 republished: true,
+                ..ReadRequest::default()
             },
         )
     }

@@ -16,7 +16,7 @@ use strait_schemas::Csn;
 use tokio::runtime::Handle;
 
 /// The most bytes that wait in the producer.
-const LARGEST_QUEUE: usize = 8 << 20;
+const LARGEST_QUEUE: usize = 4 << 20;
 /// About what the producer keeps of a record besides its key and value.
 const RECORD_OVERHEAD: usize = 200;
 /// Brokers take a megabyte by default, so a larger transaction is joined into several records.

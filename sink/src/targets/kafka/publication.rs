@@ -37,15 +37,15 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(source: TableId, topic: String, encoder: Arc<Encoder>) -> Self {
-        Self { source, topic, name: encoder.def.name.parts().collect::<Vec<_>>().join("."), encoder }
+    pub fn new(source: TableId, topic: String, encoder: Arc<Encoder>) -> Arc<Self> {
+        Arc::new(Self { source, topic, name: encoder.def.name.parts().collect::<Vec<_>>().join("."), encoder })
     }
 }
 
 /// All that a transaction has been given.
 #[derive(Default)]
 pub struct Work {
-    pub tables: Vec<Table>,
+    pub tables: Vec<Arc<Table>>,
     pub spool: Spool,
     /// The topics that the spool may truncate.
     pub truncated: BTreeSet<String>,
@@ -115,7 +115,7 @@ impl<'a> Publication<'a> {
         let scratch = self.work.scratch.clone();
         let kept = || scratch.as_ref().map(|scratch| scratch.lock().unwrap_or_else(PoisonError::into_inner));
         self.unmatched = kept().and_then(|mut kept| kept.take()?.downcast().ok()).map(|ledger| *ledger);
-        let published = |table: &Table| {
+        let published = |table: &Arc<Table>| {
             let note = self.note(&table.topic)?;
             let own = note.published.iter().find(|(source, _)| *source == table.source && scratch.is_none());
             Ok(own.map(|(_, position)| *position))
@@ -144,29 +144,27 @@ impl<'a> Publication<'a> {
     }
 
     fn take(&mut self, Item { table, stamp, deed }: Item) -> Result<()> {
-        let Table { topic, encoder, .. } = &self.work.tables[table];
-        let topic = topic.clone();
-        let encoder = encoder.clone();
+        let Table { topic, encoder, .. } = &*self.work.tables[table].clone();
         match deed {
             Deed::Publish(mut record) => {
                 if let Some(wire) = &self.cluster.wire {
-                    record.key = record.key.map(|key| wire.key(&topic, key)).transpose()?;
+                    record.key = record.key.map(|key| wire.key(topic, key)).transpose()?;
                 }
-                for record in self.difference(&encoder, record, stamp)? {
-                    self.ledgers.get_mut(&topic).map(|ledger| ledger.note(&record)).transpose()?;
+                for record in self.difference(encoder, record, stamp)? {
+                    self.ledgers.get_mut(topic).map(|ledger| ledger.note(&record)).transpose()?;
                     self.send(table, record, stamp)?;
                 }
             }
             Deed::Truncate => {
                 let mut ledger =
-                    self.ledgers.remove(&topic).ok_or_else(|| Error::internal("a truncate has no ledger"))?;
+                    self.ledgers.remove(topic).ok_or_else(|| Error::internal("a truncate has no ledger"))?;
                 self.end_rows(&mut ledger, table, stamp)?;
-                self.ledgers.insert(topic, ledger);
+                self.ledgers.insert(topic.clone(), ledger);
             }
             Deed::BeginReload => {
-                let mut ledger = self.ledger_of(&topic)?;
+                let mut ledger = self.ledger_of(topic)?;
                 // A reader may take an old key and a new one for the same row, which the old one's end would then delete.
-                if !encoder.has_keys_like(&self.note(&topic)?.def) {
+                if !encoder.has_keys_like(&self.note(topic)?.def) {
                     self.end_rows(&mut ledger, table, stamp)?;
                 }
                 self.unmatched = Some(ledger);
@@ -175,8 +173,8 @@ impl<'a> Publication<'a> {
                 if let Some(mut ledger) = self.unmatched.take() {
                     self.end_rows(&mut ledger, table, stamp)?;
                 }
-                let note = TopicNote { def: encoder.def.clone(), ..TopicNote::clone(&*self.note(&topic)?) };
-                self.work.notes.insert(topic, note);
+                let note = TopicNote { def: encoder.def.clone(), ..TopicNote::clone(&*self.note(topic)?) };
+                self.work.notes.insert(topic.clone(), note);
             }
         }
         Ok(())
@@ -214,7 +212,7 @@ impl<'a> Publication<'a> {
 
     fn send(&mut self, slot: usize, record: Record, stamp: Stamp) -> Result<()> {
         self.begin()?;
-        let Table { topic, name, .. } = &self.work.tables[slot];
+        let Table { topic, name, .. } = &*self.work.tables[slot];
         self.outlet.send(Place { slot, topic, table: name }, record, stamp)
     }
 
@@ -232,7 +230,7 @@ impl<'a> Publication<'a> {
     fn progress(&self) -> Result<BTreeMap<String, TopicNote>> {
         let mut notes = BTreeMap::<_, TopicNote>::new();
         for (table, position) in &self.sent {
-            let Table { source, topic, .. } = &self.work.tables[*table];
+            let Table { source, topic, .. } = &*self.work.tables[*table];
             let stored = self.note(topic)?;
             let published = &mut notes.entry(topic.clone()).or_insert_with(|| TopicNote::clone(&stored)).published;
             let earlier = published.extract_if(.., |(own, _)| own == source).map(|(_, earlier)| earlier).max();
@@ -246,7 +244,7 @@ impl<'a> Publication<'a> {
         let view = self.checkpoints.view();
         let mut all = BTreeMap::new();
         for ((table, partition), (first, last)) in std::mem::take(&mut self.outlet.producer.offsets) {
-            let Some(Table { topic, .. }) = self.work.tables.get(table) else { continue };
+            let Some(Table { topic, .. }) = self.work.tables.get(table).map(Arc::as_ref) else { continue };
             let stored = view.ends(topic);
             // Another producer may have passed these records since, or the earlier ends may be of a topic that is gone.
             let reached = stored.get(&partition).min(self.earlier_ends[table].get(&partition));

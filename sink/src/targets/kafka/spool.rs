@@ -2,13 +2,14 @@
 
 use super::record::{Action, Record, Stamp};
 use bytes::{Buf, BufMut};
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::Position;
 use tempfile::SpooledTempFile;
 
 /// A larger spool goes to a file that has no name.
-const MOST_IN_MEMORY: usize = 32 << 20;
+const MOST_IN_MEMORY: usize = 4 << 20;
+const BUFFER: usize = 64 << 10;
 const ABSENT: u64 = u64::MAX;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ pub struct Item {
 }
 
 pub struct Spool {
-    file: SpooledTempFile,
+    file: BufWriter<SpooledTempFile>,
     length: u64,
     buffer: Vec<u8>,
 }
@@ -69,7 +70,11 @@ fn read_item(file: &mut impl Read, buffer: &mut Vec<u8>) -> io::Result<Item> {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self { file: SpooledTempFile::new(MOST_IN_MEMORY), length: 0, buffer: Vec::new() }
+        Self {
+            file: BufWriter::with_capacity(BUFFER, SpooledTempFile::new(MOST_IN_MEMORY)),
+            length: 0,
+            buffer: Vec::new(),
+        }
     }
 }
 
@@ -107,16 +112,13 @@ impl Spool {
 
     pub fn go_back(&mut self, place: u64) -> Result<()> {
         self.length = place;
-        self.file
-            .set_len(place)
-            .and_then(|()| self.file.seek(SeekFrom::Start(place)))
-            .map(drop)
-            .map_err(temporary_file_error)
+        let moved = self.file.seek(SeekFrom::Start(place));
+        moved.and_then(|_| self.file.get_mut().set_len(place)).map_err(temporary_file_error)
     }
 
     pub fn into_items(mut self) -> Result<impl Iterator<Item = Result<Item>>> {
         self.file.rewind().map_err(temporary_file_error)?;
-        let mut file = BufReader::with_capacity(1 << 16, self.file).take(self.length);
+        let mut file = BufReader::with_capacity(BUFFER, self.file.into_parts().0).take(self.length);
         let next =
             move || (file.limit() > 0).then(|| read_item(&mut file, &mut self.buffer).map_err(temporary_file_error));
         Ok(std::iter::from_fn(next))

@@ -136,7 +136,7 @@ impl KafkaTransaction {
     fn push_for_load(&mut self, binding: &Arc<Binding>, csn: Csn, deed: Deed) -> Result<&Table> {
         let table = self.number_of(binding)?;
         let stamp = Stamp { position: Position { csn, seq: 0 }, commit_ms: now_ms() };
-        self.work.spool.push(&Item { table, stamp, deed }).map(|()| &self.work.tables[table])
+        self.work.spool.push(&Item { table, stamp, deed }).map(|()| &*self.work.tables[table])
     }
 }
 
@@ -166,7 +166,7 @@ impl Transaction for KafkaTransaction {
 
     fn append(&mut self, binding: &Arc<Binding>, entry: Entry<'_>, of: &strait_schemas::Transaction) -> Result<()> {
         let table = self.number_of(binding)?;
-        let Table { topic, encoder, .. } = &self.work.tables[table];
+        let Table { topic, encoder, .. } = &*self.work.tables[table];
         let stamp = |position| Stamp { position, commit_ms: of.commit_ms };
         if self.connection.cluster.settings.handler.is_some() {
             let (change, stamp) = match entry {
