@@ -46,7 +46,7 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
     let groups = home.groups(name)?;
     let captures = groups.iter().map(|group| if let Group::Capture(config) = group { Some(config) } else { None });
     if let Some(captures) = captures.collect::<Option<Vec<_>>>() {
-        return republish(&captures, command).await;
+        return republish(name, &captures, &command.tables, command.options.rate).await;
     }
     for group in groups {
         let Group::Sink(config) = group else { continue };

@@ -1,6 +1,5 @@
 //! `strait load` on a capture, which then publishes tables' rows again.
 
-use crate::load::LoadCommand;
 use crate::state::State;
 use crate::terminal::say;
 use std::time::Duration;
@@ -12,7 +11,12 @@ use strait_runtime::{Code, Error, Result};
 const POLL: Duration = Duration::from_millis(200);
 
 /// The request for one of a capture's streams. None if that has no such tables.
-async fn prepare(capture: &CaptureConfig, stream: &Stream, command: &LoadCommand) -> Result<Option<LoadRecord>> {
+async fn prepare(
+    capture: &CaptureConfig,
+    stream: &Stream,
+    tables: &[String],
+    rate: Option<u64>,
+) -> Result<Option<LoadRecord>> {
     let name = &capture.name;
     let Input::Database(source) = &capture.input else {
         let error = Error::new(Code::Usage, format!("{name} is a pump, which cannot read the source's tables"));
@@ -23,7 +27,7 @@ async fn prepare(capture: &CaptureConfig, stream: &Stream, command: &LoadCommand
         let error = Error::new(Code::Usage, format!("stream {} does not follow its source", stream.name()));
         return Err(error.remedy(format!("start {name} first, as a capture of changes")));
     }
-    let patterns = table_patterns(&command.tables, source)?;
+    let patterns = table_patterns(tables, source)?;
     let is_named = |record: &&TableRecord| {
         record.left.is_none()
             && (patterns.is_empty() || patterns.iter().any(|one| one.matches(&record.source_def().name)))
@@ -35,7 +39,7 @@ async fn prepare(capture: &CaptureConfig, stream: &Stream, command: &LoadCommand
         number: now_ms().max(latest + 1),
         tables,
         overwrites: false,
-        rate: command.options.rate,
+        rate,
         parallelism: None,
     }))
 }
@@ -68,15 +72,14 @@ async fn await_rows(stream: &Stream, request: &LoadRecord) -> Result<()> {
 }
 
 /// `captures` are the trails of one Extract.
-pub async fn republish(captures: &[&CaptureConfig], command: &LoadCommand) -> Result<()> {
+pub async fn republish(group: &str, captures: &[&CaptureConfig], tables: &[String], rate: Option<u64>) -> Result<()> {
     let mut asked = Vec::new();
     for capture in captures {
         let stream = Stream::new(&capture.bus, &capture.stream)?;
-        asked.extend(prepare(capture, &stream, command).await?.map(|request| (stream, request)));
+        asked.extend(prepare(capture, &stream, tables, rate).await?.map(|request| (stream, request)));
     }
     if asked.is_empty() {
-        let error =
-            Error::new(Code::Usage, format!("{} captures no table {}", command.group, command.tables.join(", ")));
+        let error = Error::new(Code::Usage, format!("{group} captures no table {}", tables.join(", ")));
         return Err(error.remedy("name tables by the source's names"));
     }
     for (stream, request) in &asked {
