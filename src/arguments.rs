@@ -57,6 +57,15 @@ pub enum Command {
         /// The tables to leave out
         #[arg(long, value_name = "PATTERNS")]
         exclude: Vec<String>,
+        /// The columns to keep out of the stream, such as 'customers.ssn,sales.orders.note'
+        #[arg(long, value_name = "COLUMNS")]
+        exclude_columns: Vec<String>,
+        /// Copy no rows, only the changes: the targets hold the rows already, or do not need them
+        #[arg(long, conflicts_with = "overwrite")]
+        no_load: bool,
+        /// Let a first load replace the rows that a target table holds
+        #[arg(long)]
+        overwrite: bool,
         /// Agree to have source tables log whole rows where they must, now and later
         #[arg(long, short)]
         yes: bool,

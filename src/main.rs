@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 use strait_ops::{DumpRequest, Format, LoadCommand, Site, Skip, Start, VerifyRequest};
-use strait_params::{BusSettings, Home, Kind, LoadOptions, ReplicateRequest};
+use strait_params::{BusSettings, FirstLoad, Home, Kind, LoadOptions, ReplicateRequest};
 use strait_runtime::{Class, Code, Error, Result, Secret, scrub};
 
 /// A change is made on one thread and freed on another, which the C library's allocator does slowly.
@@ -62,6 +62,9 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             name,
             tables,
             exclude: excluded,
+            exclude_columns: excluded_columns,
+            no_load,
+            overwrite,
             yes: agreed,
             no_ddl,
             load_rate: rate,
@@ -71,7 +74,23 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             let source = Secret::new(source);
             let targets = targets.into_iter().map(Secret::new).collect();
             let load = LoadOptions { rate, parallelism: load_parallelism.map(usize::from) };
-            let request = ReplicateRequest { source, targets, name, tables, excluded, agreed, with_ddl: !no_ddl, load };
+            let first_load = match (no_load, overwrite) {
+                (true, _) => FirstLoad::None,
+                (_, true) => FirstLoad::Overwriting,
+                _ => FirstLoad::IntoEmptyTables,
+            };
+            let request = ReplicateRequest {
+                source,
+                targets,
+                name,
+                tables,
+                excluded,
+                excluded_columns,
+                first_load,
+                agreed,
+                with_ddl: !no_ddl,
+                load,
+            };
             strait_ops::replicate(home, &request, listen.address()).await
         }
         Command::Capture { group, record, recheck_log, listen, .. } => {

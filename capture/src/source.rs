@@ -148,7 +148,7 @@ pub fn check_names(
 ) {
     for rule in config.tables.iter().filter(|rule| !tables.iter().any(|table| rule.source.matches(table))) {
         let message = format!("{rule} matches no table of {}", config.input);
-        if state.progress.is_none() && (!rule.source.is_wild() || selects_none) {
+        if state.progress.is_none() && (!rule.source.is_wild() || selects_none && !config.may_be_empty) {
             let fix = "check the name, the database and the login's rights; a partitioned table goes by its own name";
             findings.error(Error::new(Code::SourceSetup, message).remedy(fix));
         } else {

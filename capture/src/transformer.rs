@@ -43,6 +43,11 @@ impl CompiledRule {
         names.filter(|name| self.mapper.output().column_index(name).is_none())
     }
 
+    /// The places of the columns whose values do not reach the stream as they are, be it under their own names.
+    fn withheld(&self) -> impl Iterator<Item = usize> {
+        (0..self.input.columns.len()).filter(|at| self.mapper.carrier(*at).is_none())
+    }
+
     /// Refuses to follow `old` if what that kept out might come out now, as after a rename.
     fn check_follows(&self, old: &Self) -> Result<()> {
         let is_fresh = |name: &&String| old.mapper.output().column_index(name).is_none();
@@ -64,7 +69,13 @@ impl CompiledRule {
                 .or(alike)
                 .map(|name| (hidden.to_owned(), name))
         };
-        let Some((hidden, name)) = old.hidden().find_map(suspect) else { return Ok(()) };
+        let unmasked = |at: usize| {
+            let name = &old.input.columns[at].name;
+            let carrier = self.mapper.carrier(self.input.column_index(name)?)?;
+            Some((name.clone(), &self.mapper.output().columns[carrier].name))
+        };
+        let exposed = old.hidden().find_map(suspect).or_else(|| old.withheld().find_map(unmasked));
+        let Some((hidden, name)) = exposed else { return Ok(()) };
         let message = format!(
             "{} has changed, and its excluded column {hidden} may now reach the stream, as {name}",
             self.input.name
@@ -79,7 +90,7 @@ impl CompiledRule {
     fn describe_key(&self, change: &Change) -> String {
         let table = &change.table;
         let mut row = change.op.subject().clone();
-        self.hidden().filter_map(|name| table.column_index(name)).for_each(|at| row[at] = Cell::Absent);
+        self.withheld().for_each(|at| row[at] = Cell::Absent);
         table.describe_key(&row)
     }
 }

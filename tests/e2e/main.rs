@@ -32,6 +32,7 @@ mod pg_definitions;
 mod pg_history;
 mod pgbench;
 mod random;
+mod replicate;
 mod resolutions;
 mod retention;
 mod scale;

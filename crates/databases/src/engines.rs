@@ -37,7 +37,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// Checks what can be checked of a database's URL with no connection.
 pub fn check_url(login: &Login) -> Result<()> {
     match login.engine() {
-        Some(Engine::Postgres) => postgres::tls_of(login).map(drop),
+        Some(Engine::Postgres) => postgres::Options::of(login).map(drop),
         Some(Engine::Oracle) => oracle::check_url(login),
         Some(Engine::MySql) => mysql::tls_of(login).map(drop),
         None => Ok(()),

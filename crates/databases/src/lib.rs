@@ -35,6 +35,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub const ORIGIN: &str = "strait_origin";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
+/// A URL's own limit, in seconds. As to libpq, 0 means none.
+const CONNECT_TIMEOUT_OPTION: &str = "connect_timeout";
 
 /// For a URL that is no database's.
 pub fn unsupported(login: &Login, role: &str) -> Error {
@@ -60,8 +62,13 @@ fn unreachable(login: &Login, why: impl std::fmt::Display) -> Error {
 }
 
 async fn within_connect_timeout<T>(login: &Login, connecting: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| unreachable(login, format_args!("no answer in {} seconds", CONNECT_TIMEOUT.as_secs()));
-    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(late)?
+    let limit = match login.option(&[CONNECT_TIMEOUT_OPTION]).and_then(|seconds| seconds.parse().ok()) {
+        None => CONNECT_TIMEOUT,
+        Some(0) => Duration::MAX,
+        Some(seconds) => Duration::from_secs(seconds),
+    };
+    let late = |_| unreachable(login, format_args!("no answer in {} seconds", limit.as_secs()));
+    tokio::time::timeout(limit, connecting).await.map_err(late)?
 }
 
 /// For a failure that is not the server's own answer.

@@ -154,9 +154,11 @@ pub async fn drop_group(home: &Home, name: &str, agreed: bool, force: bool) -> R
             going.push(sink.name().to_lowercase());
         }
         // A file that someone wrote is theirs.
-        let saved = home.replicate_files(&stream).contains(&path).then_some(path).filter(|_| removal.is_some());
-        list.extend(saved.iter().map(|path| format!("the file {}", path.display())));
-        removals.extend(removal.map(|removal| (removal, [Some(marker), input, saved])));
+        let is_saved = removal.is_some() && home.replicate_files(&stream).contains(&path);
+        let saved = if is_saved { home.unedited_files(&path) } else { Vec::new() };
+        list.extend(saved.first().map(|path| format!("the file {}", path.display())));
+        let files: Vec<_> = [marker].into_iter().chain(input).chain(saved).collect();
+        removals.extend(removal.map(|removal| (removal, files)));
     }
     if removals.is_empty() {
         return Err(Error::new(Code::NameTaken, "nothing was removed")
@@ -168,7 +170,7 @@ pub async fn drop_group(home: &Home, name: &str, agreed: bool, force: bool) -> R
     }
     for (removal, files) in &removals {
         remove(removal, force).await?;
-        for file in files.iter().flatten() {
+        for file in files {
             let _ = std::fs::remove_file(file);
         }
     }

@@ -25,6 +25,7 @@ mod sources;
 mod state;
 mod stats;
 mod status;
+mod switches;
 mod telemetry;
 mod terminal;
 mod verify;

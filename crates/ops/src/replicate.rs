@@ -1,88 +1,20 @@
 //! `strait replicate`: a capture and its sinks in one process, with no files to write first.
 
-use crate::http::{GroupControl, Server, USUAL_PORT, metrics_routes, page_routes};
+use crate::http::{Server, USUAL_PORT, metrics_routes, page_routes};
 use crate::monitor::{Monitor, Subjects};
 use crate::process::mark_in_use;
-use crate::report::Report;
 use crate::run::{Services, until_one_fails};
+use crate::switches::Switches;
 use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::confirm;
-use async_trait::async_trait;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use strait_bus::Stream;
 use strait_capture::Capture;
 use strait_params::{Group, Home, ReplicateRequest};
 use strait_runtime::process::{Task, shutdown_on_signal};
-use strait_runtime::{Code, Error, Result, Shutdown};
+use strait_runtime::{Code, Error, Result};
 use strait_sink::Sink;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
-
-struct Switch {
-    wanted: watch::Sender<bool>,
-    actual: watch::Sender<bool>,
-}
-
-/// Lets the web page stop a group, and start it again, while the process goes on. By name in lower case.
-struct Switches(BTreeMap<String, Switch>);
-
-impl Switches {
-    fn new(groups: &[Group]) -> Self {
-        let on = || Switch { wanted: watch::Sender::new(true), actual: watch::Sender::new(true) };
-        Self(groups.iter().map(|group| (group.name().to_lowercase(), on())).collect())
-    }
-
-    /// Runs a group whenever it is switched on.
-    async fn run<F: Future<Output = Result<()>>>(
-        &self,
-        name: &str,
-        shutdown: &Shutdown,
-        run: impl Fn(Shutdown) -> F,
-    ) -> Result<()> {
-        let switch = &self.0[&name.to_lowercase()];
-        let mut wanted = switch.wanted.subscribe();
-        while shutdown.run_until_cancelled(async { drop(wanted.wait_for(|is_on| *is_on).await) }).await.is_some() {
-            let stop = shutdown.child_token();
-            let watching = async {
-                drop(wanted.wait_for(|is_on| !is_on).await);
-                stop.cancel();
-                std::future::pending().await
-            };
-            switch.actual.send_replace(true);
-            tokio::select! { outcome = run(stop.clone()) => outcome?, never = watching => never }
-            switch.actual.send_replace(false);
-            if !stop.is_cancelled() {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-#[async_trait]
-impl GroupControl for Switches {
-    fn server(&self) -> &'static str {
-        "replicate"
-    }
-
-    fn is_on(&self, report: &Report) -> bool {
-        self.0.get(&report.group.to_lowercase()).is_some_and(|switch| *switch.wanted.borrow())
-    }
-
-    async fn switch(&self, name: &str, on: bool) -> Result<String> {
-        let switch = self.0.get(&name.to_lowercase()).ok_or_else(|| crate::inventory::no_such_group(name))?;
-        match (switch.wanted.send_replace(on), on) {
-            (true, true) => return Err(Error::new(Code::AlreadyRunning, format!("{name} is already running"))),
-            (false, false) => return Err(Error::new(Code::NotRunning, format!("{name} is already stopped"))),
-            _ => {}
-        }
-        let mut actual = switch.actual.subscribe();
-        let mut wanted = switch.wanted.subscribe();
-        tokio::select! { _ = actual.wait_for(|is_on| *is_on == on) => {}, _ = wanted.wait_for(|is_on| *is_on != on) => {} }
-        Ok(format!("{name} is {}", if on { "starting" } else { "stopped" }))
-    }
-}
 
 /// The files of an earlier run name its broker, also if that release kept no note of the stream's place.
 fn check_saved_broker(home: &Home, stream: &Stream) -> Result<()> {
@@ -99,7 +31,7 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
     let (mendable, others) =
         findings.errors.drain(..).partition::<Vec<_>, _>(|error| error.code == Code::ReplicaIdentity);
     findings.errors = others;
-    for sink in sinks.iter().filter(|_| !inspection.tables.is_empty()) {
+    for sink in sinks {
         let found = sink.inspect(&state, Some(&inspection.tables)).await;
         // A sink that has run reports for itself, but capture must not take the stream over for one that is not its own.
         let counts = |error: &Error| state.sink(sink.name()).is_none() || error.code == Code::NameTaken;
@@ -159,9 +91,10 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     }
 
     tracing::info!("stream {} is in {}", plan.name, capture.stream().place());
+    plan.edited_files().for_each(|path| tracing::info!("running {} as it has been edited", path.display()));
     tracing::info!("the web page is at http://{address}");
     link.show();
-    let _marks: Vec<_> = switches.0.keys().map(|name| mark_in_use(home.folder(), name)).collect();
+    let _marks: Vec<_> = switches.names().map(|name| mark_in_use(home.folder(), name)).collect();
     let _looking = Task(tokio::spawn(monitor.keep_looking()));
     let mut running = JoinSet::new();
     let shared = || (home.clone(), switches.clone(), services.clone(), shutdown.clone(), plan.name.clone());
@@ -178,7 +111,7 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
             switches.run(name, shutdown, async |stop| sink.run(services.begin(home, name, stream), &stop).await).await
         });
     }
-    let outcome = until_one_fails(running, &shutdown).await;
+    let outcome = until_one_fails(running, &shutdown).await.and(switches.outcome());
     tracing::info!(
         "The source keeps its log for stream {name} while this is stopped, and that can fill its disk. \
          To resume, run the same command again. To end it for good, run: strait drop {name}",

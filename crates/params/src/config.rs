@@ -190,6 +190,8 @@ pub struct CaptureConfig {
     pub stream: String,
     pub tables: Vec<Rule>,
     pub excluded: Vec<TablePattern>,
+    /// Its patterns take a whole database, so they are no mistake if that has no tables yet.
+    pub may_be_empty: bool,
     /// With none, no DDL is published.
     pub ddl: Option<DdlRules>,
     /// `DDLOPTIONS ADDTRANDATA`: a table that lacks a key may be set to log whole rows.
@@ -230,6 +232,8 @@ pub struct SinkConfig {
     pub ddl: DdlRules,
     pub create_tables: bool,
     pub initial_load: bool,
+    /// A first load may replace the rows that it finds. No file can say so, lest it outlive the wish.
+    pub overwrites: bool,
     pub load: LoadOptions,
     /// PARALLELISM.
     pub workers: usize,

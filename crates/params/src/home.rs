@@ -2,7 +2,8 @@
 
 use crate::files::write_private;
 use crate::parse::{Globals, Setting, parse_globals, parse_login, parse_manager};
-use crate::text::{Text, invalid, read_text};
+use crate::text::{Text, invalid};
+use crate::written;
 use crate::{BusSettings, Credential, CredentialStore, Group, GroupFile, ManagerConfig, NamePart, Registration};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,15 +23,6 @@ pub struct Home {
 
 pub(crate) fn environment(name: &str) -> Option<String> {
     std::env::var(name).ok()
-}
-
-/// The first line of a file that `strait replicate` wrote.
-pub(crate) fn replicate_header(name: &str) -> String {
-    format!("-- Written by `strait replicate --name {name}`, which writes it anew on each run.")
-}
-
-pub(crate) fn starts_with(path: &Path, header: &str) -> bool {
-    read_text(path, None).is_ok_and(|(text, _)| text.starts_with(header))
 }
 
 impl Home {
@@ -120,8 +112,13 @@ impl Home {
 
     /// The files that `strait replicate` wrote under `name`.
     pub fn replicate_files(&self, name: &str) -> Vec<PathBuf> {
-        let header = replicate_header(name);
-        self.files().into_iter().filter(|path| starts_with(path, &header)).collect()
+        self.files().into_iter().filter(|path| written::is_for(path, name)).collect()
+    }
+
+    /// What dropping a group of `strait replicate` removes: its file and the record of that, unless it has been edited.
+    pub fn unedited_files(&self, path: &Path) -> Vec<PathBuf> {
+        let file = written::File::new(&self.folder, path.into());
+        if file.edited().is_some() { Vec::new() } else { vec![file.path, file.record] }
     }
 
     /// A GROUP is a file's path, a name in `dirprm/`, or a name given to `replicate`.

@@ -21,6 +21,7 @@ mod rule;
 mod tests;
 mod text;
 pub mod vocabulary;
+mod written;
 
 pub(crate) use config::Purge;
 pub use config::{
@@ -39,7 +40,7 @@ pub use parse::parse_rule;
 pub use pattern::{NamePart, TablePattern};
 pub use policy::{Action, DiscardConfig, ErrorRules, Rollover};
 pub use registration::{Kind, Registration, stream_of_trail};
-pub use replicate::{ReplicateRequest, Replication, table_patterns, url_login};
+pub use replicate::{FirstLoad, ReplicateRequest, Replication, table_patterns, url_login};
 pub use rule::{ColumnList, ColumnMap, Filter, Rule, Toggle, Toggles};
 pub use text::Variables;
 pub use text::{Place, nearest, read_text};

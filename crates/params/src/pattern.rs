@@ -62,6 +62,12 @@ impl TablePattern {
         self.schema.is_wild() || self.table.is_wild()
     }
 
+    /// Whether two that have no wildcards could name one table.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let are_alike = |one: &NamePart, other: &NamePart| one.matches(&other.text) || other.matches(&one.text);
+        are_alike(&self.schema, &other.schema) && are_alike(&self.table, &other.table)
+    }
+
     /// No wildcard matches Strait's own tables, or GoldenGate's checkpoint tables.
     pub fn matches(&self, name: &TableName) -> bool {
         let lower = name.table.to_lowercase();

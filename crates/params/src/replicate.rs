@@ -1,14 +1,21 @@
 //! `strait replicate`'s arguments as parameter files. It runs what it saves, so the two cannot differ.
 
 use crate::credentials::database_login;
-use crate::files::write_private;
-use crate::home::{environment, replicate_header, starts_with};
+use crate::home::environment;
 use crate::text::{Scanner, Text, expand_variables, invalid};
-use crate::{CaptureConfig, Group, Home, NamePart, SinkConfig, TablePattern, Variables, check_name};
+use crate::{CaptureConfig, Group, Home, Input, NamePart, SinkConfig, TablePattern, Variables, check_name, written};
 use std::fmt::Write as _;
-use std::path::PathBuf;
+use std::path::Path;
 use strait_runtime::{Error, Login, Result, Secret};
-use strait_schemas::Engine;
+use strait_schemas::{Engine, TableName};
+
+/// What becomes of the rows that the tables have at the start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FirstLoad {
+    IntoEmptyTables,
+    Overwriting,
+    None,
+}
 
 pub struct ReplicateRequest {
     pub source: Secret,
@@ -17,6 +24,9 @@ pub struct ReplicateRequest {
     /// Comma-separated patterns. A pattern with one part is in the default schema.
     pub tables: Vec<String>,
     pub excluded: Vec<String>,
+    /// Comma-separated, each a table's name with a column's after it.
+    pub excluded_columns: Vec<String>,
+    pub first_load: FirstLoad,
     /// Whether Strait may alter source tables that have no key, now and later.
     pub agreed: bool,
     pub with_ddl: bool,
@@ -27,7 +37,16 @@ pub struct Replication {
     pub name: String,
     pub capture: CaptureConfig,
     pub sinks: Vec<SinkConfig>,
-    files: Vec<(PathBuf, String)>,
+    files: Vec<Draft>,
+}
+
+/// One group's file, as the arguments would have it.
+struct Draft {
+    group: String,
+    file: written::File,
+    text: String,
+    /// The user has edited the file, which is run in place of the text.
+    is_kept: bool,
 }
 
 fn quoted(value: &str) -> Result<String> {
@@ -59,43 +78,79 @@ pub fn url_login(url: &str) -> Result<Login> {
     database_login(&expand_variables(url, &Variables::default())?)
 }
 
-/// Lists of patterns as flags take them. One with a single part is in the source's default schema.
-pub fn table_patterns(lists: &[String], source: &Login) -> Result<Vec<TablePattern>> {
-    let mut patterns = Vec::new();
+/// The dotted names in a flag's comma-separated lists.
+fn dotted_names(lists: &[String]) -> Result<Vec<Vec<NamePart>>> {
+    let mut names = Vec::new();
     for list in lists {
         let text = Text::plain("".as_ref(), list);
         let scanner = &mut Scanner::new(&text, Variables::default());
         loop {
-            let mut parts = scanner.name_parts().map_err(|error| error.context(format_args!("{list:?}")))?;
-            let (Some(table), schema, container, None) = (parts.pop(), parts.pop(), parts.pop(), parts.pop()) else {
-                return Err(invalid(format!("{list:?} has a name of over three parts")).remedy("write schema.table"));
-            };
-            if container.is_some() && source.engine() != Some(Engine::Oracle) {
-                return Err(invalid(format!("{list:?} has a name of over two parts")).remedy("write schema.table"));
-            }
-            patterns.push(TablePattern { container, schema: schema.unwrap_or_else(|| default_schema(source)), table });
+            names.push(scanner.name_parts().map_err(|error| error.context(format_args!("{list:?}")))?);
             if !scanner.next_statement() {
                 break;
             }
         }
     }
-    Ok(patterns)
+    Ok(names)
+}
+
+fn table_pattern(mut parts: Vec<NamePart>, source: &Login) -> Result<TablePattern> {
+    let typed = parts.iter().map(NamePart::to_string).collect::<Vec<_>>().join(".");
+    let has_containers = source.engine() == Some(Engine::Oracle);
+    match (parts.pop(), parts.pop(), parts.pop(), parts.pop()) {
+        (Some(table), schema, container, None) if container.is_none() || has_containers => {
+            Ok(TablePattern { container, schema: schema.unwrap_or_else(|| default_schema(source)), table })
+        }
+        _ => Err(invalid(format!("{typed:?} has too many parts for a table's name")).remedy("write schema.table")),
+    }
+}
+
+/// Lists of patterns as flags take them. One with a single part is in the source's default schema.
+pub fn table_patterns(lists: &[String], source: &Login) -> Result<Vec<TablePattern>> {
+    dotted_names(lists)?.into_iter().map(|parts| table_pattern(parts, source)).collect()
+}
+
+/// A TABLE statement for each table that has columns in `lists`. It must be one that `selected` takes anyway.
+fn column_exclusions(lists: &[String], selected: &[TablePattern], source: &Login) -> Result<String> {
+    let mut tables: Vec<(TablePattern, Vec<String>)> = Vec::new();
+    for mut parts in dotted_names(lists)? {
+        let column = parts.pop().map(|column| column.to_string()).unwrap_or_default();
+        let fix = "write each as table.column or schema.table.column";
+        if parts.is_empty() {
+            return Err(invalid(format!("--exclude-columns has {column:?}, which names no table")).remedy(fix));
+        }
+        let table = table_pattern(parts, source)?;
+        if table.is_wild() {
+            return Err(invalid(format!("--exclude-columns has a wildcard for the table {table}")).remedy(fix));
+        }
+        let name = TableName::new(&table.schema.text, &table.table.text);
+        if !selected.iter().any(|pattern| pattern.matches(&name)) {
+            let error = invalid(format!("--exclude-columns names {table}, which is not among the tables to take"));
+            return Err(error.remedy("spell it as in --tables, or add it there"));
+        }
+        match tables.iter().position(|(known, _)| *known == table) {
+            Some(at) => tables[at].1.push(column),
+            None if tables.iter().any(|(known, _)| known.overlaps(&table)) => {
+                return Err(invalid(format!("--exclude-columns spells {table} in two ways")).remedy("use one"));
+            }
+            None => tables.push((table, vec![column])),
+        }
+    }
+    Ok(tables.iter().map(|(table, columns)| format!("TABLE {table}, COLSEXCEPT ({});\n", columns.join(", "))).collect())
 }
 
 impl Home {
     /// Puts this command's broker in the files that `strait replicate` wrote under `name`, which had none.
     pub fn save_bus_settings(&self, name: &str) -> Result<()> {
-        for path in self.replicate_files(name) {
-            let (text, _) = crate::text::read_text(&path, None)?;
-            let (header, rest) = text.split_once('\n').unwrap_or((&text, ""));
-            let is_setting = |line: &&str| line.starts_with("KAFKA");
-            let rest: String = rest.split_inclusive('\n').filter(|line| !is_setting(line)).collect();
-            let settings = bus_lines(self)?;
-            let new: String = settings.split_inclusive('\n').filter(|line| !rest.contains(line)).collect();
-            let (group, rest) = rest.split_once('\n').unwrap_or((&rest, ""));
-            crate::write_private(&path, &format!("{header}\n{group}\n{new}{rest}"))?;
-        }
-        Ok(())
+        let settings = bus_lines(self)?;
+        let with_settings = |text: &str| {
+            let mut lines: Vec<_> = text.lines().filter(|line| !line.starts_with("KAFKA")).collect();
+            let new: Vec<_> = settings.lines().filter(|line| !lines.contains(line)).collect();
+            lines.extend(new);
+            lines.join("\n") + "\n"
+        };
+        let mut files = self.replicate_files(name).into_iter().map(|path| written::File::new(self.folder(), path));
+        files.try_for_each(|file| file.amend(with_settings))
     }
 }
 
@@ -133,10 +188,68 @@ impl Home {
     }
 }
 
+impl Draft {
+    fn new(home: &Home, stream: &str, group: String, statements: &str) -> Result<Self> {
+        let file = written::File::new(home.folder(), home.parameter_folder().join(format!("{group}.prm")));
+        let text = format!("{}\n{statements}", written::first_line(stream));
+        Ok(Self { is_kept: file.is_kept(stream, &text)?, group, file, text })
+    }
+
+    /// The group to run. Edits may not make it another than the one that the command names.
+    fn group(&self, home: &Home, stream: &str, database: &Login) -> Result<Group> {
+        let path = &self.file.path;
+        let groups = if self.is_kept { home.load(path)? } else { home.parse_text(path, &self.text)? };
+        let is_of_database = |group: &Group| match group {
+            Group::Capture(config) => matches!(&config.input, Input::Database(own) if place(own) == place(database)),
+            Group::Sink(config) => place(&config.target) == place(database),
+        };
+        match &groups[..] {
+            [group] if group.name() == self.group && group.stream() == stream && is_of_database(group) => {
+                Ok(group.clone())
+            }
+            _ => Err(invalid(format!(
+                "{} no longer holds just {}, with {database} and stream {stream}",
+                path.display(),
+                self.group
+            ))
+            .remedy("undo that edit, or run it with `strait capture` or `strait sink`")),
+        }
+    }
+}
+
 impl ReplicateRequest {
+    /// What follows the statements that all groups have.
+    fn capture_statements(&self, source: &Login, wants_whole_rows: bool) -> Result<String> {
+        let mut text = String::from("GETREPLICATES\n");
+        text += if self.with_ddl { "DDL\n" } else { "" };
+        if self.with_ddl && self.agreed {
+            text += if wants_whole_rows { "DDLOPTIONS ADDTRANDATA ALLCOLS\n" } else { "DDLOPTIONS ADDTRANDATA\n" };
+        }
+        text.extend(table_patterns(&self.excluded, source)?.iter().map(|pattern| format!("TABLEEXCLUDE {pattern};\n")));
+        // In MySQL and Oracle the other schemas are other applications', and may be this one's target.
+        let everything = [if source.engine() == Some(Engine::Postgres) { "*.*" } else { "*" }.to_owned()];
+        let selected = table_patterns(if self.tables.is_empty() { &everything } else { &self.tables }, source)?;
+        text += &column_exclusions(&self.excluded_columns, &selected, source)?;
+        text.extend(selected.iter().map(|pattern| format!("TABLE {pattern};\n")));
+        Ok(text)
+    }
+
+    /// What follows the statements that all groups have.
+    fn sink_statements(&self, source: &Login, target: &Login) -> Result<String> {
+        let mut text = String::from("CREATETABLES\n");
+        text += if self.first_load == FirstLoad::None { "" } else { "INITIALLOAD\n" };
+        text.extend(self.load.rate.map(|rate| format!("LOADOPTIONS RATE {rate}\n")));
+        text.extend(self.load.parallelism.map(|count| format!("LOADOPTIONS PARALLELISM {count}\n")));
+        text.extend(table_patterns(&self.excluded, source)?.iter().map(|pattern| format!("MAPEXCLUDE {pattern};\n")));
+        // A topic is named after its source table's schema.
+        if !target.is_kafka() {
+            let _ = writeln!(text, "MAP {}.*, TARGET {}.*;", default_schema(source), default_schema(target));
+        }
+        Ok(text + "MAP *.*, TARGET *.*;\n")
+    }
+
     pub fn plan(&self, home: &Home) -> Result<Replication> {
-        let login = |url: &Secret| url_login(url.expose());
-        let source = login(&self.source).map_err(|error| error.context("SOURCE"))?;
+        let source = url_login(self.source.expose()).map_err(|error| error.context("SOURCE"))?;
         if source.is_kafka() {
             return Err(
                 invalid(format!("{source} cannot be a source")).remedy("give the database first, and then the targets")
@@ -146,86 +259,62 @@ impl ReplicateRequest {
         let name = self.name.clone().unwrap_or_else(from_database);
         check_name("stream", &name)?;
         check_name("group", &format!("{name}_in99")).map_err(|error| error.remedy("choose a shorter --name"))?;
-        let header = replicate_header(&name);
+        let targets = self.targets.iter().map(|url| url_login(url.expose()).map_err(|error| error.context("TARGET")));
+        let targets = targets.collect::<Result<Vec<_>>>()?;
         let common =
             format!("SOURCEDB {}\nEXTTRAIL {name}\n{}GETTRUNCATES\n", quoted(self.source.expose())?, bus_lines(home)?);
-        let path = |group: &str| home.parameter_folder().join(format!("{group}.prm"));
 
-        let mut text = format!("{header}\nEXTRACT {name}_out\n{common}GETREPLICATES\n");
-        text += if self.with_ddl { "DDL\n" } else { "" };
-        let wants_whole_rows = self.targets.iter().any(|url| login(url).is_ok_and(|target| target.is_kafka()));
-        if self.with_ddl && self.agreed {
-            text += if wants_whole_rows { "DDLOPTIONS ADDTRANDATA ALLCOLS\n" } else { "DDLOPTIONS ADDTRANDATA\n" };
-        }
-        let mut map_excludes = String::new();
-        for pattern in table_patterns(&self.excluded, &source)? {
-            let _ = writeln!(text, "TABLEEXCLUDE {pattern};");
-            let _ = writeln!(map_excludes, "MAPEXCLUDE {pattern};");
-        }
-        // In MySQL and Oracle the other schemas are other applications', and may be this one's target.
-        let everything = [if source.engine() == Some(Engine::Postgres) { "*.*" } else { "*" }.to_owned()];
-        for pattern in table_patterns(if self.tables.is_empty() { &everything } else { &self.tables }, &source)? {
-            let _ = writeln!(text, "TABLE {pattern};");
-        }
-        let mut files = vec![(path(&format!("{name}_out")), text)];
+        let wants_whole_rows = targets.iter().any(Login::is_kafka);
+        let group = format!("{name}_out");
+        let text = format!("EXTRACT {group}\n{common}{}", self.capture_statements(&source, wants_whole_rows)?);
+        let draft = Draft::new(home, &name, group, &text)?;
+        let Group::Capture(mut capture) = draft.group(home, &name, &source)? else {
+            return Err(invalid(format!("{} is no EXTRACT", draft.group)).remedy("undo that edit"));
+        };
+        capture.wants_whole_rows |= wants_whole_rows;
+        capture.may_be_empty = self.tables.is_empty() && !draft.is_kept;
+        let mut files = vec![draft];
 
         // A target keeps its sink's name however the arguments are ordered.
-        let saved = home.replicate_files(&name).into_iter().filter_map(|path| match home.load(&path).ok()?.pop()? {
-            Group::Sink(sink) => Some((place(&sink.target), sink.name)),
-            Group::Capture(_) => None,
-        });
-        let mut names: Vec<_> = saved.collect();
-        let mut load_lines = String::new();
-        load_lines.extend(self.load.rate.map(|rate| format!("LOADOPTIONS RATE {rate}\n")));
-        load_lines.extend(self.load.parallelism.map(|count| format!("LOADOPTIONS PARALLELISM {count}\n")));
-        for url in &self.targets {
-            let target = login(url).map_err(|error| error.context("TARGET"))?;
-            let known = names.iter().find(|(address, _)| *address == place(&target)).map(|(_, name)| name.clone());
+        let mut names = Vec::new();
+        for path in home.replicate_files(&name) {
+            let is_edited = written::File::new(home.folder(), path.clone()).edited().is_some();
+            match home.load(&path).map(|mut groups| groups.pop()) {
+                Ok(Some(Group::Sink(sink))) => names.push((place(&sink.target), sink.name)),
+                Err(error) if is_edited => return Err(error),
+                _ => {}
+            }
+        }
+        let mut sinks = Vec::new();
+        for (url, target) in self.targets.iter().zip(&targets) {
+            let known = names.iter().find(|(address, _)| *address == place(target)).map(|(_, name)| name.clone());
             let mut candidates = (1..).map(|n| if n == 1 { format!("{name}_in") } else { format!("{name}_in{n}") });
             let group = known.or_else(|| candidates.find(|free| names.iter().all(|(_, name)| name != free)));
             let group = group.unwrap_or_default();
-            if place(&target) == place(&source) || files.iter().any(|(file, _)| *file == path(&group)) {
+            if place(target) == place(&source) || files.iter().any(|draft| draft.group == group) {
                 return Err(invalid(format!("{target} is given twice")).remedy("name each database once"));
             }
-            // A topic is named after its source table's schema.
-            let own_schema = match target.is_kafka() {
-                true => String::new(),
-                false => format!("MAP {}.*, TARGET {}.*;\n", default_schema(&source), default_schema(&target)),
+            let statements = self.sink_statements(&source, target)?;
+            let text = format!("REPLICAT {group}\nTARGETDB {}\n{common}{statements}", quoted(url.expose())?);
+            names.push((place(target), group.clone()));
+            let draft = Draft::new(home, &name, group, &text)?;
+            let Group::Sink(sink) = draft.group(home, &name, target)? else {
+                return Err(invalid(format!("{} is no REPLICAT", draft.group)).remedy("undo that edit"));
             };
-            let text = format!(
-                "{header}\nREPLICAT {group}\nTARGETDB {}\n{common}CREATETABLES\nINITIALLOAD\n{load_lines}{map_excludes}\
-                 {own_schema}MAP *.*, TARGET *.*;\n",
-                quoted(url.expose())?,
-            );
-            files.push((path(&group), text));
-            names.push((place(&target), group));
+            sinks.push(SinkConfig { overwrites: self.first_load == FirstLoad::Overwriting, ..sink });
+            files.push(draft);
         }
-
-        let mut capture = None;
-        let mut sinks = Vec::new();
-        for (path, text) in &files {
-            if path.exists() && !starts_with(path, &header) {
-                return Err(invalid(format!("{} exists, and `strait replicate` did not write it", path.display()))
-                    .remedy("choose another name with --name"));
-            }
-            for group in home.parse_text(path, text)? {
-                match group {
-                    Group::Capture(config) => capture = Some(CaptureConfig { wants_whole_rows, ..config }),
-                    Group::Sink(config) => sinks.push(config),
-                }
-            }
-        }
-        Ok(Replication {
-            name,
-            capture: capture.ok_or_else(|| Error::internal("no capture was planned"))?,
-            sinks,
-            files,
-        })
+        Ok(Replication { name, capture, sinks, files })
     }
 }
 
 impl Replication {
+    /// The files that are run as the user has edited them.
+    pub fn edited_files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().filter(|draft| draft.is_kept).map(|draft| &*draft.file.path)
+    }
+
     pub fn save(&self) -> Result<()> {
-        self.files.iter().try_for_each(|(path, text)| write_private(path, text))
+        self.files.iter().try_for_each(|draft| draft.file.save(&draft.text, draft.is_kept))
     }
 }

@@ -171,8 +171,8 @@ pub fn check_namesakes(config: &SinkConfig, mapped: &[(&TableRecord, MapGroup<'_
 /// The error for a table that holds rows before its first load.
 pub fn not_empty(table: &TargetTable, source: &TableName, sink: &str, advisor: &dyn Advisor) -> Error {
     unfit(table, &format!("holds rows, and a first load of {source} never overwrites any")).remedy(format!(
-        "empty it ({}), or run `strait load {sink} --overwrite`. \
-         If it is already an exact copy, run a sink with no INITIALLOAD",
+        "empty it ({}), or pass --overwrite to `strait replicate` or to `strait load {sink}`.\n\
+         If it is already an exact copy, pass --no-load to `strait replicate`, or run a sink with no INITIALLOAD",
         advisor.spell(Fix::Empty(&table.info.def.name))
     ))
 }

@@ -108,10 +108,7 @@ impl<'a> Claim<'a> {
         row.complete_csn = row.complete_csn.max(history.after.unwrap_or(0));
         row.load.request = route.request.as_ref().map_or(row.load.request, |request| request.number);
         if route.needs_load {
-            let overwrites = route.request.as_ref().is_some_and(|request| request.overwrites)
-                && route.maps.iter().any(|map| !map.table.is_shared)
-                && route.mirrors();
-            if overwrites || kept.is_some_and(|row| !row.awaits_first_load()) {
+            if route.overwrites || kept.is_some_and(|row| !row.awaits_first_load()) {
                 row.loaded_csn = Some(0);
             }
             row.state = TableState::Loading;

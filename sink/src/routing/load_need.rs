@@ -17,6 +17,8 @@ pub struct Verdict {
     pub resumes: bool,
     pub needs_load: bool,
     pub must_be_empty: bool,
+    /// Whether a first load may replace the rows that it finds.
+    pub overwrites: bool,
     pub request: Option<LoadRecord>,
 }
 
@@ -179,7 +181,9 @@ impl LoadCheck<'_> {
                 format!("{source} must be loaded again, but {} also holds other tables' rows", self.maps.target);
             findings.error(Error::new(Code::LoadNeeded, message).remedy("drop that target table, and start again"));
         }
-        let overwrites = request.is_some_and(|request| request.overwrites) && self.maps.mirrors() && !is_shared;
+        let is_its_own = self.table.is_some_and(|table| !table.has_other_sinks);
+        let is_allowed = request.map_or(config.overwrites && is_first_load && is_its_own, |request| request.overwrites);
+        let overwrites = is_allowed && self.table.is_some() && self.maps.mirrors() && !is_shared;
         let was_created = self.history.state.ddl_of(self.key.source).first().is_some_and(|ddl| ddl.before.is_none());
         let has_filled_it = |row: &Checkpoint| row.loaded_csn.is_some() || (was_created && !row.awaits_load());
         let holds_other_copies = is_shared && self.rows_of_target().any(has_filled_it);
@@ -187,6 +191,7 @@ impl LoadCheck<'_> {
             resumes: checkpoint.is_some(),
             needs_load: reason.is_some(),
             must_be_empty: (is_first_load || self.comes_whole()) && !overwrites && !holds_other_copies,
+            overwrites,
             request: request.cloned(),
         })
     }

@@ -18,6 +18,8 @@ pub struct Route {
     /// Whether the route had a checkpoint that still held when it was made.
     pub resumes: bool,
     pub needs_load: bool,
+    /// Its load replaces the rows that the table has, also if it is the first.
+    pub overwrites: bool,
     /// What `strait load` has asked of the route, and its checkpoint has not taken up.
     pub request: Option<LoadRecord>,
     /// Its table is to be made with only the indexes that a load needs.

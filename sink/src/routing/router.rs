@@ -41,6 +41,8 @@ pub struct Routed {
     /// Only the errors. The warnings are apart, so that those of one table can be replaced.
     pub findings: Findings,
     pub warnings: BTreeMap<Option<TableId>, Vec<String>>,
+    /// The stream has no tables yet.
+    has_no_sources: bool,
 }
 
 impl Routed {
@@ -58,7 +60,7 @@ impl Routed {
 
     /// Fails on the errors, and then has the status show the warnings too. `is_new` says that the sink has never run.
     pub fn check(&mut self, is_new: bool, service: &Service) -> Result<()> {
-        if is_new && self.routes.is_empty() && self.findings.errors.is_empty() {
+        if is_new && self.routes.is_empty() && !self.has_no_sources && self.findings.errors.is_empty() {
             self.findings.error(Error::new(Code::Parameters, "none of the tables that this sink maps is captured"));
         }
         self.findings
@@ -155,8 +157,9 @@ impl<'a> Router<'a> {
 
     pub fn route(&self, facts: TargetFacts, advisor: &dyn Advisor) -> Routed {
         let config = self.history.config;
-        let mut routed = Routed::default();
-        let is_idle = self.mapped.is_empty() && self.unaffected().next().is_none();
+        let has_no_sources = self.known.records.is_empty();
+        let mut routed = Routed { has_no_sources, ..Routed::default() };
+        let is_idle = !has_no_sources && self.mapped.is_empty() && self.unaffected().next().is_none();
         checks::check_rules(self.history, &self.known.records, is_idle, &mut routed.findings);
         checks::check_namesakes(config, &self.mapped, &mut routed.findings);
         routed.file_warnings(None);
@@ -259,6 +262,7 @@ impl<'a> Router<'a> {
             maps: table_maps,
             resumes: verdict.resumes,
             needs_load: verdict.needs_load,
+            overwrites: verdict.overwrites,
             request: verdict.request,
             defers_indexes: verdict.needs_load && check.table.is_none() && is_plain_copy && fills_alone(),
             depth: 0,

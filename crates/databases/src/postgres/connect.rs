@@ -4,7 +4,8 @@
 //! the application, with triggers and foreign keys switched off. So this is settled before the first SET.
 
 use super::errors::sqlx_error;
-use super::{POOL_MODE, Postgres, credentials, tls_of, wire};
+use super::options::{Options, POOL_MODE};
+use super::{Postgres, credentials, wire};
 use crate::tls::Mode;
 use crate::{Database, relay, within_connect_timeout};
 use sqlx::ConnectOptions;
@@ -66,7 +67,7 @@ impl Postgres {
 
     async fn open(login: &Login, setting: Option<(&str, &str)>) -> Result<Self> {
         static KEPT: [OnceLock<PgConnectOptions>; 3] = [const { OnceLock::new() }; 3];
-        let tls = tls_of(login)?;
+        let Options { tls, application_name, mut settings } = Options::of(login)?;
         let (user, password) = credentials(login);
         let mode = match tls.mode {
             _ if tls.needs_relay() => PgSslMode::Disable,
@@ -83,11 +84,12 @@ impl Postgres {
             .username(&user)
             .password(&password.unwrap_or_default())
             .database(&login.path)
-            .application_name("strait")
+            .application_name(application_name)
             .extra_float_digits(None)
             .disable_statement_logging();
-        if let Some(setting) = setting {
-            options = options.options([setting]);
+        settings.extend(setting.map(|(name, value)| (name.into(), value.into())));
+        if !settings.is_empty() {
+            options = options.options(settings);
         }
         if let Some((certificate, key)) = tls.identity {
             options = options.ssl_client_cert(certificate).ssl_client_key(key);

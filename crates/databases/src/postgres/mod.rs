@@ -8,6 +8,7 @@ mod errors;
 mod gathering;
 mod lsn;
 pub mod marks;
+mod options;
 mod snapshot;
 pub mod text;
 mod types;
@@ -15,10 +16,10 @@ mod wire;
 
 pub use catalog::{USER_TABLES, describe_as_json_sql};
 pub use lsn::Lsn;
+pub(crate) use options::Options;
 pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
-use crate::tls::{self, Tls};
 use crate::{Database, Reshape, Sequence, TableInfo, TextRow};
 use async_trait::async_trait;
 use errors::sqlx_error;
@@ -40,9 +41,6 @@ const SESSION_SETTINGS: &str = "SET DateStyle = 'ISO, MDY'; SET TimeZone = UTC; 
 /// With it, the catalog spells out the schema of every type and function that is not built in.
 /// Strait's own few writes must not wait for a standby, since reading the log waits for them.
 const SOURCE_SETTINGS: &str = "SET search_path = pg_catalog; SET synchronous_commit = local;";
-
-/// The option of a URL by which a user says that a pooler keeps sessions apart.
-const POOL_MODE: &str = "pool_mode";
 
 /// The id, the user and the age in seconds of each open transaction that has written, oldest first.
 pub(crate) const OPEN_TRANSACTIONS: &str =
@@ -73,11 +71,6 @@ pub fn quote_table(table: &TableName) -> String {
 
 fn identity(cluster: &str, database: &str) -> String {
     format!("postgres/{cluster}/{database}")
-}
-
-pub(crate) fn tls_of(login: &Login) -> Result<Tls<'_>> {
-    login.allow_options(&[&tls::option_names()[..], &[POOL_MODE]].concat())?;
-    Tls::of(login, std::env::var("PGSSLMODE").ok())
 }
 
 /// The login's user and password, with libpq's fallbacks.

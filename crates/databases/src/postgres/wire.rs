@@ -3,7 +3,8 @@
 
 use super::errors::{Refusal, server_error};
 use super::gathering::Gathering;
-use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity, tls_of};
+use super::options::Options;
+use super::{SESSION_SETTINGS, SOURCE_SETTINGS, credentials, identity};
 use crate::tls::{self, Mode};
 use crate::{Socket, TextRow, text_row, unreachable, within_connect_timeout};
 use bytes::{Buf, Bytes, BytesMut};
@@ -127,7 +128,7 @@ pub(super) async fn secure(
     login: &Login,
     mut socket: impl Socket + 'static,
 ) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let tls = tls_of(login)?;
+    let tls = Options::of(login)?.tls;
     let broken = |error| unreachable(login, error);
     if tls.mode == Mode::Disable {
         return Ok((Box::new(socket), None));
@@ -173,8 +174,9 @@ impl Replication {
             ("database", &*login.path),
             ("replication", "database"),
             ("client_encoding", "UTF8"),
-            ("application_name", "strait"),
+            ("application_name", Options::of(login)?.application_name),
         ];
+        let parameters = parameters.into_iter().chain(Options::settings_text(login));
         self.writer.send(|out| frontend::startup_message(parameters, out)).await?;
         let denied = |why: &dyn std::fmt::Display| {
             Error::new(Code::Denied, format!("{login}: {why}")).remedy("use scram-sha-256, md5 or cert in pg_hba.conf")

@@ -28,6 +28,10 @@ impl Surroundings {
             zone: named.unwrap_or_else(TimeZone::system),
         }
     }
+
+    pub(super) fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name)
+    }
 }
 
 fn operation(scene: &Scene<'_>) -> Datum {
@@ -92,9 +96,9 @@ pub(super) fn lookup(group: &str, key: &str, surroundings: &Surroundings) -> Res
             return fixed(Some(if surroundings.is_sink { "REPLICAT" } else { "EXTRACT" }.into()));
         }
         ("GGENVIRONMENT", "HOSTNAME") => return fixed(Some(host_name())),
-        ("GGENVIRONMENT", "OSUSERNAME") => return fixed(surroundings.variables.get("USER")),
+        ("GGENVIRONMENT", "OSUSERNAME") => return fixed(surroundings.variable("USER")),
         ("GGENVIRONMENT", "PROCESSID") => (|_| i64::from(std::process::id()).into(), WHOLE),
-        ("OSVARIABLE", _) => return fixed(surroundings.variables.get(typed)),
+        ("OSVARIABLE", _) => return fixed(surroundings.variable(typed)),
         ("GGHEADER", _) => {
             return Err("OPTYPE, COMMITTIMESTAMP, BEFOREAFTERINDICATOR, TABLENAME, OBJECTNAME, LOGRBA or LOGPOSITION");
         }

@@ -2,6 +2,7 @@
 
 use super::compile::{Compiler, either, wrong};
 use super::datum::NO_NUMBER;
+use super::masking::Mask;
 use super::strings::{self, Padding};
 use super::tree::{Image, Node, TEXT, WHOLE, call};
 use super::{Datum, Scene, dates, environment};
@@ -28,6 +29,7 @@ pub const FUNCTIONS: &[(&str, &str, usize, usize)] = &[
     ("DATENOW", "", 0, 0),
     ("EVAL", "condition, result, ... [, default]", 2, MANY),
     ("GETENV", "'group', 'key'", 1, 2),
+    ("HMAC", "value, 'variable with the key', 'check value'", 2, 3),
     ("IF", "condition, result, other result", 3, 3),
     ("NUMSTR", "text", 1, 1),
     ("RANGE", "range, ranges [, column, ...]", 2, MANY),
@@ -162,6 +164,7 @@ impl Compiler<'_> {
             }
             "COLTEST" => (self.column_test(arguments)?, WHOLE),
             "STRNUM" => (self.number_text(whole, arguments)?, TEXT),
+            "HMAC" => (self.keyed_hash(whole, arguments)?, TEXT),
             "RANGE" => (self.range(whole, arguments)?, WHOLE),
             "DATE" => (self.date(arguments)?, TEXT),
             "DATEDIFF" => {
@@ -245,6 +248,35 @@ impl Compiler<'_> {
             nodes.push(Node::Constant(i64::from(self.width.ok_or_else(unknown)?).into()));
         }
         Ok(call(nodes, true, move |data| strings::from_number(padding, data)))
+    }
+
+    fn keyed_hash(&mut self, whole: &Expression, arguments: &[Expression]) -> Result<Node> {
+        let value = self.nodes(&arguments[..1])?;
+        let variable = literal(&arguments[1])?;
+        let given = arguments.get(2).map(literal).transpose()?;
+        // A check of the file alone may run where the key is not.
+        if self.table.is_none() {
+            return Ok(Node::Constant(Datum::Null));
+        }
+        // The argument is not repeated, since it may be the key itself.
+        let mask = self.surroundings.variable(variable).as_deref().and_then(Mask::new).ok_or_else(|| {
+            let fix = "set it, to what `openssl rand -hex 32` prints, wherever this rule's tables are captured, loaded or verified";
+            wrong(whole, "the variable that @HMAC names holds no key of 16 or more characters", fix)
+        })?;
+        let check = mask.check_value();
+        match given {
+            Some(given) if given == check => Ok(call(value, true, move |data| mask.apply(&data[0]))),
+            Some(_) => Err(wrong(
+                whole,
+                format!("{variable} holds another key than the one that this @HMAC was written for"),
+                format!(
+                    "set it to that key. To change keys, write '{check}' as the check value, and load the table again"
+                ),
+            )),
+            None => {
+                Err(wrong(whole, "@HMAC lacks its key's check value", format!("add '{check}' as its third argument")))
+            }
+        }
     }
 
     /// The hash decides which group holds a row, so it may never change.

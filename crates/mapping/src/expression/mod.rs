@@ -7,6 +7,7 @@ mod datum;
 mod environment;
 mod evaluate;
 mod functions;
+mod masking;
 mod strings;
 #[cfg(test)]
 mod tests;

@@ -249,6 +249,7 @@ impl Draft {
                     ddl: self.ddl.clone().filter(|rules| !rules.selects_nothing()),
                     adds_trandata: self.adds_trandata,
                     wants_whole_rows: self.wants_whole_rows,
+                    may_be_empty: false,
                     excluded_users: self.excluded_users.clone(),
                     full_rows: self.has("FULLROWS"),
                     initial_load,
@@ -342,6 +343,7 @@ impl Draft {
             ddl: self.ddl.clone().unwrap_or_default(),
             create_tables,
             initial_load: self.has("INITIALLOAD"),
+            overwrites: false,
             load: self.load,
             workers: self.workers.unwrap_or(1),
             // Tables may share a handler's topic, which is in commit order only if one worker writes it.
