@@ -67,7 +67,7 @@ pub async fn publish(
         for table in tables {
             let Some(def) = load.def_of(table.id) else { continue };
             let opened = snapshot.open_table(&def).await?;
-            csn = load.publish_rows(&mut *snapshot, def.id, opened).await?;
+            csn = load.publish_rows(&mut *snapshot, def.id, opened).await??;
         }
     }
     load.publisher.end_load(csn).await?;
@@ -158,8 +158,21 @@ impl<'a> Load<'a> {
         }
     }
 
-    /// Gives the CSN that they are as of.
-    pub async fn publish_rows(&mut self, snapshot: &mut dyn Snapshot, table: TableId, opened: Opened) -> Result<Csn> {
+    /// Publishes the log up to the source's present.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        let (csn, _) = mark_log(self.source, &self.restart_point()).await?;
+        self.advance(Some(csn)).await?;
+        self.publisher.commit().await
+    }
+
+    /// Gives the CSN that they are as of. The inner error is the source's refusal to give them, which leaves the stream
+    /// fit to go on.
+    pub async fn publish_rows(
+        &mut self,
+        snapshot: &mut dyn Snapshot,
+        table: TableId,
+        opened: Opened,
+    ) -> Result<Result<Csn>> {
         let reached = self.publisher.progress().map_or(0, |progress| progress.csn);
         if opened.csn > reached {
             // So that the log of an idle source comes as far as the snapshot.
@@ -179,10 +192,13 @@ impl<'a> Load<'a> {
             }
             Ok(())
         };
-        tokio::try_join!(snapshot.read(&opened.def, Part::Whole, sender), publishing)?;
+        let reading = async { Ok::<_, Error>(snapshot.read(&opened.def, Part::Whole, sender).await) };
+        if let (Err(refusal), ()) = tokio::try_join!(reading, publishing)? {
+            return Ok(Err(refusal));
+        }
         self.loaded.iter_mut().for_each(|loaded| loaded.extend([table]));
         // The store might time its transaction out while the next table is waited for.
         self.publisher.commit().await?;
-        snapshot.close_table().await.map(|()| csn)
+        snapshot.close_table().await.map(|()| Ok(csn))
     }
 }

@@ -99,20 +99,21 @@ impl Reloads<'_> {
                 state.stream.iter().try_for_each(|owner| owner.check_source(self.source, &open.source_identity()))?;
                 Ok::<_, Error>((open.open_table(&def).await?, open))
             };
-            match opening.await {
+            let published = match opening.await {
                 Ok((opened, mut open)) => {
                     load.limit_to(rate);
-                    let csn = load.publish_rows(&mut *open, table, opened).await?;
-                    load.publisher.end_reload(table, Republished { csn: csn.max(answer.csn), ..answer }).await?;
-                    snapshot = Some(open);
+                    load.publish_rows(&mut *open, table, opened).await?.inspect(|_| snapshot = Some(open))
                 }
+                // The table may be gone, which the next try knows only if the log has been read that far.
+                Err(error) if error.is_retryable() => return load.catch_up().await.and(Err(error)),
+                Err(error) => Err(error),
+            };
+            let outcome = match published {
+                Ok(csn) => Republished { csn: csn.max(answer.csn), ..answer },
                 Err(error) if error.is_retryable() => return Err(error),
-                Err(error) => {
-                    load.publisher
-                        .end_reload(table, Republished { failure: Some(error.to_string()), ..answer })
-                        .await?;
-                }
-            }
+                Err(error) => Republished { failure: Some(error.to_string()), ..answer },
+            };
+            load.publisher.end_reload(table, outcome).await?;
         }
         load.publisher.service().enter(Phase::Running, None);
         load.end().await

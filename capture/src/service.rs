@@ -129,9 +129,10 @@ impl Capture {
             let tables: Vec<_> = inspection.tables.iter().map(|table| &*table.def).collect();
             strait_databases::check_readable(login, &tables, &mut inspection.findings).await?;
         } else if config.initial_load && !has_load {
-            inspection
-                .findings
-                .warn(format!("INITIALLOAD has no effect, since stream {} has begun without it", self.stream.name()));
+            inspection.findings.warn(format!(
+                "stream {} has begun without INITIALLOAD, so it has rows only of tables that are published again",
+                self.stream.name()
+            ));
         }
         if let Some(expected) = expected.filter(|_| inspection.tables.is_empty()) {
             inspection

@@ -100,10 +100,21 @@ impl TableDef {
             == (&other.name, &other.columns, &other.key, &other.unique_keys, &other.indexes, &other.foreign_keys)
     }
 
-    /// Whether its columns have the same names and kinds, and its key the same places.
+    /// Whether a schema of its key says the same as one of the other's, down to an enum's labels.
+    pub fn has_key_like(&self, other: &Self) -> bool {
+        let is_like = |(own, other): (&Column, &Column)| {
+            let labels = [own, other].map(|column| column.ty.enumeration.as_ref().map(|listed| &listed.labels));
+            (&own.name, own.ty.kind, own.nullable, labels[0]) == (&other.name, other.ty.kind, other.nullable, labels[1])
+        };
+        let mut pairs = self.key.iter().zip(&other.key).map(|(own, at)| (&self.columns[*own], &other.columns[*at]));
+        self.key.len() == other.key.len() && pairs.all(is_like)
+    }
+
+    /// Whether its columns have the same names and kinds, and its key is alike and in the same places.
     pub fn has_rows_like(&self, other: &Self) -> bool {
         let is_like = |(own, other): (&Column, &Column)| own.name == other.name && own.ty.kind == other.ty.kind;
         self.key == other.key
+            && self.has_key_like(other)
             && self.columns.len() == other.columns.len()
             && self.columns.iter().zip(&other.columns).all(is_like)
     }

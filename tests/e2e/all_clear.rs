@@ -144,7 +144,7 @@ fn an_idle_source_gives_no_all_clear_for_a_table_that_is_yet_to_be_taken_up() {
     world.capture_file("TABLE S.*;");
     let mut waiting = world.start(&["wait", &group]);
     waiting.await_log("ext has yet to capture");
-    let _capture = world.capture_with("TABLE S.*;");
+    let capture = world.capture_with("TABLE S.*;");
     waiting.await_log("has yet to make public.more a copy");
     let sink = world.sink(&group);
     waiting.finish().expect_status(0);
@@ -155,4 +155,21 @@ fn an_idle_source_gives_no_all_clear_for_a_table_that_is_yet_to_be_taken_up() {
     sink.stop();
     let _sink = world.sink(&group);
     assert_same_table(&world.source, &target, "more");
+
+    // The same for a pump that has yet to find a table in its input.
+    capture.stop();
+    let capture = world.capture_with("TABLE S.notes;");
+    let name = &world.name;
+    world.write("dirprm/pump.prm", &format!("EXTRACT pump\nPASSTHRU\nRMTTRAIL {name}p\nTABLE *.*;"));
+    let pump = || world.start(&["capture", "pump", "--stream", name]);
+    let mut running = pump();
+    running.await_log("capturing");
+    world.run(&["wait", "pump", "--stream", name]).expect_status(0);
+    running.stop();
+    capture.stop();
+    let _capture = world.capture_with("TABLE S.*;");
+    let mut waiting = world.start(&["wait", "pump", "--stream", name]);
+    waiting.await_log("pump has yet to capture");
+    let _pump = pump();
+    waiting.finish().expect_status(0);
 }

@@ -2,7 +2,7 @@
 
 use crate::{NOTES, world};
 use serde_json::{Value, json};
-use strait_test_support::{Kafka, Process, Stack, World, assert_has, avro_fingerprint, read_avro};
+use strait_test_support::{Kafka, Process, Published, Stack, World, assert_has, avro_fingerprint, read_avro};
 
 /// Writes the Replicat `r<name>`, whose topics are to begin with the world's name, and gives that group.
 fn replicat(world: &World, producer: &str, properties: &str) -> String {
@@ -92,6 +92,25 @@ fn json_goes_to_a_shared_topic_once_through_crashes_and_ddl() {
     assert_eq!(found, expected);
     assert_eq!(kafka.settings(&topic, &["cleanup.policy", "retention.ms"]), ["delete", "86400000"]);
     kafka.delete_topics(&topic);
+}
+
+#[test]
+fn a_renamed_table_goes_on_under_its_new_name_with_or_without_ddl() {
+    for ddl in ["DDL", ""] {
+        let world = world(NOTES);
+        let _capture = world.capture_with(&format!("{ddl}\nTABLE public.*;"));
+        let (kafka, group) = on_shared_broker(&world, "topicMappingTemplate=NAME-all\nformat=json\nmode=op");
+        let _sink = world.sink(&group);
+        world.source.script(
+            "INSERT INTO notes VALUES (3, 'a'); ALTER TABLE notes RENAME TO memos; INSERT INTO memos VALUES (4, 'b')",
+        );
+        world.wait_for(&group);
+        let topic = format!("{}-all", world.name);
+        let row = |record: &Published| json!([record.json()["table"], record.json()["after"]["id"]]);
+        let rows: Vec<_> = kafka.published(&topic).iter().map(row).collect();
+        assert_eq!(rows, [json!(["SHOP.notes", 3]), json!(["SHOP.memos", 4])], "{ddl}");
+        kafka.delete_topics(&topic);
+    }
 }
 
 #[test]

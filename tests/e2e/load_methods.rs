@@ -210,8 +210,33 @@ fn a_capture_publishes_rows_again_through_a_crash_and_sinks_pass_over_them() {
         };
         world.source.script(&format!("{rewrite}; INSERT INTO events VALUES (3)"));
         eventually("it has published the rewritten table unasked", || published() == 2 + 2 + 3 + 2);
-        world.run(&["load", "ext", "nothing"]).expect(2, &["captures no table nothing"]);
+        world.run(&["load", "ext", "events", "nothing"]).expect(2, &["captures no table nothing"]);
         world.wait_for(&group);
         strait_test_support::assert_same_table(&world.source, &target, "events");
     }
+}
+
+#[test]
+fn a_table_that_cannot_be_published_again_does_not_hold_the_log_up() {
+    let world = source_on(Engine::MySql, &Stack::shared(), &format!("{NOTES} CREATE TABLE gone (id int PRIMARY KEY)"));
+    let rules = "INITIALLOAD\nDDL\nTABLE S.*;";
+    let capture = world.capture_with(rules);
+    world.wait_for("ext");
+    capture.stop();
+    world.run(&["load", "ext", "gone"]).expect(1, &["not running"]);
+    world.source.script("DROP TABLE gone; INSERT INTO notes VALUES (3, 'later')");
+    let _capture = world.capture_with(rules);
+    world.wait_for("ext");
+    world.run(&["dump", &world.name]).expect(0, &["later"]);
+
+    let mut world = source_on(Engine::Postgres, &Stack::shared(), "");
+    world.source.give_to_plain_owner();
+    world.source.script(NOTES);
+    let _capture = world.capture();
+    world.wait_for("ext");
+    world.source.script("ALTER TABLE notes ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY open ON notes USING (true)");
+    world.run(&["load", "ext"]).expect(1, &["could not read every table", "row-level security"]);
+    world.source.run("INSERT INTO notes VALUES (3, 'later')");
+    world.wait_for("ext");
+    world.run(&["dump", &world.name]).expect(0, &["later"]);
 }

@@ -333,6 +333,24 @@ fn two_sinks_never_share_a_topic() {
         .expect(1, &["[name-taken]", &topics.name("notes"), "belongs to the sink"]);
 }
 
+/// Debezium's keys hold their schema, so the same row gets other bytes.
+#[test]
+fn a_new_label_of_a_keys_enum_leaves_no_row_under_two_keys() {
+    let world = world(
+        "CREATE TYPE size AS ENUM ('s', 'm'); CREATE TABLE shirts (size size PRIMARY KEY, n int); INSERT INTO shirts VALUES ('s', 1), ('m', 1)",
+    );
+    let all = ["json", "debezium-json", "debezium-avro"].map(|format| Topics::new(&world, &format!("format={format}")));
+    let _strait = publishing(&world, &all.each_ref());
+    world.source.run("ALTER TYPE size ADD VALUE 'l'");
+    world.wait();
+    world
+        .source
+        .script("INSERT INTO shirts VALUES ('l', 1); DELETE FROM shirts WHERE size = 's'; UPDATE shirts SET n = 2");
+    world.wait();
+    all.iter().for_each(|topics| topics.assert_hold(&["shirts"]));
+    world.run(&["verify", &world.name]).expect_status(0);
+}
+
 #[test]
 fn a_topic_that_is_deleted_and_made_again_is_loaded_anew() {
     let world = world(NOTES);

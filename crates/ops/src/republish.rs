@@ -63,7 +63,12 @@ async fn await_rows(stream: &Stream, request: &LoadRecord) -> Result<()> {
             ));
             return Ok(());
         }
-        if !State::of(state.status(name)).is_up() {
+        let own = State::of(state.status(name));
+        if let Some(leader) = state.stream.as_ref().map(|record| &record.capture).filter(|_| own == State::Standby) {
+            let error = Error::new(Code::Usage, format!("{name} only stands by, and publishes the rows once it leads"));
+            return Err(error.remedy(format!("name the capture that runs, such as {leader}")));
+        }
+        if !own.is_up() {
             let error = Error::new(Code::Timeout, format!("{name} is not running"));
             return Err(error.remedy("it publishes the rows once it is started"));
         }
@@ -74,12 +79,17 @@ async fn await_rows(stream: &Stream, request: &LoadRecord) -> Result<()> {
 /// `captures` are the trails of one Extract.
 pub async fn republish(group: &str, captures: &[&CaptureConfig], tables: &[String], rate: Option<u64>) -> Result<()> {
     let mut asked = Vec::new();
+    let mut unmatched = tables.to_vec();
     for capture in captures {
         let stream = Stream::new(&capture.bus, &capture.stream)?;
+        for list in std::mem::take(&mut unmatched) {
+            let is_known = prepare(capture, &stream, std::slice::from_ref(&list), rate).await?.is_some();
+            unmatched.extend((!is_known).then_some(list));
+        }
         asked.extend(prepare(capture, &stream, tables, rate).await?.map(|request| (stream, request)));
     }
-    if asked.is_empty() {
-        let error = Error::new(Code::Usage, format!("{group} captures no table {}", tables.join(", ")));
+    if asked.is_empty() || !unmatched.is_empty() {
+        let error = Error::new(Code::Usage, format!("{group} captures no table {}", unmatched.join(", ")));
         return Err(error.remedy("name tables by the source's names"));
     }
     for (stream, request) in &asked {

@@ -4,8 +4,9 @@ use crate::sources::{captures_of, source_of};
 use crate::state::State;
 use crate::terminal::say;
 use std::time::{Duration, Instant};
-use strait_bus::Stream;
-use strait_params::{CaptureConfig, Group, Home};
+use strait_bus::{Stream, TableRecord};
+use strait_mapping::selects;
+use strait_params::{CaptureConfig, Group, Home, Input};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::Csn;
@@ -129,7 +130,7 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
     }
     let has_sinks = groups.iter().any(|group| matches!(group, Group::Sink(_)));
     let last: Vec<_> = groups.iter().filter(|group| matches!(group, Group::Sink(_)) || !has_sinks).cloned().collect();
-    for capture in captures_of(home, first) {
+    for capture in last.iter().flat_map(|group| captures_of(home, group).into_iter().rev()) {
         await_selection(&capture).await?;
     }
     loop {
@@ -157,15 +158,31 @@ async fn wait_without_limit(home: &Home, name: &str, copies_counters: bool) -> R
     Ok(())
 }
 
+/// The tables that a pump selects of its input, as that is now. A capture of a database has none.
+async fn pumped_tables(capture: &CaptureConfig) -> Result<Vec<TableRecord>> {
+    let Input::Stream(input) = &capture.input else { return Ok(Vec::new()) };
+    let state = Stream::new(capture.input_bus(), input)?.state().await?;
+    let capture = capture.clone().for_source(state.stream.as_ref().map(|record| &*record.source_address));
+    Ok(state
+        .tables
+        .into_values()
+        .filter(|record| record.left.is_none() && selects(&capture, &record.def.name))
+        .collect())
+}
+
 /// A source that is idle has no later position to wait for, so the stream would pass for whole with the tables that an
-/// earlier run of the capture selected.
+/// earlier run of the capture selected, or that a pump found in its input before.
 async fn await_selection(capture: &CaptureConfig) -> Result<()> {
     let stream = Stream::new(&capture.bus, &capture.stream)?;
     let look = || async {
+        let pumped = pumped_tables(capture).await?;
         let state = stream.state().await?;
         let is_own = state.stream.as_ref().is_some_and(|record| record.capture.eq_ignore_ascii_case(&capture.name));
         let published = state.progress.as_ref().and_then(|progress| progress.selection.as_ref());
-        if is_own && published.is_some_and(|selection| *selection != capture.selection()) {
+        let is_lacking = |table: &TableRecord| state.tables.get(&table.def.id).is_none_or(|own| own.left.is_some());
+        if is_own
+            && (published.is_some_and(|selection| *selection != capture.selection()) || pumped.iter().any(is_lacking))
+        {
             let message = format!("{} has yet to capture the tables that its parameters now select", capture.name);
             return Err(Error::new(Code::Unavailable, message).remedy("if it runs with earlier ones, start it again"));
         }

@@ -29,7 +29,9 @@ fn check_loses_nothing(route: &Route, checkpoints: &Checkpoints, overwrites: boo
     }
     let is_again = route.resumes && !checkpoints.get(&route.key).is_some_and(Checkpoint::awaits_first_load);
     let is_shared = route.maps.iter().any(|map| map.table.is_shared || map.table.has_other_sinks);
-    let fix = if route.is_log() {
+    let fix = if route.maps.iter().any(|map| map.rule.is_for_handler) {
+        "name only other tables. To send its rows once more, run a Replicat of another name that maps it, with INITIALLOAD"
+    } else if route.is_log() {
         "name only other tables. To fill that topic anew, stop the sink, delete the topic, and start again"
     } else {
         "name only other tables. `strait verify --repair` mends a shared one"

@@ -116,6 +116,11 @@ impl Planner<'_> {
         Ok(whole.spelt_for(self.history.config.target.engine().unwrap_or(whole.engine)))
     }
 
+    /// A handler has no tables to alter. Its records just take the source's names and columns as they come.
+    fn is_for_handler(&self) -> bool {
+        self.history.config.handler.is_some()
+    }
+
     fn is_shared(&self, target: &TableName) -> bool {
         // A table that had its name is no other table, but an earlier one in its place.
         let is_namesake = |row: &Checkpoint| {
@@ -171,17 +176,15 @@ impl Planner<'_> {
             after.counterpart(old).is_some_and(|new| {
                 // A decimal's scale and a time's digits decide how it is written.
                 let is_widened = kind(new) == kind(old) && matches!(old.ty.kind, Kind::Int { .. } | Kind::Text { .. });
-                let is_in_key = before.key.iter().any(|at| before.columns[*at].name == old.name);
-                new.name == old.name && (new.ty.kind == old.ty.kind || (is_widened && !is_in_key))
+                new.name == old.name && (new.ty.kind == old.ty.kind || is_widened)
             })
         };
         let is_null =
             |new: &Column| new.id != 0 && new.generated.is_none() && self.ddl.fills.iter().all(|(id, _)| *id != new.id);
-        let key = |def: &TableDef| def.key.iter().map(|at| def.columns[*at].name.clone()).collect::<Vec<_>>();
         let mut added = after.columns.iter().filter(|new| before.counterpart(new).is_none());
         match after.key[..] {
             [] => after.has_rows_like(before) && !self.reuses_name(),
-            _ => key(before) == key(after) && before.columns.iter().all(is_kept) && added.all(is_null),
+            _ => after.has_key_like(before) && before.columns.iter().all(is_kept) && added.all(is_null),
         }
     }
 
@@ -230,7 +233,7 @@ impl Planner<'_> {
         // A rule that names its target says where the rows of that name go, whichever table has the name.
         let follows_name = |maps: &MapGroup<'_>| maps.rules[0].0.target.iter().all(|target| target.table.is_wild());
         let is_renamed = |new: &MapGroup<'_>| {
-            !self.is_log
+            (!self.is_log || self.is_for_handler())
                 && follows_name(old)
                 && follows_name(new)
                 && !self.is_shared(&old.target)
@@ -247,8 +250,8 @@ impl Planner<'_> {
         };
         let old_maps = maps_of(&ddl.before);
         let mut new_maps = maps_of(&ddl.after);
-        let is_selected =
-            !ddl.only_informs && ddl.subject().is_some_and(|def| history.config.ddl.selects(ddl.kind(), &def.name));
+        let is_chosen = |def: &Arc<TableDef>| !ddl.only_informs && history.config.ddl.selects(ddl.kind(), &def.name);
+        let is_selected = self.is_for_handler() || ddl.subject().is_some_and(is_chosen);
         let targets: Vec<_> = old_maps.iter().chain(&new_maps).map(|maps| maps.target.to_string()).collect();
         let is_concerned = |row: &&Checkpoint| row.source_table == ddl.table || targets.contains(&row.target_table);
         let before: Vec<_> = history.checkpoints.tables().filter(is_concerned).cloned().collect();
@@ -309,7 +312,7 @@ impl Planner<'_> {
         let mut row =
             Checkpoint { target_table: new.target.to_string(), source_name: after.name.to_string(), ..row.clone() };
         if old.target != new.target {
-            plan.steps.push(Step::Rename(old.target.clone(), new.target.clone()));
+            plan.steps.extend((!self.is_log).then(|| Step::Rename(old.target.clone(), new.target.clone())));
             plan.rows.retain(|other| other.is_mapped || other.target_table != row.target_table);
         }
         let reads_values = old.rules.iter().any(|(rule, _)| rule.reads_values());

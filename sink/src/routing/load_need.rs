@@ -106,10 +106,12 @@ impl LoadCheck<'_> {
         let target = &self.maps.target;
         let lack = format!("{target} lacks changes of {source} ({why}), and is not loaded again: it is no plain copy");
         let applied = self.stored().map(|row| row.applied_up_to().csn);
+        let has_tables = self.history.config.handler.is_none();
+        let other_way =
+            if has_tables { "\nor rename that table, and have the sink make and load a new one" } else { "" };
         match marker.map(|marker| marker.csn).filter(|csn| applied.max(self.accepted_gap) < Some(*csn)) {
             Some(csn) => findings.error(Error::new(Code::ChoiceNeeded, lack).remedy(format!(
-                "to go on without them, run: strait sink {} --accept-gap={csn}\n\
-                 or rename that table, and have the sink make and load a new one",
+                "to go on without them, run: strait sink {} --accept-gap={csn}{other_way}",
                 self.history.config.handle
             ))),
             None => findings.warn(lack),

@@ -27,6 +27,8 @@ pub struct Mapper {
     tokens: Vec<(String, Compiled)>,
     toggles: Toggles,
     is_for_stream: bool,
+    /// Whether a load may replace what it has given.
+    can_reload: bool,
     /// A target needs only what finds the row, unless it looks for conflicts.
     maps_old_rows: bool,
     /// Whether a row that records a change gets NULL for what the log lacks.
@@ -66,6 +68,7 @@ impl Mapper {
             tokens,
             toggles: rule.toggles,
             is_for_stream: !rule.is_map,
+            can_reload: rule.mirrors(),
             maps_old_rows: !rule.is_map || rule.conflicts.is_some(),
             records_null: rule.is_map,
             checks_range: target.is_none_or(|target| target.engine != Engine::MySql),
@@ -319,6 +322,9 @@ impl Mapper {
         let name = &self.source.name;
         let past = if self.is_for_stream {
             format!("{} until capture is past this, and put it back", leave_out(name))
+        } else if !self.can_reload {
+            "pass over this transaction, which the log has without that column: strait sink SINK --skiptransaction"
+                .into()
         } else {
             format!("load the table again: strait load SINK {}", shell_word(name.pattern()))
         };

@@ -235,12 +235,14 @@ impl Reading<'_> {
             (true, true) => Wrapper::Fingerprint,
             (true, false) => Wrapper::Hash,
         });
+        let zone = own.properties.take("goldengate.userexit.timestamp");
+        if let Some(zone) = zone.as_ref().filter(|zone| !zone.is("utc") && !zone.is("local")) {
+            self.findings
+                .error(refused(zone, "write utc. For another zone, remove it and run Strait with that zone in TZ"));
+        }
         Some(Formatter {
             has_only_strings: self.flag(own, "format.treatAllColumnsAsStrings").unwrap_or(false),
-            has_local_commit_times: !own
-                .properties
-                .take("goldengate.userexit.timestamp")
-                .is_some_and(|zone| zone.is("utc")),
+            has_local_commit_times: zone.is_none_or(|zone| zone.is("local")),
             has_local_clock: true,
             ..if is_avro { formatter } else { json }
         })
@@ -248,7 +250,7 @@ impl Reading<'_> {
 
     fn handler(&mut self, own: &mut Own<'_>, formatter: Formatter) -> Result<Handler> {
         let mode = own.take("mode");
-        let is_by_table = own.take("topicPartitioning").is_some_and(|partitioning| partitioning.is("table"));
+        let partitioning = own.take("topicPartitioning");
         let topic = own.take("topicMappingTemplate").or(own.take("topicName"));
         let key = own.take("keyMappingTemplate");
         let schema_topic = own.take("schemaTopicName").map(|topic| topic.value).filter(|topic| !topic.is_empty());
@@ -256,6 +258,12 @@ impl Reading<'_> {
             Some(mode) if mode.is("op") || mode.is("operation") => false,
             Some(mode) if !mode.is("tx") && !mode.is("transaction") => return Err(refused(mode, "write op or tx")),
             _ => true,
+        };
+        let is_by_table = match &partitioning {
+            Some(other) if !other.is("table") && !other.is("none") => {
+                return Err(refused(other, "write table or none"));
+            }
+            known => known.as_ref().is_some_and(|partitioning| partitioning.is("table")),
         };
         let topic = match topic.filter(|topic| !topic.value.is_empty()) {
             _ if is_by_table => Template(vec![Keyword::QualifiedTable]),
@@ -275,6 +283,10 @@ impl Reading<'_> {
         }
         if formatter.avro.is_none() && schema_topic.is_some() {
             self.findings.warn("schemaTopicName has no effect with the format json: no JSON Schema is published");
+        }
+        if formatter.avro.is_some() && schema_topic.is_none() {
+            self.findings
+                .warn("no .avsc files are written, so without schemaTopicName no consumer learns of a changed schema");
         }
         Ok(Handler { topic, key, joins_transactions, schema_topic, formatter })
     }

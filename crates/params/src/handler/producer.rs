@@ -32,8 +32,17 @@ const AS_THEY_ARE: [&str; 3] = ["client.id", "compression.type", "security.proto
 
 /// The value of `name="value"` in a JAAS line.
 fn jaas_option(line: &str, name: &str) -> Option<String> {
-    let words = shlex::split(line.trim_end_matches([';', ' ']))?.join("\0").replace("\0=", "=").replace("=\0", "=");
-    words.split('\0').find_map(|word| Some(word.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    let words = shlex::split(line.trim_end_matches([';', ' ']))?;
+    let is_named = |word: &String| word.split('=').next() == Some(name);
+    // Blanks may stand on either side of the `=`.
+    let mut option = String::new();
+    for word in words.iter().skip_while(|word| !is_named(word)) {
+        option += word;
+        if option.len() > name.len() + 1 {
+            break;
+        }
+    }
+    Some(option.strip_prefix(name)?.strip_prefix('=')?.to_owned())
 }
 
 struct Translation<'a> {

@@ -44,6 +44,8 @@ fn what_would_change_a_message_is_refused_by_name() {
         ("gg.handler.k.format.nested=true", "format.nested"),
         ("gg.handler.k.includeTokens=yes", "neither true nor false"),
         ("gg.contentreplaceregex=a", "gg.contentreplaceregex"),
+        ("goldengate.userexit.timestamp=utc+8", "utc+8"),
+        ("gg.handler.k.topicPartitioning=tables", "table or none"),
         ("gg.handler.k.mode=tx", "mode=op"),
         ("gg.handler.k.keyMappingTemplate=${custom[a.B]}", "${custom[…]}"),
         ("gg.handler.k.keyMappingTemplate=${toLowerCase[${tableName]}", "not closed"),
@@ -74,10 +76,10 @@ fn templates_nest() {
 fn a_producers_login_is_translated_and_never_shown() {
     let producer = "bootstrap.servers=SASL_SSL://one:1, two:2\nsecurity.protocol=SASL_SSL\n\
                     sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required \\\n  \
-                    username=\"$app\" password = \"hun ter;2\";\npassword\"hunter2\";\n";
+                    password = \"hun ter;2==\" username=\"$app\";\npassword\"hunter2\";\n";
     let (read, findings) = read("", producer);
     let login = read.unwrap().0;
     let options = ["bootstrap.servers", "sasl.username", "sasl.password"].map(|name| login.option(&[name]));
-    assert_eq!(options, [Some("two:2"), Some("$app"), Some("hun ter;2")]);
+    assert_eq!(options, [Some("two:2"), Some("$app"), Some("hun ter;2==")]);
     assert!(matches!(&findings.warnings[..], [warning] if !warning.contains("hunter")), "{:?}", findings.warnings);
 }

@@ -362,7 +362,9 @@ impl<'m> Coordinator<'m> {
             (one.has_side_effects() && one.is_tied_to(other)) || passes_through(&one.record, &other.record)
         };
         let is_free = |route: &Route| others.iter().all(|(other, _)| !needs(route, other) && !needs(other, route));
+        // Tables may share a handler's topic, which is in order only if one producer writes it.
         !others.is_empty()
+            && view.config.handler.is_none()
             && self.memory.interrupted_loads < MOST_INTERRUPTIONS
             && loading.iter().all(|(route, _)| is_free(route))
     }

@@ -113,15 +113,22 @@ impl Cluster {
 
     /// The client's own remedies speak of a stream's settings.
     pub fn explain(&self, mut error: Error) -> Error {
+        let (place, own_topics) = match self.settings.handler {
+            Some(_) => (
+                "the producer's file",
+                " On the handler's topics it needs Describe and Write, and Create if they are missing",
+            ),
+            None => ("the URL", ""),
+        };
         if error.code == Code::Denied {
             error.remedy = Some(format!(
-                "check the URL's login. It needs Create, Describe, DescribeConfigs, Read and Write on the topics {}.*, and \
-                 Describe and Write on the transactional ids {}*",
+                "check the login in {place}. It needs Create, Describe, DescribeConfigs, Read and Write on the topics {}.*, and \
+                 Describe and Write on the transactional ids {}*.{own_topics}",
                 self.settings.prefix,
                 self.id_prefix()
             ));
         }
-        error.remedy = error.remedy.map(|fix| fix.replace("KAFKAOPTION", "the URL's option"));
+        error.remedy = error.remedy.map(|fix| fix.replace("KAFKAOPTION", &format!("{place}'s option")));
         error
     }
 }

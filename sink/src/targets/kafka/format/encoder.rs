@@ -86,7 +86,11 @@ impl Encoder {
         let key = |def: &'_ TableDef| {
             def.key.iter().map(|at| (def.columns[*at].name.clone(), def.columns[*at].ty.kind)).collect::<Vec<_>>()
         };
-        key(&self.def) == key(earlier)
+        if self.format.conventions().describes_keys {
+            self.def.has_key_like(earlier)
+        } else {
+            key(&self.def) == key(earlier)
+        }
     }
 
     fn needs_old_rows(&self) -> bool {

@@ -62,6 +62,8 @@ pub struct Conventions {
     /// Its records have a place for a number that rises as they are sent.
     pub has_serials: bool,
     pub omits_nulls: bool,
+    /// A key holds its schema, or that schema's id.
+    pub describes_keys: bool,
 }
 
 pub trait Format: Send + Sync {

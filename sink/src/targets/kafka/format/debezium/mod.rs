@@ -112,7 +112,13 @@ impl Format for Debezium {
     }
 
     fn conventions(&self) -> Conventions {
-        Conventions { has_old_rows: true, has_tombstones: true, names_other_key: true, ..Conventions::default() }
+        Conventions {
+            has_old_rows: true,
+            has_tombstones: true,
+            names_other_key: true,
+            describes_keys: self.options.has_schemas || self.is_avro,
+            ..Conventions::default()
+        }
     }
 
     fn writer(&self, engine: Engine, column: &Column) -> Option<Writer> {
