@@ -165,7 +165,7 @@ pub enum Command {
     Verify {
         /// A group, or the URL of a source
         group: String,
-        /// With a source's URL: compare the tables of the sink in dirprm/ that goes from there to this URL
+        /// With a source's URL: the database to compare it with, through the sink in dirprm/ that joins them if there is one
         target: Option<String>,
         #[command(flatten)]
         input: Input,

@@ -117,11 +117,8 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
                 "html" => Format::Html,
                 _ => Format::Text,
             };
-            let group = match target {
-                Some(target) => strait_ops::sink_between(home, &group, &target)?,
-                None => group,
-            };
-            strait_ops::verify(home, &VerifyRequest { group, tables, repair, delete_extra, dry_run, format }).await
+            strait_ops::verify(home, &VerifyRequest { group, target, tables, repair, delete_extra, dry_run, format })
+                .await
         }
         Command::Credential { action, domain } => match action {
             CredentialAction::Add { alias, login } => strait_ops::add_credential(home, &alias, &domain, login),

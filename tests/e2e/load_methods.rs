@@ -202,7 +202,7 @@ fn a_capture_publishes_rows_again_through_a_crash_and_sinks_pass_over_them() {
         crash_at("capture-after-commit", &mut world.command(&["capture", "ext"]));
         world.source.run("INSERT INTO events VALUES (2)");
         let _capture = world.capture_with(rules);
-        let published = || world.run(&["dump", &world.name, "--json"]).stdout.matches(r#""op":"r""#).count();
+        let published = || world.run(&["dump", &world.name, "--json"]).stdout.matches(r#""op":"load""#).count();
         eventually("it has begun the rows anew", || published() == 2 + 2 + 3);
         let rewrite = match engine {
             Engine::Postgres => "ALTER TABLE notes ALTER body TYPE text USING upper(body)",

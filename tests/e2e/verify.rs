@@ -80,7 +80,7 @@ fn under_live_writes(engine: Engine, healthy_runs: usize) {
     let planted = plant(&target);
     assert_eq!((differences(&report(&world, &world.name, 1)), planted.len()), (planted, 100));
     world.run(&["verify", &world.source.url, &target.url]).expect(1, &["public.still", "differs"]);
-    world.run(&["verify", &target.url, &world.source.url]).expect(2, &["no sink in"]);
+    world.run(&["verify", &target.url, &world.source.url, "--repair"]).expect(2, &["no sink in"]);
     let plan = [
         "would insert (id=101)",
         "would delete (n=1)",
@@ -192,4 +192,32 @@ fn rows_that_another_sink_wrote_are_never_extra() {
     one.run(&["verify", &one.name, "--repair"]).expect(0, &["1 missing, 1 repaired", "none counts as extra"]);
     other.run(&["verify", "second"]).expect(0, &["equal, 1 rows"]);
     assert_eq!(target.text("SELECT count(*) FROM notes"), "3");
+}
+
+#[test]
+fn databases_with_no_stream_between_them_are_compared() {
+    let tables = "CREATE TABLE bag (n int, price decimal(5,2)); INSERT INTO bag VALUES (1, 1.5), (1, 1.5);";
+    for (from, to) in [(Engine::Postgres, Engine::MySql), (Engine::MySql, Engine::Postgres)] {
+        let world = source_on(from, &Stack::shared(), &format!("{NOTES}{tables}"));
+        let target = world.target(to);
+        target.script(&format!("{NOTES}{} ALTER TABLE notes ADD own int", tables.replace("(5,2)", "(7,4)")));
+        let verify = |flags: &[&str]| world.run(&[&["verify", &world.source.url, &target.url], flags].concat());
+        verify(&[]).expect(0, &["bag: equal, 2 rows", "notes: equal, 2 rows", "only the target has them: own"]);
+        target.script(
+            "INSERT INTO bag VALUES (1, 1.5); DELETE FROM notes WHERE id = 1; UPDATE notes SET body = 'two ';
+             CREATE TABLE stray (id int); CREATE TABLE narrow (id int)",
+        );
+        world.source.script("CREATE TABLE lost (id int); CREATE TABLE narrow (id int, wide int)");
+        let found = [
+            "bag: differs, 2 rows, 1 extra",
+            "missing (id=1)",
+            r#"body is "two" on the source and "two " on the target"#,
+        ];
+        verify(&[])
+            .expect(1, &found)
+            .expect(1, &["stray: not compared", "lost: not compared", "no column wide", "5 of 5"]);
+        verify(&["--tables", "bag"]).expect(1, &["1 of 1"]);
+        verify(&["--tables", "nothing"]).expect(2, &["no such tables"]);
+        world.run(&["verify", &target.url, &target.url]).expect(2, &["given twice"]);
+    }
 }

@@ -48,7 +48,7 @@ pub use site::{Site, inherited_flags};
 pub use status::status;
 pub use strait_sink::{Skip, Start};
 pub use telemetry::flush_telemetry;
-pub use verify::{Format, VerifyRequest, sink_between, verify};
+pub use verify::{Format, VerifyRequest, verify};
 pub use wait::wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -4,9 +4,9 @@ use crate::sources::{source, source_of, with_source};
 use crate::terminal::say;
 use serde_json::{Value as Json, json};
 use std::path::{Path, PathBuf};
-use strait_params::{Group, Home, table_patterns, url_login, write_private};
+use strait_params::{Group, Home, is_same_place, selected_tables, table_patterns, url_login, write_private};
 use strait_runtime::process::now_ms;
-use strait_runtime::{Code, Error, Result, shell_word};
+use strait_runtime::{Code, Error, Login, Result, shell_word};
 use strait_sink::Sink;
 use strait_verify::{Kind, Repair, TableReport};
 
@@ -20,7 +20,9 @@ pub enum Format {
 }
 
 pub struct VerifyRequest {
+    /// Or with a target, the URL of a source.
     pub group: String,
+    pub target: Option<String>,
     /// Patterns of source tables. With none, all are compared.
     pub tables: Vec<String>,
     pub repair: bool,
@@ -30,20 +32,15 @@ pub struct VerifyRequest {
 }
 
 /// The name of the sink that keeps `target` in step with `source`. Only a stream can say which rows are in flight.
-pub fn sink_between(home: &Home, source: &str, target: &str) -> Result<String> {
-    let source = url_login(source)?;
-    let target = url_login(target)?;
+fn sink_between(home: &Home, source: &Login, target: &Login) -> Result<Option<String>> {
     let groups = home.files().into_iter().flat_map(|path| home.load(&path).unwrap_or_default());
     let joins_them = |group: &Group| {
         matches!(group, Group::Sink(config) if config.target.address() == target.address())
             && source_of(home, group).is_some_and(|own| own.address() == source.address())
     };
-    let (names, folder): (Vec<_>, _) =
-        (groups.filter(joins_them).map(|group| group.name().to_owned()).collect(), home.parameter_folder());
-    match &names[..] {
-        [name] => Ok(name.clone()),
-        [] => Err(Error::new(Code::Usage, format!("no sink in {} goes from {source} to {target}", folder.display()))
-            .remedy("run it where `strait replicate` ran, or set STRAIT_HOME; databases with no stream between them cannot be compared")),
+    let mut names: Vec<_> = groups.filter(joins_them).map(|group| group.name().to_owned()).collect();
+    match names.len() {
+        0 | 1 => Ok(names.pop()),
         _ => Err(Error::new(Code::Usage, format!("several sinks go from {source} to {target}"))
             .remedy(format!("name one: {}", names.join(", ")))),
     }
@@ -88,7 +85,52 @@ pub fn kept_result(home: &Path, sink: &str) -> Json {
 }
 
 pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
-    let name = &request.group;
+    let Some(target) = &request.target else { return verify_sinks(home, &request.group, request).await };
+    let source = url_login(&request.group)?;
+    let target = url_login(target)?;
+    if let Some(sink) = sink_between(home, &source, &target)? {
+        return verify_sinks(home, &sink, request).await;
+    }
+    if request.repair || target.is_kafka() {
+        let message = format!("no sink in {} goes from {source} to {target}", home.parameter_folder().display());
+        return Err(Error::new(Code::Usage, message).remedy(
+            "run it where `strait replicate` ran, or set STRAIT_HOME; a repair, and a topic, need their sink",
+        ));
+    }
+    verify_databases(&source, &target, request).await
+}
+
+/// Prints what has not been printed yet. Gives the error that there is if any table is unsound.
+fn conclude(reports: &[TableReport], format: Format) -> Option<Error> {
+    let unsound = reports.iter().filter(|report| !report.is_sound()).count();
+    match format {
+        Format::Text => {}
+        Format::Json => drop(say(json!({ "equal": unsound == 0, "tables": reports }))),
+        Format::Html => drop(say(strait_verify::page(reports))),
+    }
+    let message = format!("{unsound} of {} tables differ, or could not be compared", reports.len());
+    (unsound > 0).then(|| Error::new(Code::Differences, message))
+}
+
+async fn verify_databases(source: &Login, target: &Login, request: &VerifyRequest) -> Result<()> {
+    if is_same_place(source, target) {
+        return Err(Error::new(Code::Usage, format!("{target} is given twice")).remedy("name two databases"));
+    }
+    let mut reports = Vec::new();
+    let take = |report: TableReport| {
+        let _ = request.format == Format::Text && say(report.text(false));
+        reports.push(report);
+    };
+    strait_verify::verify_unlinked(source, target, &selected_tables(&request.tables, source)?, take).await?;
+    if reports.is_empty() {
+        let error = Error::new(Code::Usage, format!("{source} has no such tables to compare"));
+        return Err(error.remedy("check the database, and --tables, which takes the source's names"));
+    }
+    let fix = "if either is being written to, stop that and run this again. `strait replicate --overwrite` copies the source anew";
+    conclude(&reports, request.format).map_or(Ok(()), |error| Err(error.remedy(fix)))
+}
+
+async fn verify_sinks(home: &Home, name: &str, request: &VerifyRequest) -> Result<()> {
     let mut reports = Vec::new();
     let mut ways = Vec::new();
     // The numbers of the reports whose rows can be repaired.
@@ -123,19 +165,7 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
         let error = Error::new(Code::Usage, format!("{name} has no such tables to compare"));
         return Err(error.remedy("name a sink, or what `replicate` was called; --tables takes the source's names"));
     }
-    let unsound = reports.iter().filter(|report| !report.is_sound()).count();
-    match request.format {
-        Format::Text => {}
-        Format::Json => drop(say(json!({ "equal": unsound == 0, "tables": reports }))),
-        Format::Html => drop(say(strait_verify::page(&reports))),
-    }
-    if unsound == 0 {
-        return Ok(());
-    }
-    let error = Error::new(
-        Code::Differences,
-        format!("{unsound} of {} tables differ, or could not be compared", reports.len()),
-    );
+    let Some(error) = conclude(&reports, request.format) else { return Ok(()) };
     let command = format!("strait verify {} --repair", shell_word(name));
     let repairable = || in_databases.iter().map(|number| &reports[*number]);
     let has =

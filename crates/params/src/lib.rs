@@ -40,7 +40,10 @@ pub use parse::parse_rule;
 pub use pattern::{NamePart, TablePattern};
 pub use policy::{Action, DiscardConfig, ErrorRules, Rollover};
 pub use registration::{Kind, Registration, stream_of_trail};
-pub use replicate::{FirstLoad, ReplicateRequest, Replication, table_patterns, url_login};
+pub use replicate::{
+    FirstLoad, ReplicateRequest, Replication, is_same_place, replicated_name, selected_tables, table_patterns,
+    url_login,
+};
 pub use rule::{ColumnList, ColumnMap, Filter, Rule, Toggle, Toggles};
 pub use text::Variables;
 pub use text::{Place, nearest, read_text};

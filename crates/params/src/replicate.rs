@@ -110,6 +110,27 @@ pub fn table_patterns(lists: &[String], source: &Login) -> Result<Vec<TablePatte
     dotted_names(lists)?.into_iter().map(|parts| table_pattern(parts, source)).collect()
 }
 
+/// The patterns of `--tables`, or those of every table.
+pub fn selected_tables(lists: &[String], source: &Login) -> Result<Vec<TablePattern>> {
+    // In MySQL and Oracle the other schemas are other applications', and may be this one's target.
+    let everything = [if source.engine() == Some(Engine::Postgres) { "*.*" } else { "*" }.to_owned()];
+    table_patterns(if lists.is_empty() { &everything } else { lists }, source)
+}
+
+/// Where the MAPs of `strait replicate` send a table.
+pub fn replicated_name(table: &TableName, source: &Login, target: &Login) -> TableName {
+    let spelt = |name: &str| {
+        source.engine().zip(target.engine()).map_or_else(|| name.into(), |(from, to)| from.spell_for(to, name))
+    };
+    let is_own = default_schema(source).matches(&table.schema);
+    TableName::new(if is_own { default_schema(target).text } else { spelt(&table.schema) }, spelt(&table.table))
+}
+
+/// Whether two URLs lead to the same tables.
+pub fn is_same_place(one: &Login, other: &Login) -> bool {
+    place(one) == place(other)
+}
+
 /// A TABLE statement for each table that has columns in `lists`. It must be one that `selected` takes anyway.
 fn column_exclusions(lists: &[String], selected: &[TablePattern], source: &Login) -> Result<String> {
     let mut tables: Vec<(TablePattern, Vec<String>)> = Vec::new();
@@ -200,8 +221,8 @@ impl Draft {
         let path = &self.file.path;
         let groups = if self.is_kept { home.load(path)? } else { home.parse_text(path, &self.text)? };
         let is_of_database = |group: &Group| match group {
-            Group::Capture(config) => matches!(&config.input, Input::Database(own) if place(own) == place(database)),
-            Group::Sink(config) => place(&config.target) == place(database),
+            Group::Capture(config) => matches!(&config.input, Input::Database(own) if is_same_place(own, database)),
+            Group::Sink(config) => is_same_place(&config.target, database),
         };
         match &groups[..] {
             [group] if group.name() == self.group && group.stream() == stream && is_of_database(group) => {
@@ -226,9 +247,7 @@ impl ReplicateRequest {
             text += if wants_whole_rows { "DDLOPTIONS ADDTRANDATA ALLCOLS\n" } else { "DDLOPTIONS ADDTRANDATA\n" };
         }
         text.extend(table_patterns(&self.excluded, source)?.iter().map(|pattern| format!("TABLEEXCLUDE {pattern};\n")));
-        // In MySQL and Oracle the other schemas are other applications', and may be this one's target.
-        let everything = [if source.engine() == Some(Engine::Postgres) { "*.*" } else { "*" }.to_owned()];
-        let selected = table_patterns(if self.tables.is_empty() { &everything } else { &self.tables }, source)?;
+        let selected = selected_tables(&self.tables, source)?;
         text += &column_exclusions(&self.excluded_columns, &selected, source)?;
         text.extend(selected.iter().map(|pattern| format!("TABLE {pattern};\n")));
         Ok(text)
@@ -291,7 +310,7 @@ impl ReplicateRequest {
             let mut candidates = (1..).map(|n| if n == 1 { format!("{name}_in") } else { format!("{name}_in{n}") });
             let group = known.or_else(|| candidates.find(|free| names.iter().all(|(_, name)| name != free)));
             let group = group.unwrap_or_default();
-            if place(target) == place(&source) || files.iter().any(|draft| draft.group == group) {
+            if is_same_place(target, &source) || files.iter().any(|draft| draft.group == group) {
                 return Err(invalid(format!("{target} is given twice")).remedy("name each database once"));
             }
             let statements = self.sink_statements(&source, target)?;

@@ -9,20 +9,18 @@
 use crate::Repair;
 use crate::fingerprinter::Fingerprinter;
 use crate::fingerprints::{FingerprintStore, IdentitySum};
-use crate::report::{ColumnDifference, Difference, Kind, TableReport};
+use crate::kept::{Kept, MOST_LISTED};
+use crate::report::TableReport;
 use foldhash::{HashMap, HashSet};
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 use strait_bus::{Item, State, Stretch};
 use strait_databases::Part;
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Position, Row, TableDef};
+use strait_schemas::{Change, Csn, IfMissing, Op, Position, Row, TableDef};
 use strait_sink::{Checkpoint, Mend, Sink, TableCopy};
 use tokio::sync::mpsc;
 
-/// The identities that one run lists and repairs, and the memory that their rows may take.
-const MOST_LISTED: usize = 100_000;
-const MOST_WEIGHT: usize = 128 << 20;
 /// A running capture writes a heartbeat every few seconds.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 /// How long a sink that is running may stay where it is, before its rows in flight count as unknown.
@@ -75,30 +73,6 @@ struct Round {
     needs: HashMap<u64, Need>,
 }
 
-/// The rows of the identities that an earlier round has found to differ.
-#[derive(Default)]
-struct Kept {
-    mends: HashMap<u64, Mend>,
-    weight: usize,
-}
-
-impl Kept {
-    fn offer(&mut self, identity: u64, row: &Row, is_on_source: bool) {
-        let Some(mend) = self.mends.get_mut(&identity) else { return };
-        let weight = |row: &Row| row.iter().map(|cell| size_of::<Cell>() + cell.payload_len()).sum::<usize>();
-        let held = || mend.found.iter().chain(&mend.expected).map(weight).sum::<usize>();
-        // Those that are begun have room to be finished, so that each run gets somewhere.
-        let limit = if mend.found.is_empty() && mend.expected.is_empty() { MOST_WEIGHT / 2 } else { MOST_WEIGHT };
-        if self.weight > limit {
-            self.weight -= held();
-            return drop(self.mends.remove(&identity));
-        }
-        self.weight += weight(row);
-        // A cell may share the buffer of all the rows that were read with it.
-        if is_on_source { &mut mend.expected } else { &mut mend.found }.push(row.iter().map(Cell::detached).collect());
-    }
-}
-
 pub struct Comparison<'a> {
     sink: &'a Sink,
     source: &'a Login,
@@ -109,7 +83,10 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn new(sink: &'a Sink, source: &'a Login, state: &'a State, copy: &'a TableCopy) -> Self {
-        Self { sink, source, state, copy, fingerprinter: Fingerprinter::new(copy) }
+        let columns: Vec<_> = (0..copy.steady.len()).map(|at| copy.target_column(at).clone()).collect();
+        let fingerprinter =
+            Fingerprinter::new(copy.def(), (copy.target_engine(), &columns), copy.identity(), |at| copy.steady[at]);
+        Self { sink, source, state, copy, fingerprinter }
     }
 
     /// Gives each identity that the stream changes after a checkpoint, at least up to `csn`. Returns whether those are
@@ -280,42 +257,6 @@ impl<'a> Comparison<'a> {
         !mend.found.is_empty() || !mend.expected.is_empty()
     }
 
-    fn describe(&self, Mend { found, expected, .. }: &Mend) -> Vec<Difference> {
-        let mut found = found.iter().collect::<Vec<_>>();
-        let mut missing = Vec::new();
-        let mut buffer = Vec::new();
-        for row in expected {
-            let fingerprint = self.fingerprinter.fingerprint(row, &mut buffer).row;
-            match found.iter().rposition(|other| self.fingerprinter.fingerprint(other, &mut buffer).row == fingerprint)
-            {
-                Some(at) => drop(found.swap_remove(at)),
-                None => missing.push(row),
-            }
-        }
-        let difference = |at: usize| {
-            let expected = missing.get(at).copied();
-            let found = found.get(at).copied();
-            let def = self.copy.def();
-            let shown = if def.key.is_empty() { (0..def.columns.len().min(6)).collect() } else { def.key.clone() };
-            let key = def.describe_columns(expected.or(found)?, &shown);
-            let Some((expected, found)) = expected.zip(found) else {
-                return Some(Difference {
-                    kind: if found.is_none() { Kind::Missing } else { Kind::Extra },
-                    key,
-                    columns: Vec::new(),
-                });
-            };
-            let column = |at: usize| ColumnDifference {
-                name: self.copy.target_column(at).name.clone(),
-                source: expected[at].to_string(),
-                target: found[at].to_string(),
-            };
-            let columns = self.fingerprinter.differing_columns(expected, found).into_iter().map(column).collect();
-            Some(Difference { kind: Kind::Different, key, columns })
-        };
-        (0..).map_while(difference).collect()
-    }
-
     pub async fn run(&self, repair: Repair, report: &mut TableReport) -> Result<()> {
         let first = self.round(Kept::default()).await?;
         // Each with its difference, unless it is in flight.
@@ -335,8 +276,7 @@ impl<'a> Comparison<'a> {
         }
         let has_passed = flying == 0 || self.await_sink(first.csn).await?;
         // The second round fetches their rows. It also clears those that an unlogged cascade had yet to reach.
-        let nothing = |identity: &u64| (*identity, Mend::default());
-        let mut second = self.round(Kept { mends: suspects.keys().map(nothing).collect(), weight: 0 }).await?;
+        let mut second = self.round(Kept::of(suspects.keys())).await?;
         if !second.knows_all_changes && second.checkpoint.applied_up_to().csn < first.csn {
             let error = Error::new(
                 Code::Unavailable,
@@ -378,8 +318,7 @@ impl<'a> Comparison<'a> {
         report.unknown = if is_vouched { 0 } else { pending };
         report.in_flight = ((suspects.len() - standing) as u64 + unlisted_flying).max(report.unknown);
         mends.retain_mut(|(_, mend)| self.narrow(mend));
-        report.differences = mends.iter().flat_map(|(_, mend)| self.describe(mend)).collect();
-        report.differences.sort_by(|a, b| (a.key.len(), &a.key).cmp(&(b.key.len(), &b.key)));
+        report.list(mends.iter().flat_map(|(_, mend)| self.fingerprinter.describe(mend)));
         mends.retain(|(_, mend)| repair == Repair::Everything || mend.found.len() <= mend.expected.len());
         if repair != Repair::Nothing && !mends.is_empty() {
             report.repaired = self.repair(mends, &second).await.map_err(|error| error.context("cannot repair it"))?;
@@ -411,7 +350,7 @@ impl<'a> Comparison<'a> {
         mends.retain(|(identity, _)| {
             untouched.contains(identity) || (is_still_stuck && round.needs.contains_key(identity))
         });
-        let count = mends.iter().map(|(_, mend)| self.describe(mend).len()).sum();
+        let count = mends.iter().map(|(_, mend)| self.fingerprinter.describe(mend).len()).sum();
         // The row that a pending update lacks is given as the source has it now, to which the updates then lead again.
         // The row that is in a pending insert's way only has to go.
         for (_, mend) in mends.iter_mut().filter(|(identity, _)| round.needs.get(identity) == Some(&Need::NoRow)) {

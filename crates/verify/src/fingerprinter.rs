@@ -1,13 +1,16 @@
-//! Rows as fingerprints. No I/O.
+//! Rows as fingerprints, and what tells two apart. No I/O.
 
 use crate::fingerprints::Fingerprint;
 use crate::form::Form;
+use crate::report::{ColumnDifference, Difference, Kind};
 use foldhash::quality::RandomState;
 use std::hash::BuildHasher;
-use strait_schemas::{Cell, Change, Row};
-use strait_sink::TableCopy;
+use strait_schemas::{Cell, Change, Column, Engine, Row, TableDef};
+use strait_sink::Mend;
 
 pub struct Fingerprinter {
+    def: TableDef,
+    target_names: Vec<String>,
     identity: Vec<(usize, Form)>,
     /// The other columns that are compared.
     rest: Vec<(usize, Form)>,
@@ -15,16 +18,22 @@ pub struct Fingerprinter {
 }
 
 impl Fingerprinter {
-    pub fn new(copy: &TableCopy) -> Self {
-        let form = |at: usize| {
-            let def = copy.def();
-            let target = copy.target_column(at);
-            (at, Form::new((def.engine, &def.columns[at].ty), (copy.target_engine(), &target.ty)))
-        };
-        let rest = (0..copy.steady.len()).filter(|at| copy.steady[*at] && !copy.identity().contains(at));
-        let identity = copy.identity().iter().copied().map(form).collect();
-        let rest = rest.map(form).collect();
-        Self { identity, rest, hasher: RandomState::default() }
+    /// The target's `columns` stand in the places of their counterparts in `def`.
+    pub fn new(
+        def: &TableDef,
+        (engine, columns): (Engine, &[Column]),
+        identity: &[usize],
+        is_compared: impl Fn(usize) -> bool,
+    ) -> Self {
+        let form = |at: usize| (at, Form::new((def.engine, &def.columns[at].ty), (engine, &columns[at].ty)));
+        let rest = (0..columns.len()).filter(|at| is_compared(*at) && !identity.contains(at));
+        Self {
+            def: def.clone(),
+            target_names: columns.iter().map(|column| column.name.clone()).collect(),
+            identity: identity.iter().copied().map(form).collect(),
+            rest: rest.map(form).collect(),
+            hasher: RandomState::default(),
+        }
     }
 
     fn identity_of<'a>(&self, cell: impl Fn(usize) -> &'a Cell, buffer: &mut Vec<u8>) -> u64 {
@@ -52,7 +61,42 @@ impl Fingerprinter {
         self.rest.is_empty()
     }
 
-    pub fn differing_columns(&self, expected: &Row, found: &Row) -> Vec<usize> {
+    pub fn describe(&self, Mend { found, expected, .. }: &Mend) -> Vec<Difference> {
+        let mut found = found.iter().collect::<Vec<_>>();
+        let mut missing = Vec::new();
+        let mut buffer = Vec::new();
+        for row in expected {
+            let fingerprint = self.fingerprint(row, &mut buffer).row;
+            match found.iter().rposition(|other| self.fingerprint(other, &mut buffer).row == fingerprint) {
+                Some(at) => drop(found.swap_remove(at)),
+                None => missing.push(row),
+            }
+        }
+        let difference = |at: usize| {
+            let expected = missing.get(at).copied();
+            let found = found.get(at).copied();
+            let def = &self.def;
+            let shown = if def.key.is_empty() { (0..def.columns.len().min(6)).collect() } else { def.key.clone() };
+            let key = def.describe_columns(expected.or(found)?, &shown);
+            let Some((expected, found)) = expected.zip(found) else {
+                return Some(Difference {
+                    kind: if found.is_none() { Kind::Missing } else { Kind::Extra },
+                    key,
+                    columns: Vec::new(),
+                });
+            };
+            let column = |at: usize| ColumnDifference {
+                name: self.target_names[at].clone(),
+                source: expected[at].to_string(),
+                target: found[at].to_string(),
+            };
+            let columns = self.differing_columns(expected, found).into_iter().map(column).collect();
+            Some(Difference { kind: Kind::Different, key, columns })
+        };
+        (0..).map_while(difference).collect()
+    }
+
+    fn differing_columns(&self, expected: &Row, found: &Row) -> Vec<usize> {
         let differs = |(at, form): &&(usize, Form)| {
             let mut one = Vec::new();
             let mut other = Vec::new();

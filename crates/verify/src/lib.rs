@@ -1,12 +1,16 @@
-//! Compares a sink's tables with their source while both are in use, and repairs them.
+//! Compares a sink's tables with their source while both are in use, and repairs them. It also compares two
+//! databases with no stream between them.
 
 mod comparison;
 mod fingerprinter;
 mod fingerprints;
 mod form;
+mod kept;
 mod report;
+mod unlinked;
 
 pub use report::{ColumnDifference, Difference, Kind, TableReport, page};
+pub use unlinked::verify_unlinked;
 
 use comparison::Comparison;
 use std::time::Duration;

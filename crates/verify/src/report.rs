@@ -30,6 +30,7 @@ pub struct Difference {
 
 #[derive(Debug, Default, Serialize)]
 pub struct TableReport {
+    /// Empty for databases with no stream between them.
     pub sink: String,
     pub source: String,
     pub target: String,
@@ -69,6 +70,16 @@ impl fmt::Display for ColumnDifference {
 }
 
 impl TableReport {
+    pub(crate) fn list(&mut self, differences: impl Iterator<Item = Difference>) {
+        self.differences = differences.collect();
+        self.differences.sort_by(|a, b| (a.key.len(), &a.key).cmp(&(b.key.len(), &b.key)));
+    }
+
+    fn title(&self, arrow: &str) -> String {
+        let colon = if self.sink.is_empty() { "" } else { ": " };
+        format!("{}{colon}{} {arrow} {}: {}", self.sink, self.source, self.target, self.summary())
+    }
+
     /// Whether it is known to be the same on both sides now, or is not meant to be.
     pub fn is_sound(&self) -> bool {
         self.error.is_none() && self.unknown == 0 && !self.differs()
@@ -91,7 +102,10 @@ impl TableReport {
             (self.unlisted, "more that are not listed"),
             (self.repaired as u64, "repaired"),
             (self.in_flight - self.unknown, "in flight"),
-            (self.unknown, "that the sink has yet to apply"),
+            (
+                self.unknown,
+                if self.sink.is_empty() { "that changed meanwhile" } else { "that the sink has yet to apply" },
+            ),
         ];
         let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
         let verdict = match (&self.error, self.differences.is_empty() && self.unlisted == 0) {
@@ -105,7 +119,7 @@ impl TableReport {
 
     /// With `is_plan`, it lists all that a repair would do.
     pub fn text(&self, is_plan: bool) -> String {
-        let mut text = format!("{}: {} -> {}: {}", self.sink, self.source, self.target, self.summary());
+        let mut text = self.title("->");
         let shown = if is_plan { usize::MAX } else { SHOWN };
         for difference in self.differences.iter().take(shown) {
             let columns: Vec<_> = difference.columns.iter().map(ToString::to_string).collect();
@@ -136,12 +150,7 @@ pub fn page(tables: &[TableReport]) -> String {
     let _ = writeln!(page, "<h1>{sound} of {} tables are equal</h1>", tables.len());
     for table in tables.iter().filter(|table| !table.is_sound()).chain(tables.iter().filter(|table| table.is_sound())) {
         let class = if table.is_sound() { "sound" } else { "unsound" };
-        let TableReport { sink, source, target, .. } = table;
-        let _ = writeln!(
-            page,
-            "<h2 class=\"{class}\">{}</h2>",
-            escaped(&format!("{sink}: {source} → {target}: {}", table.summary()))
-        );
+        let _ = writeln!(page, "<h2 class=\"{class}\">{}</h2>", escaped(&table.title("→")));
         page.extend(table.notes.iter().chain(&table.error).map(|line| format!("<p>{}</p>\n", escaped(line))));
         if table.differences.is_empty() {
             continue;
