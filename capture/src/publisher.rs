@@ -299,6 +299,11 @@ impl Publisher {
 
     fn truncate(&mut self, mut truncation: Truncation) -> Result<()> {
         let Some(record) = self.table_topics.record(truncation.table) else { return Ok(()) };
+        // A pump's has its own.
+        if matches!(self.transformer.config().input, Input::Database(_)) {
+            let Transaction { id, commit_ms, .. } = self.transaction.clone();
+            truncation.transaction = Transaction { id, commit_ms, ..Transaction::default() };
+        }
         truncation.is_ddl |= self
             .transformer
             .config()

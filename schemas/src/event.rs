@@ -179,11 +179,21 @@ pub enum Event {
     Heartbeat(Progress),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Truncation {
     pub table: TableId,
     pub position: Position,
     /// The capture's DDL parameter takes it, so a sink needs no GETTRUNCATES.
     #[serde(default)]
     pub is_ddl: bool,
+    /// Only its id and its time are stored.
+    #[serde(default)]
+    pub transaction: Transaction,
+}
+
+impl Truncation {
+    /// As a source gives it. The publisher knows the rest.
+    pub fn new(table: TableId, position: Position) -> Self {
+        Self { table, position, is_ddl: false, transaction: Transaction::default() }
+    }
 }

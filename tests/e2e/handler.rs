@@ -1,6 +1,6 @@
 //! A Replicat that runs from the files of GoldenGate's Kafka handler.
 
-use crate::{NOTES, world};
+use crate::{ENGINES, NOTES, source_on, world};
 use serde_json::{Value, json};
 use strait_test_support::{Kafka, Process, Published, Stack, World, assert_has, avro_fingerprint, read_avro};
 
@@ -18,8 +18,9 @@ fn replicat(world: &World, producer: &str, properties: &str) -> String {
     world.write("dirprm/producer.properties", &format!("{producer}\nacks=1\nvalue.serializer={serializer}\n"));
     let text = format!(
         "REPLICAT {group}\nTARGETDB LIBFILE libggjava.so SET property=dirprm/kafka.props\nEXTTRAIL {}\n\
-         REPORTCOUNT EVERY 1 MINUTES, RATE\nGROUPTRANSOPS 10000\nGETTRUNCATES\nMAP public.*, TARGET SHOP.*;",
-        world.name
+         REPORTCOUNT EVERY 1 MINUTES, RATE\nGROUPTRANSOPS 10000\nGETTRUNCATES\nMAP {}.*, TARGET SHOP.*;",
+        world.name,
+        world.source.schema()
     );
     world.write(&format!("dirprm/{group}.prm"), &text);
     group
@@ -101,14 +102,33 @@ fn a_renamed_table_goes_on_under_its_new_name_with_or_without_ddl() {
         let _capture = world.capture_with(&format!("{ddl}\nTABLE public.*;"));
         let (kafka, group) = on_shared_broker(&world, "topicMappingTemplate=NAME-all\nformat=json\nmode=op");
         let _sink = world.sink(&group);
-        world.source.script(
-            "INSERT INTO notes VALUES (3, 'a'); ALTER TABLE notes RENAME TO memos; INSERT INTO memos VALUES (4, 'b')",
-        );
+        world.source.script("INSERT INTO notes VALUES (3, 'a'); ALTER TABLE notes RENAME TO memos");
+        // With no DDL, capture finds the new name in the catalog, a moment later.
+        world.wait_for(&group);
+        world.source.run("INSERT INTO memos VALUES (4, 'b')");
         world.wait_for(&group);
         let topic = format!("{}-all", world.name);
         let row = |record: &Published| json!([record.json()["table"], record.json()["after"]["id"]]);
         let rows: Vec<_> = kafka.published(&topic).iter().map(row).collect();
         assert_eq!(rows, [json!(["SHOP.notes", 3]), json!(["SHOP.memos", 4])], "{ddl}");
+        kafka.delete_topics(&topic);
+    }
+}
+
+#[test]
+fn a_truncate_has_the_time_and_the_id_of_its_transaction() {
+    for engine in ENGINES {
+        let world = source_on(engine, &Stack::shared(), NOTES);
+        let _capture = world.capture();
+        let (kafka, group) =
+            on_shared_broker(&world, "topicMappingTemplate=NAME-all\nkeyMappingTemplate=${xid}\nformat=json\nmode=op");
+        let _sink = world.sink(&group);
+        world.source.script("DELETE FROM notes WHERE id = 1; TRUNCATE notes");
+        world.wait_for(&group);
+        let topic = format!("{}-all", world.name);
+        let [delete, truncate] = &kafka.published(&topic)[..] else { panic!("two records are due") };
+        assert!(truncate.json()["op_ts"].as_str() >= delete.json()["op_ts"].as_str(), "{truncate:?}");
+        assert!(truncate.key != delete.key && truncate.key.as_ref().is_some_and(|id| !id.is_empty()), "{truncate:?}");
         kafka.delete_topics(&topic);
     }
 }

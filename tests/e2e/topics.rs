@@ -352,6 +352,28 @@ fn a_new_label_of_a_keys_enum_leaves_no_row_under_two_keys() {
 }
 
 #[test]
+fn columns_that_avro_cannot_tell_apart_are_refused_and_the_remedy_works() {
+    let world = world(
+        r#"CREATE TABLE people (id int PRIMARY KEY, "имя" text, "код" text); INSERT INTO people VALUES (1, 'a', 'b')"#,
+    );
+    let topics = Topics::new(&world, "format=debezium-avro");
+    let _capture = world.capture_with("DDLOPTIONS ADDTRANDATA ALLCOLS\nTABLE S.*;");
+    let logins = format!("TARGETDB {}\nSOURCEDB {}\nEXTTRAIL {}", topics.url, world.source.url, world.name);
+    let write = |options: &str| {
+        world.write(
+            "dirprm/out.prm",
+            &format!("REPLICAT out\n{logins}\nINITIALLOAD\nMAP public.people, TARGET public.people{options};"),
+        );
+    };
+    write("");
+    let remedy = r#"COLSEXCEPT ("код"), COLMAP (USEDEFAULTS, NEW_NAME = "код")"#;
+    world.run(&["sink", "out"]).expect(1, &["columns имя and код", remedy]);
+    write(&format!(", {remedy}"));
+    let _sink = world.sink("out");
+    assert_eq!(topics.held("people"), [json!({"___": "a", "id": "1", "new_name": "b"})]);
+}
+
+#[test]
 fn a_topic_that_is_deleted_and_made_again_is_loaded_anew() {
     let world = world(NOTES);
     let topics = Topics::new(&world, "");

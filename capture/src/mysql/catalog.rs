@@ -347,8 +347,7 @@ impl Catalog {
                 let table =
                     step.catalog.tables.get(&name).filter(|table| table.has_rows_at(csn)).map(|table| table.def.id);
                 let position = step.context.numbering.as_mut().map(|numbering| numbering.take());
-                let event =
-                    |(table, position)| Entry::Event(Event::Truncate(Truncation { table, position, is_ddl: false }));
+                let event = |(table, position)| Entry::Event(Event::Truncate(Truncation::new(table, position)));
                 step.context.entries.extend(table.zip(position).map(event));
                 Ok(())
             }

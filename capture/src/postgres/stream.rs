@@ -317,7 +317,7 @@ impl WalStream {
             };
             let member = self.parts.membership.member(table)?;
             entries.push(if member.is_covered_by(leaves) {
-                Entry::Event(Event::Truncate(Truncation { table, position, is_ddl: false }))
+                Entry::Event(Event::Truncate(Truncation::new(table, position)))
             } else {
                 Entry::Tables(vec![
                     member.with_reload_marker(&mut self.parts.postgres, "a partition was truncated").await?,

@@ -174,10 +174,11 @@ impl Writer {
 
     pub fn add_truncate(&mut self, truncation: Truncation) -> Result<()> {
         self.advance(truncation.position)?;
+        let table = truncation.table;
         self.batch.truncates.push(truncation);
         let mut one = Tally::default();
         one.total.truncates = 1;
-        self.tallies.add(truncation.table, &one);
+        self.tallies.add(table, &one);
         Ok(())
     }
 

@@ -27,6 +27,8 @@ pub fn encode_commit(out: &mut Vec<u8>, schema_id: u32, record: &CommitRecord) {
         write_long(out, truncation.table.0);
         write_position(out, truncation.position);
         out.push(u8::from(truncation.is_ddl));
+        write_bytes(out, truncation.transaction.id.as_bytes());
+        write_long(out, truncation.transaction.commit_ms);
     });
     // Serializing these types cannot fail.
     write_items(out, record.ddl.iter(), |out, ddl| write_bytes(out, &serde_json::to_vec(ddl).unwrap_or_default()));

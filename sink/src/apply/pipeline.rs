@@ -395,8 +395,8 @@ impl<'r, 'a> Run<'r, 'a> {
                         tasks.extend(truncate_task(
                             route,
                             at,
-                            SourceEvent::Truncate { truncation: *truncation, by_ddl },
-                            unknown,
+                            SourceEvent::Truncate { truncation, by_ddl },
+                            &truncation.transaction,
                         ));
                     }
                 }

@@ -263,8 +263,10 @@ impl Replay<'_> {
 
     /// All of them or none. The outer error ends the replay.
     async fn apply(&mut self, entries: &[Entry], writer: &mut Writer) -> Result<Result<()>> {
+        let as_truncation = |entry: &Entry| Truncation::new(entry.record.definition.id, entry.record.position);
+        let truncations: Vec<_> = entries.iter().map(as_truncation).collect();
         let mut tasks = Vec::<Task<'_>>::new();
-        for entry in entries {
+        for (entry, truncation) in entries.iter().zip(&truncations) {
             let record = &entry.record;
             let is_its = |route: &Route| route.key.source == record.definition.id && route.key.target == record.target;
             let Some(at) = self.routes.iter().position(is_its) else {
@@ -277,7 +279,6 @@ impl Replay<'_> {
             if let Err(error) = route.bind(&record.definition, writer.transaction.catalog(), &self.sink.surroundings) {
                 return Ok(Err(error));
             }
-            let truncation = Truncation { table: record.definition.id, position: record.position, is_ddl: true };
             let mut made = Vec::new();
             match &entry.change {
                 Some(change) => add_row_tasks(&mut made, route, at, change, &record.transaction),

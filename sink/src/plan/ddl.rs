@@ -312,7 +312,10 @@ impl Planner<'_> {
         let mut row =
             Checkpoint { target_table: new.target.to_string(), source_name: after.name.to_string(), ..row.clone() };
         if old.target != new.target {
-            plan.steps.extend((!self.is_log).then(|| Step::Rename(old.target.clone(), new.target.clone())));
+            plan.steps.push(match self.is_log {
+                true => Step::Create(new.target.clone(), self.mapped(new, after)?),
+                false => Step::Rename(old.target.clone(), new.target.clone()),
+            });
             plan.rows.retain(|other| other.is_mapped || other.target_table != row.target_table);
         }
         let reads_values = old.rules.iter().any(|(rule, _)| rule.reads_values());

@@ -11,7 +11,7 @@ use strait_schemas::{Cell, Change, Csn, IfMissing, Op, Position, Transaction, Tr
 pub enum SourceEvent<'a> {
     Row(&'a Change),
     Truncate {
-        truncation: Truncation,
+        truncation: &'a Truncation,
         /// What the DDL parameters say of it, if they say anything.
         by_ddl: Option<bool>,
     },

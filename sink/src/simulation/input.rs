@@ -117,8 +117,8 @@ impl Reader {
                     }
                 }
                 Item::Truncate(truncation) if is_wanted(truncation.table, truncation.position) => {
-                    span.truncates.push(*truncation);
-                    wanted.push(Item::Truncate(*truncation));
+                    span.truncates.push(truncation.clone());
+                    wanted.push(Item::Truncate(truncation.clone()));
                 }
                 Item::Truncate(_) => {}
                 Item::Ddl(ddl) => {

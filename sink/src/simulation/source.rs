@@ -152,7 +152,7 @@ impl Source {
         let Table { def, mut rows } = self.any_table(random);
         let position = self.next_position();
         if random.u8(..25) == 0 {
-            let truncation = Truncation { table: def.id, position, is_ddl: false };
+            let truncation = Truncation::new(def.id, position);
             return self.push(Item::Truncate(truncation), def.id, Some(Table { def, rows: vec![] }));
         }
         let before = (!rows.is_empty() && random.bool()).then(|| rows.remove(random.usize(..rows.len())));

@@ -192,7 +192,7 @@ impl Step<'_> {
         let Some(table) = self.known(name).filter(|table| table.note.since < csn).map(|table| table.def.id) else {
             return;
         };
-        let truncation = Truncation { table, position: self.tables.numbering.take(), is_ddl: false };
+        let truncation = Truncation::new(table, self.tables.numbering.take());
         self.entries.extend(self.tables.active(table).map(|_| Entry::Event(Event::Truncate(truncation))));
     }
 

@@ -74,7 +74,7 @@ impl store::Producer for KafkaProducer {
         let a_second_a_megabyte = Duration::from_secs(std::mem::take(&mut self.bytes) as u64 >> 20);
         let offsets = self.sender.await_receipts(PATIENCE * 2 + a_second_a_megabyte)?;
         let receipt = |(topic, sent): (String, Unsettled)| match offsets.get(&(sent.slot, 0)) {
-            Some(&(first, last)) if first >= 0 && last - first + 1 >= sent.count => Ok((topic, first..=last)),
+            Some(&(first, last)) if last - first + 1 >= sent.count => Ok((topic, first..=last)),
             _ => Err(self.kafka.error("cannot publish", &KafkaError::Flush(KafkaCode::DuplicateSequenceNumber))),
         };
         topics.into_iter().map(receipt).collect()

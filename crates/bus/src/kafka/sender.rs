@@ -12,16 +12,18 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use strait_runtime::{Error, Result};
+use strait_runtime::{Code, Error, Result};
 
-/// The first and the last offset, by the slot that their records were sent with and by partition. A retry that the broker
-/// takes for a repeat may be answered with no offset, which makes the first negative.
+/// The first and the last offset, by the slot that their records were sent with and by partition.
 pub type Offsets = HashMap<(usize, i32), (i64, i64)>;
 
 #[derive(Default)]
 struct Deliveries {
     offsets: Offsets,
     failure: Option<(String, usize, KafkaError)>,
+    /// A topic with a record that was reported as delivered, but with no offset. The client takes a batch for written once a
+    /// later one is. That is wrong for a producer's first, which a partition that is new or changing hands may have refused.
+    unproven: Option<String>,
 }
 
 struct DeliveryContext(Context, Mutex<Deliveries>);
@@ -44,6 +46,9 @@ impl ProducerContext for DeliveryContext {
     fn delivery(&self, result: &DeliveryResult<'_>, slot: usize) {
         let mut deliveries = self.deliveries();
         match result {
+            Ok(message) if message.offset() < 0 => {
+                deliveries.unproven = Some(message.topic().into());
+            }
             Ok(message) => {
                 let offset = message.offset();
                 let range = deliveries.offsets.entry((slot, message.partition())).or_insert((offset, offset));
@@ -91,7 +96,9 @@ impl Sender {
         self.producer.begin_transaction().map_err(|error| self.kafka.error("cannot publish", &error))
     }
 
+    /// It waits for the receipts first, since the client would commit a record that has none.
     pub fn commit(&self) -> Result<()> {
+        self.await_receipts(PATIENCE * 2)?;
         self.producer.commit_transaction(PATIENCE * 2).map_err(|error| self.kafka.error("cannot commit", &error))
     }
 
@@ -134,6 +141,10 @@ impl Sender {
             if let Some((topic, bytes, error)) = &deliveries.failure {
                 return Err(self.write_error(topic, *bytes, error));
             }
+            if let Some(topic) = &deliveries.unproven {
+                let place = self.kafka.config().place();
+                return Err(Error::new(Code::Unavailable, format!("{place} gave no receipt for a record in {topic}")));
+            }
             if left == 0 {
                 return Ok(std::mem::take(&mut deliveries.offsets));
             }
@@ -146,6 +157,34 @@ impl Sender {
                     (started.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(20)),
                 );
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+    use strait_params::BusSettings;
+
+    /// A real broker does this too seldom to be tested, in the instant at which it takes a partition over.
+    #[test]
+    fn a_batch_that_was_refused_does_not_pass_for_written_because_the_next_is() {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("rows", 1, 1).unwrap();
+        cluster.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
+        cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
+        let settings = BusSettings { kafka: Some(cluster.bootstrap_servers()), ..BusSettings::default() };
+        let kafka = Kafka::new(&settings.resolve().unwrap()).unwrap();
+        let sender = Sender::open(&kafka, None, &[("batch.num.messages", "1")]).unwrap();
+        for value in [b"one", b"two"] {
+            sender.send(BaseRecord::with_opaque_to("rows", 0).partition(0).payload(&value[..])).unwrap();
+        }
+        match sender.await_receipts(PATIENCE * 4) {
+            Err(error) => assert!(error.is_retryable() && error.message.contains("no receipt"), "{error}"),
+            // The first was refused before the second had been sent.
+            Ok(offsets) => assert_eq!(offsets[&(0, 0)], (0, 1)),
         }
     }
 }

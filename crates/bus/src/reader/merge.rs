@@ -42,7 +42,7 @@ impl<'a> Merge<'a> {
         self.taken_up_to.extend(self.runs.drain(..).map(|run| (run.events.table, run.last_taken)));
         topics.assign(span.tables.values())?;
         let ddl = span.ddl.iter().cloned().map(Item::Ddl);
-        self.marks = span.truncates.iter().copied().map(Item::Truncate).chain(ddl).collect();
+        self.marks = span.truncates.iter().cloned().map(Item::Truncate).chain(ddl).collect();
         self.marks.make_contiguous().sort_by_key(Item::position);
         for events in span.tables.values() {
             let last_taken = self.taken_up_to.get(&events.table).copied().unwrap_or(Position::START);

@@ -66,7 +66,7 @@ impl DumpRequest {
         self.tables.is_empty() || self.tables.iter().any(matches)
     }
 
-    /// Its table and operation, if it is wanted. DDL and truncates have no time, and go by their batch's.
+    /// Its table and operation, if it is wanted. DDL and truncates go by their batch's time.
     fn takes(&self, item: &Item, state: &State) -> Option<(String, &'static str)> {
         let (name, operation) = match item {
             Item::Row(change, transaction) => {

@@ -227,6 +227,10 @@ impl Reading<'_> {
         text("format.afterObjectName", &mut json.image_names[1]);
         text("format.jsonDelimiter", &mut json.delimiter);
         json.omits_nulls = self.flag(own, "format.omitNullValues").unwrap_or(false);
+        if !is_avro && json.image_names[0] == json.image_names[1] {
+            let error = invalid(format!("{}: the old and the new row have one name", own.path.display()));
+            self.findings.error(error.remedy("let beforeObjectName and afterObjectName differ"));
+        }
         let is_wrapped = self.flag(own, "format.wrapMessageInGenericAvroMessage").unwrap_or(false);
         let by_fingerprint = self.flag(own, "format.genericWrapperUseFingerprint").unwrap_or(true);
         formatter.has_large_numbers_as_strings = self.flag(own, "format.mapLargeNumbersAsStrings").unwrap_or(false);

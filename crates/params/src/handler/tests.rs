@@ -46,6 +46,7 @@ fn what_would_change_a_message_is_refused_by_name() {
         ("gg.contentreplaceregex=a", "gg.contentreplaceregex"),
         ("goldengate.userexit.timestamp=utc+8", "utc+8"),
         ("gg.handler.k.topicPartitioning=tables", "table or none"),
+        ("gg.handler.k.format.beforeObjectName=after", "one name"),
         ("gg.handler.k.mode=tx", "mode=op"),
         ("gg.handler.k.keyMappingTemplate=${custom[a.B]}", "${custom[…]}"),
         ("gg.handler.k.keyMappingTemplate=${toLowerCase[${tableName]}", "not closed"),

@@ -10,7 +10,7 @@ use crate::targets::kafka::record::Action;
 use foldhash::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use strait_runtime::{Error, Result};
+use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Column, Engine, TableDef, stable_hash};
 
 /// A hash of a schema's text.
@@ -58,6 +58,20 @@ pub struct Avro<F> {
     pub schemas: Arc<Schemas>,
 }
 
+/// Any two names of one length in another script than Latin are the same to Avro.
+fn check_column_names(def: &TableDef) -> Result<()> {
+    let mut names = HashMap::default();
+    for name in def.columns.iter().map(|column| &column.name) {
+        let legal = schema::legal_name(name);
+        if let Some(other) = names.insert(legal.clone(), name) {
+            let quoted = format!("\"{}\"", name.replace('"', "\"\""));
+            return Err(Error::new(Code::Mapping, format!("columns {other} and {name} would both be {legal} in Avro"))
+                .remedy(format!("give its MAP: COLSEXCEPT ({quoted}), COLMAP (USEDEFAULTS, NEW_NAME = {quoted})")));
+        }
+    }
+    Ok(())
+}
+
 impl<F: Described> Format for Avro<F> {
     fn name(&self) -> String {
         self.json.name()
@@ -72,9 +86,11 @@ impl<F: Described> Format for Avro<F> {
     }
 
     fn envelope(&self, def: &TableDef, origin: &Origin<'_>) -> Result<Box<dyn Envelope>> {
+        check_column_names(def).map_err(|error| error.context(origin.source))?;
         let TableSchemas { key, value } = self.json.schemas(def, origin);
         let tag = |text| {
-            let explain = |error: Error| error.context(origin.source).remedy("rename that column with a COLMAP");
+            let explain =
+                |error: Error| error.context(origin.source).remedy("give that field, or its column, another name");
             self.schemas.add(text).map(|(tag, _)| tag).map_err(explain)
         };
         Ok(Box::new(Tagged {
