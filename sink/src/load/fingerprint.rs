@@ -16,9 +16,8 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub fn new(def: &TableDef, shaping: &Option<Shaping>, rule: Option<&Rule>) -> Result<Self> {
         let defined = (&def.columns, &def.key, shaping, rule.map(Rule::defined_form));
-        // The first release hashed `Debug` output, in which the toggles were one number. `tests/e2e/upgrade.rs` fails if a
-        // rename changes that output.
-        let mut debug = format!("{:?}", (&def.columns, &def.key, shaping, rule));
+        // The first release hashed `Debug` output, in which the toggles were one number, and a rule had one field less.
+        let mut debug = format!("{:?}", (&def.columns, &def.key, shaping, rule)).replace(" is_for_handler: false,", "");
         for rule in rule.into_iter().chain(rule.and_then(|rule| rule.exception.as_deref())) {
             debug =
                 debug.replace(&format!("{:?}", rule.toggles), &format!("Toggles({})", rule.toggles.format_1_bits()));
@@ -35,5 +34,31 @@ impl Fingerprint {
 
     pub fn matches(&self, stored: u64) -> bool {
         stored == self.defined || stored == self.first_release
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use strait_schemas::{Column, Engine, Kind, TableId, TableName};
+
+    /// `tests/e2e/upgrade.rs` shows with that release's own build that the hash is right. This notices sooner when a new field
+    /// or a rename changes it.
+    #[test]
+    fn the_first_releases_hash_stays() {
+        let def = TableDef {
+            id: TableId(1),
+            version: 1,
+            engine: Engine::Postgres,
+            name: TableName::new("s", "t"),
+            columns: vec![Column::new("id", Kind::Int { bits: 32 }, "integer")],
+            key: vec![0],
+            unique_keys: vec![],
+            foreign_keys: vec![],
+            indexes: vec![],
+            logs_whole_rows: false,
+        };
+        let rule = strait_params::parse_rule("TABLE s.t, WHERE (id > 1), COLMAP (USEDEFAULTS, n = id);").unwrap();
+        assert_eq!(Fingerprint::new(&def, &None, Some(&rule)).unwrap().first_release, 14_281_507_256_204_032_243);
     }
 }
