@@ -80,9 +80,13 @@ impl CompiledRule {
             "{} has changed, and its excluded column {hidden} may now reach the stream, as {name}",
             self.input.name
         );
-        let fix = format!(
-            "exclude {name} too, and start again. If {name} is meant to pass, take it in once capture is past this"
-        );
+        let fix = if old.input.name == self.input.name {
+            format!(
+                "exclude {name} too, and start again. If {name} is meant to pass, take it in once capture is past this"
+            )
+        } else {
+            format!("do for {} what is done for {}, keep both, and start again", self.input.name, old.input.name)
+        };
         Err(old.rule.place.locate(Error::new(Code::Mapping, message).remedy(fix)))
     }
 

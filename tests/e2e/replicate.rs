@@ -43,7 +43,7 @@ fn excluded_columns_stay_out_of_the_stream_and_a_mistake_is_refused() {
     let target = world.target(Engine::Postgres);
     for (columns, status, cause) in [
         ("ssn", 2, "names no table"),
-        ("*.ssn", 2, "wildcard"),
+        ("people.snn*", 2, "wildcard"),
         ("people.ssn,PEOPLE.pin", 2, "in two ways"),
         ("people.snn", 2, "did you mean ssn?"),
         ("poeple.ssn", 1, "matches no table"),
@@ -59,7 +59,10 @@ fn excluded_columns_stay_out_of_the_stream_and_a_mistake_is_refused() {
     world.wait();
     assert_eq!(target.text("SELECT string_agg(people::text, ' ' ORDER BY id) FROM people"), "(1,shown) (2,shown)");
     world.source.script("ALTER TABLE people RENAME TO folk; INSERT INTO folk VALUES (3, 'shown', 'SECRET', 'SECRET')");
-    strait.finish().expect(1, &["excluded column ssn may now reach the stream"]);
+    strait.finish().expect(1, &["excluded column ssn may now reach the stream", "do for public.folk"]);
+    replicate(&world, &target, &[]).finish().expect(2, &["no longer has public.people.ssn,public.people.pin"]);
+    let _strait = level(&world, replicate(&world, &target, &[flags[0], flags[1], flags[0], "folk.ssn,folk.pin"]));
+    assert_eq!(target.text("SELECT folk::text FROM folk WHERE id = 3"), "(3,shown)");
     assert_lacks(&world.run(&["dump", &world.name]).expect(0, &["shown"]).stdout, &["SECRET"]);
 }
 
@@ -112,9 +115,12 @@ fn an_edited_file_is_run_and_kept_and_no_argument_is_passed_over() {
     replicate(&world, &target, &flags).finish().expect(2, &["has been edited", "add: LOADOPTIONS RATE 500"]);
     let edited = edited + "LOADOPTIONS RATE 500\n";
     world.write(&path, &edited);
+    // As on a host that has got only the parameter files.
+    std::fs::remove_file(world.home().join(format!("dirchk/{}_in.written", world.name))).unwrap();
     level(&world, replicate(&world, &target, &flags)).stop();
     world.run(&["drop", &world.name, "--yes"]).expect_status(0);
     assert_eq!(text(), edited);
+    world.run(&["verify", &world.source.url, &target.url]).expect(1, &["2 extra"]);
     assert!(!world.home().join(format!("dirchk/{}_out.written", world.name)).exists(), "it holds a password");
 }
 

@@ -76,6 +76,9 @@ fn under_live_writes(engine: Engine, healthy_runs: usize) {
     let in_flight = |tables: Vec<Value>| tables.iter().map(|table| table["in_flight"].as_u64().unwrap()).sum::<u64>();
     target.await_true("SELECT count(*) > 0 FROM bag WHERE n < 0");
     assert!((0..healthy_runs).map(|_| in_flight(report(&world, &world.name, 0))).sum::<u64>() > 0);
+    world
+        .run(&["verify", &world.name, "--tables", "still,nothing"])
+        .expect(2, &["no such tables to compare: public.nothing"]);
 
     let planted = plant(&target);
     assert_eq!((differences(&report(&world, &world.name, 1)), planted.len()), (planted, 100));
@@ -217,7 +220,25 @@ fn databases_with_no_stream_between_them_are_compared() {
             .expect(1, &found)
             .expect(1, &["stray: not compared", "lost: not compared", "no column wide", "5 of 5"]);
         verify(&["--tables", "bag"]).expect(1, &["1 of 1"]);
-        verify(&["--tables", "nothing"]).expect(2, &["no such tables"]);
+        verify(&["--tables", "bag,nothing"]).expect(2, &["no such tables"]);
+        world.source.script("CREATE TABLE short (x float8); INSERT INTO short VALUES (16777217)");
+        target.script("CREATE TABLE short (x float4); INSERT INTO short VALUES (16777217)");
+        verify(&["--tables", "short"]).expect(1, &["1 missing, 1 extra"]);
         world.run(&["verify", &target.url, &target.url]).expect(2, &["given twice"]);
     }
+}
+
+#[test]
+fn a_login_that_sees_only_some_columns_finds_no_table_equal() {
+    let world = source_on(Engine::MySql, &Stack::shared(), NOTES);
+    let target = world.target(Engine::MySql);
+    target.script(&NOTES.replace("two", "other"));
+    let name = &world.name;
+    target.run(&format!("CREATE USER {name} IDENTIFIED BY 'pw'"));
+    let urls = [&world.source, &target].map(|database| {
+        database.run(&format!("GRANT SELECT (id) ON notes TO {name}"));
+        database.url_as(name, "pw")
+    });
+    world.run(&["verify", &urls[0], &urls[1]]).expect(1, &["not compared", "denied"]);
+    target.run(&format!("DROP USER {name}"));
 }

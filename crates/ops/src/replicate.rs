@@ -64,9 +64,9 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     let plan = request.plan(home)?;
     let shutdown = shutdown_on_signal()?;
     let capture = Capture::new(plan.capture.clone())?;
-    check_saved_broker(home, capture.stream())?;
     let sinks =
         plan.sinks.iter().cloned().map(|config| Ok(Sink::new(config)?.standing_by())).collect::<Result<Vec<_>>>()?;
+    sinks.iter().map(Sink::stream).chain([capture.stream()]).try_for_each(|stream| check_saved_broker(home, stream))?;
     let groups: Vec<_> =
         [Group::Capture(plan.capture.clone())].into_iter().chain(plan.sinks.iter().cloned().map(Group::Sink)).collect();
     let switches = Arc::new(Switches::new(&groups));

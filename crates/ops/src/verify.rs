@@ -1,10 +1,14 @@
 //! `strait verify`.
 
+use crate::run::the_sink;
 use crate::sources::{source, source_of, with_source};
 use crate::terminal::say;
 use serde_json::{Value as Json, json};
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use strait_params::{Group, Home, is_same_place, selected_tables, table_patterns, url_login, write_private};
+use strait_params::{
+    Group, Home, TablePattern, is_same_place, selected_tables, table_patterns, url_login, write_private,
+};
 use strait_runtime::process::now_ms;
 use strait_runtime::{Code, Error, Login, Result, shell_word};
 use strait_sink::Sink;
@@ -88,7 +92,10 @@ pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {
     let Some(target) = &request.target else { return verify_sinks(home, &request.group, request).await };
     let source = url_login(&request.group)?;
     let target = url_login(target)?;
-    if let Some(sink) = sink_between(home, &source, &target)? {
+    // One that has been dropped may have left its file.
+    if let Some(sink) = sink_between(home, &source, &target)?
+        && !Sink::new(the_sink(home, &sink)?)?.checkpoints().await?.is_empty()
+    {
         return verify_sinks(home, &sink, request).await;
     }
     if request.repair || target.is_kafka() {
@@ -122,10 +129,6 @@ async fn verify_databases(source: &Login, target: &Login, request: &VerifyReques
         reports.push(report);
     };
     strait_verify::verify_unlinked(source, target, &selected_tables(&request.tables, source)?, take).await?;
-    if reports.is_empty() {
-        let error = Error::new(Code::Usage, format!("{source} has no such tables to compare"));
-        return Err(error.remedy("check the database, and --tables, which takes the source's names"));
-    }
     let fix = "if either is being written to, stop that and run this again. `strait replicate --overwrite` copies the source anew";
     conclude(&reports, request.format).map_or(Ok(()), |error| Err(error.remedy(fix)))
 }
@@ -135,13 +138,18 @@ async fn verify_sinks(home: &Home, name: &str, request: &VerifyRequest) -> Resul
     let mut ways = Vec::new();
     // The numbers of the reports whose rows can be repaired.
     let mut in_databases = Vec::new();
+    let unmatched = RefCell::new(None::<Vec<TablePattern>>);
     for group in home.groups(name)? {
         let Group::Sink(config) = &group else { continue };
         // So that a run which fails, or is ended, does not leave an earlier one's verdict standing.
         keep_result(home, &config.name, &[], false);
         let source = source(&with_source(home, config.clone()))?.clone();
         let patterns = table_patterns(&request.tables, &source)?;
-        let is_wanted = |table: &_| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table));
+        unmatched.borrow_mut().get_or_insert_with(|| patterns.clone());
+        let is_wanted = |table: &_| {
+            unmatched.borrow_mut().iter_mut().for_each(|left| left.retain(|pattern| !pattern.matches(table)));
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table))
+        };
         let earlier = reports.len();
         let take = |report: TableReport| {
             let _ = request.format == Format::Text && say(report.text(request.dry_run));
@@ -161,8 +169,11 @@ async fn verify_sinks(home: &Home, name: &str, request: &VerifyRequest) -> Resul
             in_databases.extend(earlier..reports.len());
         }
     }
-    if reports.is_empty() {
-        let error = Error::new(Code::Usage, format!("{name} has no such tables to compare"));
+    let unmatched: String =
+        unmatched.into_inner().iter().flatten().map(|pattern| format!(": {pattern}")).take(1).collect();
+    // A table that is not covered has no route either, and its own report says more.
+    if reports.is_empty() || (!unmatched.is_empty() && reports.iter().all(TableReport::is_sound)) {
+        let error = Error::new(Code::Usage, format!("{name} has no such tables to compare{unmatched}"));
         return Err(error.remedy("name a sink, or what `replicate` was called; --tables takes the source's names"));
     }
     let Some(error) = conclude(&reports, request.format) else { return Ok(()) };

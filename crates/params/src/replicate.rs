@@ -135,14 +135,16 @@ pub fn is_same_place(one: &Login, other: &Login) -> bool {
 fn column_exclusions(lists: &[String], selected: &[TablePattern], source: &Login) -> Result<String> {
     let mut tables: Vec<(TablePattern, Vec<String>)> = Vec::new();
     for mut parts in dotted_names(lists)? {
+        let has_wildcard = parts.iter().any(NamePart::is_wild);
         let column = parts.pop().map(|column| column.to_string()).unwrap_or_default();
         let fix = "write each as table.column or schema.table.column";
         if parts.is_empty() {
             return Err(invalid(format!("--exclude-columns has {column:?}, which names no table")).remedy(fix));
         }
         let table = table_pattern(parts, source)?;
-        if table.is_wild() {
-            return Err(invalid(format!("--exclude-columns has a wildcard for the table {table}")).remedy(fix));
+        // One that is mistyped would match nothing, and let the column pass.
+        if has_wildcard {
+            return Err(invalid(format!("--exclude-columns has a wildcard in {table}.{column}")).remedy(fix));
         }
         let name = TableName::new(&table.schema.text, &table.table.text);
         if !selected.iter().any(|pattern| pattern.matches(&name)) {
@@ -209,7 +211,29 @@ impl Home {
     }
 }
 
+/// Each as `schema.table.column`.
+fn excluded_columns(capture: &CaptureConfig) -> Vec<String> {
+    let lists = capture
+        .tables
+        .iter()
+        .filter_map(|rule| Some((&rule.source, rule.columns.as_ref().filter(|list| list.is_except)?)));
+    lists.flat_map(|(table, list)| list.names.iter().map(move |column| format!("{table}.{}", column.name))).collect()
+}
+
 impl Draft {
+    /// A flag that is merely forgotten must not let a column out.
+    fn check_keeps_exclusions(&self, home: &Home, capture: &CaptureConfig) -> Result<()> {
+        let Some(Group::Capture(saved)) = home.load(&self.file.path).unwrap_or_default().pop() else { return Ok(()) };
+        let kept = excluded_columns(capture);
+        let mut dropped = excluded_columns(&saved);
+        dropped.retain(|column| !kept.contains(column));
+        if dropped.is_empty() {
+            return Ok(());
+        }
+        Err(invalid(format!("--exclude-columns no longer has {}", dropped.join(",")))
+            .remedy(format!("add that. To let those columns pass, delete {}", self.file.path.display())))
+    }
+
     fn new(home: &Home, stream: &str, group: String, statements: &str) -> Result<Self> {
         let file = written::File::new(home.folder(), home.parameter_folder().join(format!("{group}.prm")));
         let text = format!("{}\n{statements}", written::first_line(stream));
@@ -290,6 +314,7 @@ impl ReplicateRequest {
         let Group::Capture(mut capture) = draft.group(home, &name, &source)? else {
             return Err(invalid(format!("{} is no EXTRACT", draft.group)).remedy("undo that edit"));
         };
+        draft.check_keeps_exclusions(home, &capture)?;
         capture.wants_whole_rows |= wants_whole_rows;
         capture.may_be_empty = self.tables.is_empty() && !draft.is_kept;
         let mut files = vec![draft];

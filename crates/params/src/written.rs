@@ -11,12 +11,14 @@ use strait_runtime::{Result, scrub};
 /// The lines that say where the stream is. A file keeps them when a later command lacks their flags or variables.
 const BUS_KEYWORDS: [&str; 3] = ["KAFKA", "REGISTRY", "NAMESPACE"];
 
+const PROMISE: &str = "which keeps your edits below this line";
+
 fn signature(name: &str) -> String {
     format!("-- Written by `strait replicate --name {name}`")
 }
 
 pub(crate) fn first_line(name: &str) -> String {
-    format!("{}, which keeps your edits below this line.", signature(name))
+    format!("{}, {PROMISE}.", signature(name))
 }
 
 fn text_of(path: &Path) -> Option<String> {
@@ -60,9 +62,13 @@ impl File {
         Self { path, record }
     }
 
-    /// Its text and its record's, if they differ. The first release kept no record, and no edits.
+    /// Its text and its record's, if they differ. A file that has come here without its record may have any edits, unless
+    /// its first line is that of the first release, which kept none.
     pub fn edited(&self) -> Option<(String, String)> {
-        text_of(&self.path).zip(text_of(&self.record)).filter(|(text, record)| lines(text) != lines(record))
+        let text = text_of(&self.path)?;
+        let keeps_edits = text.lines().next()?.contains(PROMISE);
+        let record = text_of(&self.record).or_else(|| keeps_edits.then(String::new))?;
+        (lines(&text) != lines(&record)).then_some((text, record))
     }
 
     /// Whether it is to be run as it is, where the arguments now come to `text`.
@@ -72,12 +78,14 @@ impl File {
             return Err(invalid(format!("{path} exists, and `strait replicate` did not write it"))
                 .remedy("choose another name with --name"));
         }
-        let Some((edited, record)) = self.edited() else { return Ok(false) };
+        let Some((edited, record)) = self.edited().filter(|(edited, _)| lines(edited) != lines(text)) else {
+            return Ok(false);
+        };
         let edits = missing_edits(&edited, &record, text);
         if edits.is_empty() {
             return Ok(true);
         }
-        Err(invalid(format!("{path} has been edited, and the arguments have changed too"))
+        Err(invalid(format!("{path} has been edited, and does not say all that the arguments do"))
             .remedy(format!("delete it, to have it written anew. Or edit it further:\n{}", edits.join("\n"))))
     }
 

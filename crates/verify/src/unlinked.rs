@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use strait_databases::{TableInfo, connect_to_source, while_alive};
 use strait_params::{TablePattern, replicated_name, selected_tables};
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::{Column, Row, TableDef, TableName};
+use strait_schemas::{Column, Kind, Row, TableDef, TableName};
 use tokio::sync::mpsc;
 
 /// One table, with its columns in the source's order.
@@ -34,8 +34,11 @@ struct Round {
 
 impl<'a> Side<'a> {
     async fn describe(login: &'a Login, name: &TableName) -> Result<Self> {
-        let table = connect_to_source(login).await?.describe(std::slice::from_ref(name)).await?.pop();
-        table.map(|table| Self { login, table }).ok_or_else(|| lacks(login, name))
+        let mut database = connect_to_source(login).await?;
+        let table = database.describe(std::slice::from_ref(name)).await?.pop().ok_or_else(|| lacks(login, name))?;
+        // A catalog may leave out the columns that this login cannot read. This fails if there are any.
+        database.query(format!("SELECT * FROM {} WHERE 1 = 0", database.quote_table(name))).await?;
+        Ok(Self { login, table })
     }
 
     async fn read(&self, chunks: mpsc::Sender<Vec<Row>>) -> Result<()> {
@@ -61,6 +64,15 @@ fn paired_columns(source: &TableDef, target: &Side<'_>) -> Result<Vec<Column>> {
             .ok_or_else(|| lacks(target.login, format_args!("column {} in {}", column.name, def.name)))
     };
     source.columns.iter().map(counterpart).collect()
+}
+
+/// The target's column as it is compared. No sink has refused the values that a short float would round.
+fn unrounded((source, target): (&Column, &Column)) -> Column {
+    let mut column = target.clone();
+    if target.ty.kind == Kind::Float32 && source.ty.kind != Kind::Float32 {
+        column.ty.kind = Kind::Float64;
+    }
+    column
 }
 
 async fn read_both([source, target]: &[Side<'_>; 2], fingerprinter: &Fingerprinter, kept: Kept) -> Result<Round> {
@@ -107,7 +119,8 @@ async fn compare(logins: [&Login; 2], names: [&TableName; 2], report: &mut Table
     report.notes.extend((!own.is_empty()).then(|| format!("not compared, since only the target has them: {own}")));
     report.has_key = !def.key.is_empty();
     let identity = if report.has_key { def.key.clone() } else { (0..columns.len()).collect() };
-    let fingerprinter = Fingerprinter::new(def, (target.table.def.engine, &columns), &identity, |_| true);
+    let compared: Vec<_> = def.columns.iter().zip(&columns).map(unrounded).collect();
+    let fingerprinter = Fingerprinter::new(def, (target.table.def.engine, &compared), &identity, |_| true);
     target.table.def = TableDef { columns, key: def.key.clone(), ..target.table.def };
     let sides = [source, target];
 
@@ -145,6 +158,10 @@ pub async fn verify_unlinked(
     let on_target = connect_to_source(target).await?.table_names().await?.into_iter().filter(is_stray);
     let strays = on_target.map(|name| (replicated_name(&name, target, source), name));
     pairs.extend(strays.filter(|(from, to)| is_wanted(from) && replicated_name(from, source, target) == *to));
+    if let Some(pattern) = patterns.iter().find(|pattern| !pairs.iter().any(|(from, _)| pattern.matches(from))) {
+        let error = Error::new(Code::Usage, format!("{source} has no such tables as {pattern}"));
+        return Err(error.remedy("check the database, and --tables, which takes the source's names"));
+    }
     for (from, to) in pairs {
         let mut report = TableReport { source: from.to_string(), target: to.to_string(), ..TableReport::default() };
         match compare([source, target], [&from, &to], &mut report).await {
