@@ -28,6 +28,7 @@ mod status;
 mod switches;
 mod telemetry;
 mod terminal;
+mod verdict;
 mod verify;
 mod wait;
 

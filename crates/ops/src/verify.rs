@@ -3,18 +3,13 @@
 use crate::run::the_sink;
 use crate::sources::{source, source_of, with_source};
 use crate::terminal::say;
-use serde_json::{Value as Json, json};
+use crate::verdict::keep_result;
+use serde_json::json;
 use std::cell::RefCell;
-use std::path::{Path, PathBuf};
-use strait_params::{
-    Group, Home, TablePattern, is_same_place, selected_tables, table_patterns, url_login, write_private,
-};
-use strait_runtime::process::now_ms;
+use strait_params::{Group, Home, TablePattern, is_same_place, selected_tables, table_patterns, url_login};
 use strait_runtime::{Code, Error, Login, Result, shell_word};
 use strait_sink::Sink;
 use strait_verify::{Kind, Repair, TableReport};
-
-const KEPT_DIFFERENCES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -48,44 +43,6 @@ fn sink_between(home: &Home, source: &Login, target: &Login) -> Result<Option<St
         _ => Err(Error::new(Code::Usage, format!("several sinks go from {source} to {target}"))
             .remedy(format!("name one: {}", names.join(", ")))),
     }
-}
-
-fn result_file(home: &Path, sink: &str) -> PathBuf {
-    home.join("dirrpt").join(format!("{}.verify", sink.to_lowercase()))
-}
-
-/// For the web page. It holds keys, and no other values. In a read-only home the page has none.
-/// `is_whole` says that every table has had its turn.
-fn keep_result(home: &Home, sink: &str, reports: &[TableReport], is_whole: bool) {
-    let own = || reports.iter().filter(|report| report.sink == sink);
-    let table = |report: &TableReport| {
-        let count = |kind| report.differences.iter().filter(|difference| difference.kind == kind).count();
-        let differences = report.differences.iter().take(KEPT_DIFFERENCES).map(|difference| {
-            let columns: Vec<_> = difference.columns.iter().map(|column| &column.name).collect();
-            let key = if report.has_key { &difference.key } else { "(no key)" };
-            json!({"kind": difference.kind, "key": key, "columns": columns})
-        });
-        let TableReport {
-            source, target, source_rows, target_rows, in_flight, unlisted, repaired, skipped, error, ..
-        } = report;
-        json!({
-            "source": source, "target": target, "source_rows": source_rows, "target_rows": target_rows,
-            "in_flight": in_flight, "unknown": report.unknown, "missing": count(Kind::Missing), "extra": count(Kind::Extra),
-            "different": count(Kind::Different), "unlisted": unlisted, "repaired": repaired, "skipped": skipped,
-            "error": error, "differences": differences.collect::<Vec<_>>(),
-        })
-    };
-    let tables: Vec<_> = own().map(table).collect();
-    let is_equal = is_whole && own().all(TableReport::is_sound) && own().any(|report| report.skipped.is_none());
-    let equal = if own().any(TableReport::differs) { Some(false) } else { is_equal.then_some(true) };
-    let result = json!({"finished_ms": now_ms(), "equal": equal, "tables": tables});
-    let _ = write_private(&result_file(home.folder(), sink), &result.to_string());
-}
-
-/// Of the latest comparison that was run in this home.
-pub fn kept_result(home: &Path, sink: &str) -> Json {
-    let kept = std::fs::read(result_file(home, sink)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    kept.unwrap_or_else(|| json!({"finished_ms": null, "equal": null, "tables": []}))
 }
 
 pub async fn verify(home: &Home, request: &VerifyRequest) -> Result<()> {

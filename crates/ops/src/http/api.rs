@@ -108,7 +108,7 @@ async fn discards(State(app): State<App>, Path(name): Path<String>) -> Answer {
 }
 
 async fn verified(State(app): State<App>, Path(name): Path<String>) -> Answer {
-    Ok(Json(crate::verify::kept_result(app.monitor.home(), &app.sink(&name)?.name)))
+    Ok(Json(crate::verdict::kept_result(app.monitor.home(), &app.sink(&name)?.name)))
 }
 
 pub fn page_routes(monitor: Arc<Monitor>, group_control: Arc<dyn GroupControl>) -> Router {
