@@ -241,7 +241,7 @@ fn a_second_capture_takes_over_and_a_cut_connection_resumes_at_a_boundary() {
     second.await_log("capturing");
     // The second may have ended it already, as it does one that is frozen with the local file's lock.
     drop(first);
-    second.freeze(true);
+    second.freeze_between_writes();
     world.source.run("INSERT INTO events SELECT seq FROM seq_1_to_300000; SET GLOBAL net_write_timeout = 1");
     for id in world.source.run("SELECT id FROM information_schema.processlist WHERE command = 'Binlog Dump'").concat() {
         let _ = world.source.session().try_rows(&format!("KILL {}", id.unwrap()));

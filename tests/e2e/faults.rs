@@ -74,7 +74,7 @@ fn a_standby_capture_takes_over_and_one_that_wakes_up_late_stands_by() {
     let mut new = world.start(&["capture", "ext"]);
     new.await_log("standing by");
     world.await_status("ext", "\"standby\"");
-    old.freeze(true);
+    old.freeze_between_writes();
     world.source.run("INSERT INTO events SELECT generate_series(1, 100)");
     assert_caught_up(&world, &group, &target);
     old.freeze(false);
@@ -101,7 +101,7 @@ fn a_sink_frozen_in_a_transaction_is_replaced_and_writes_nothing_when_it_wakes()
         blocker.run("BEGIN; SELECT * FROM notes WHERE id = 1 FOR UPDATE");
         world.source.run("INSERT INTO events VALUES (1); UPDATE notes SET body = 'late' WHERE id = 1");
         crate::target::await_blocked_writer(&target);
-        old.freeze(true);
+        old.freeze_between_writes();
         blocker.run("COMMIT");
         let mut new = world.start(&["sink", &group]);
         assert_caught_up(&world, &group, &target);

@@ -179,7 +179,7 @@ fn a_load_that_is_frozen_is_replaced_and_writes_nothing_when_it_wakes() {
         );
         let mut old = world.start(&["sink", &group]);
         target.await_true("SELECT count(*) > 0 FROM pairs");
-        old.freeze(true);
+        old.freeze_between_writes();
         let mut new = world.sink(&world.loading_sink_file(&target));
         old.freeze(false);
         old.await_log("standing by");

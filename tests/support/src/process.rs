@@ -125,6 +125,34 @@ impl Process {
         freeze(self.child.id(), frozen);
     }
 
+    /// For a process that is to be woken again. One that is frozen while it writes to a local stream is ended by the others.
+    #[track_caller]
+    pub fn freeze_between_writes(&mut self) {
+        let own = format!("WRITE {} ", self.id());
+        eventually("it is frozen with no write lock", || {
+            self.freeze(true);
+            self.await_stop();
+            let locks = std::fs::read_to_string("/proc/locks").unwrap();
+            let is_writing = locks.lines().any(|lock| lock.contains("POSIX") && lock.contains(&own));
+            self.freeze(!is_writing);
+            !is_writing
+        });
+    }
+
+    /// Returns once all its threads are frozen, as at a failpoint.
+    #[track_caller]
+    pub fn await_stop(&mut self) {
+        let threads = format!("/proc/{}/task", self.id());
+        let is_stopped = |thread: std::fs::DirEntry| {
+            let stat = std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+            stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('T'))
+        };
+        eventually("it freezes", || {
+            assert!(self.is_running(), "it has ended:\n{}", self.log());
+            std::fs::read_dir(&threads).unwrap().flatten().all(is_stopped)
+        });
+    }
+
     /// In user and kernel mode together.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
