@@ -172,6 +172,9 @@ pub enum Command {
         /// The source tables to compare, such as 'orders,sales.*' [default: all]
         #[arg(long, value_name = "PATTERNS")]
         tables: Vec<String>,
+        /// Compare every object's definition, in place of the rows
+        #[arg(long, conflicts_with_all = ["tables", "repair", "format"])]
+        schema: bool,
         /// Make the target's rows what the source's are
         #[arg(long)]
         repair: bool,
@@ -220,6 +223,26 @@ pub enum Command {
         sequences: bool,
         #[command(flatten)]
         input: Input,
+    },
+    /// Have a target take its source's place, with the counters and the rest of the schema. Stop the application first
+    Cutover {
+        /// What `replicate` was called, or a sink
+        name: String,
+        /// Only say whether it would work, what it would make, and what it would leave to you
+        #[arg(long, conflicts_with = "prepare")]
+        check: bool,
+        /// Only do what takes long, while the application still runs
+        #[arg(long, conflicts_with = "reverse")]
+        prepare: bool,
+        /// Also begin the stream NAME_back, from the target to the source
+        #[arg(long)]
+        reverse: bool,
+        /// Go on without the objects that the target refuses
+        #[arg(long)]
+        force: bool,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Take a local stream to the Kafka that --kafka names. Its sinks go on where they were
     Move {

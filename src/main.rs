@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
-use strait_ops::{DumpRequest, Format, LoadCommand, Site, Skip, Start, VerifyRequest};
+use strait_ops::{CutoverPart, CutoverRequest, DumpRequest, Format, LoadCommand, Site, Skip, Start, VerifyRequest};
 use strait_params::{BusSettings, FirstLoad, Home, Kind, LoadOptions, ReplicateRequest};
 use strait_runtime::{Class, Code, Error, Result, Secret, scrub};
 
@@ -110,6 +110,17 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
             let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };
             strait_ops::load(home, &LoadCommand { group, tables, overwrite, options, csv }).await
+        }
+        Command::Cutover { name, check, prepare, reverse, force, yes: agreed } => {
+            let part = match (check, prepare) {
+                (true, _) => CutoverPart::Check,
+                (_, true) => CutoverPart::Prepare,
+                _ => CutoverPart::Whole,
+            };
+            strait_ops::cutover(home, &CutoverRequest { name, part, reverse, force, agreed }).await
+        }
+        Command::Verify { group, target, schema: true, .. } => {
+            strait_ops::verify_schema(home, &group, target.as_deref()).await
         }
         Command::Verify { group, target, tables, repair, delete_extra, dry_run, format, .. } => {
             let format = match &*format {

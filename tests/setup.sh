@@ -42,7 +42,7 @@ install_prometheus() {
 
 # All that no test can do without.
 install_test_tools() {
-  need pgbouncer:pgbouncer sysbench:sysbench chromium:chromium chromedriver:chromium-driver
+  need pgbouncer:pgbouncer mariadb-dump:mariadb-client sysbench:sysbench chromium:chromium chromedriver:chromium-driver
   install_python_client
   install_apicurio
   "$STRAIT_ROOT/deploy/stack" up

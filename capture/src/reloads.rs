@@ -54,7 +54,7 @@ impl Reloads<'_> {
             }
             let is_due = AtomicBool::new(!owed.is_empty());
             let asking = async {
-                self.stream.await_load_request(&self.config.name, state.next_offset).await?;
+                self.stream.await_request(&self.config.name, state.next_offset).await?;
                 is_due.store(true, Ordering::Relaxed);
                 std::future::pending().await
             };

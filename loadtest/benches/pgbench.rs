@@ -1,5 +1,5 @@
 use strait_loadtest::race::{backlog, latency};
-use strait_loadtest::{fanout, faults, load, scale};
+use strait_loadtest::{cutover, fanout, faults, load, scale};
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -15,6 +15,7 @@ fn main() {
         ("fanout", fanout::run),
         ("load", load::run),
         ("resync", load::run_resync),
+        ("cutover", cutover::run),
         ("sinks", scale::run_sinks),
         ("tables", scale::run_tables),
         ("failover", scale::run_failover),

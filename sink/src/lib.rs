@@ -31,7 +31,7 @@ mod targets;
 mod simulation;
 
 pub use apply::{Discarded, latest_discards};
-pub use commands::{Copies, LoadRequest, Mend, Repair, Replayed, RouteCopy, Sink, TableCopy};
+pub use commands::{Copies, LoadRequest, MappedTable, Mend, Pause, Repair, Replayed, RouteCopy, Sink, TableCopy};
 pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableState};
 
 use destination::{Address, Connector};

@@ -58,6 +58,16 @@ fn run_in_production() {
 }
 
 #[test]
+fn migrate_a_database() {
+    let world = world_on(None, &Stack::shared(), &format!("{ORDERS} CREATE VIEW notes AS SELECT note FROM orders"));
+    let target = world.target(Engine::Postgres);
+    let example = format!("postgres://strait:secret@db2/new{}", world.name);
+    let printed = run_blocks("migrate-a-database.md", &world, &[(&example, &target.url)]);
+    assert_has(&printed, &["Start the application", &format!("--name {}_back", world.name)]);
+    assert_eq!(target.text("SELECT note FROM notes"), "one");
+}
+
+#[test]
 fn feed_kafka_consumers() {
     let world = world_on(None, &Stack::shared(), ORDERS);
     let topics = Topics::new(&world, "");

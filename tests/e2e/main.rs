@@ -6,6 +6,7 @@ mod cases;
 mod commands;
 mod conflicts;
 mod console;
+mod cutover;
 mod ddl;
 mod defaults;
 mod discards;

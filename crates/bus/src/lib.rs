@@ -34,8 +34,8 @@ pub use registry::{Registry, SchemaLog};
 pub use retention::{Retention, Trim};
 pub use roster::{CAPTURES, MemberList, Membership};
 pub use state::{
-    Cursor, LoadRecord, LogLost, Omission, ProgressRecord, ReloadMarker, Republished, Shaping, SinkRecord, State,
-    StreamRecord, TableRecord, Uncovered,
+    Cursor, Cutover, LoadRecord, LogLost, Omission, ProgressRecord, ReloadMarker, Republished, Shaping, SinkRecord,
+    State, StreamRecord, TableRecord, Uncovered,
 };
 pub use store::{MAX_EVENT_BYTES, Purpose};
 pub use stream::{StateLog, Stream};

@@ -52,6 +52,10 @@ pub fn load_prefix(sink: &str) -> String {
     format!("load/{}/", sink.to_lowercase())
 }
 
+pub fn cutover_key(sink: &str) -> String {
+    format!("cutover/{}", sink.to_lowercase())
+}
+
 /// What the keys of a group's [`Member`]s start with.
 pub fn member_prefix(group: &str) -> String {
     format!("member/{}/", group.to_lowercase())
@@ -330,6 +334,17 @@ pub struct LoadRecord {
     pub parallelism: Option<usize>,
 }
 
+/// A sink's target has taken its source's place, so the sink applies nothing more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cutover {
+    /// The target holds the source's commits up to this one, and the source is to have no later change.
+    pub csn: Csn,
+    /// A place in the stream that is no later than that commit.
+    pub cursor: Cursor,
+    /// The user has been told to start the application, so the target may have rows and counters of its own.
+    pub is_open: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct State {
     pub stream: Option<StreamRecord>,
@@ -337,9 +352,10 @@ pub struct State {
     pub tables: BTreeMap<TableId, TableRecord>,
     /// All that the stream has had, so that a reader knows each table as it was where that reader stands.
     pub ddl: BTreeMap<Position, Arc<Ddl>>,
-    /// By name in lower case, as are the statuses.
+    /// By name in lower case, as are the statuses and the cut-overs.
     pub sinks: BTreeMap<String, SinkRecord>,
     pub statuses: BTreeMap<String, Status>,
+    pub cutovers: BTreeMap<String, Cutover>,
     pub loads: Vec<LoadRecord>,
     /// Of all groups, and some may have ended.
     pub members: Vec<Member>,
@@ -381,6 +397,7 @@ impl State {
                 self.ddl.insert(ddl.position, ddl.into());
             }
             ("sink", name) => drop(self.sinks.insert(name.to_owned(), from_json(value)?)),
+            ("cutover", name) => drop(self.cutovers.insert(name.to_owned(), from_json(value)?)),
             (TRIMMED_KEY, _) => self.trimmed = from_json(value)?,
             (UNCOVERED_KEY, _) => self.uncovered = from_json::<List<_>>(value)?.items,
             (OMISSIONS_KEY, id) => {
@@ -444,6 +461,17 @@ impl State {
 
     pub fn sink(&self, name: &str) -> Option<&SinkRecord> {
         self.sinks.get(&name.to_lowercase())
+    }
+
+    pub fn cutover(&self, sink: &str) -> Option<Cutover> {
+        self.cutovers.get(&sink.to_lowercase()).copied()
+    }
+
+    /// For whatever would bring the source's rows to a target that has taken its place.
+    pub fn check_not_cut_over(&self, sink: &str) -> Result<(), Error> {
+        let Some(Cutover { csn, .. }) = self.cutover(sink) else { return Ok(()) };
+        let message = format!("{sink} was cut over at CSN {csn}, so its target takes nothing more from the source");
+        Err(Error::new(Code::Usage, message).remedy(format!("to replicate again, first run: strait drop {sink}")))
     }
 
     pub fn status(&self, group: &str) -> Option<&Status> {

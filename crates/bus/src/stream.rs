@@ -1,11 +1,11 @@
 use crate::json::to_json;
 use crate::registry::Registration;
 use crate::state::{
-    CLAIMS_KEY, LOG_LOST_KEY, List, SECRET_KEY, STREAM_KEY, SecretRecord, is_transactional, load_prefix, sink_key,
-    status_key,
+    CLAIMS_KEY, LOG_LOST_KEY, List, SECRET_KEY, STREAM_KEY, SecretRecord, cutover_key, is_transactional, load_prefix,
+    sink_key, status_key,
 };
 use crate::store::{Heard, Isolation, Record, Store};
-use crate::{Bus, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
+use crate::{Bus, Cutover, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -234,12 +234,19 @@ impl Stream {
         self.put(&Self::load_key(record), Some(&to_json(record)?)).await
     }
 
-    /// Returns once `sink` has been asked for a load that a state with this `next_offset` lacks.
-    pub async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()> {
+    /// With none, the sink may run again.
+    pub async fn set_cutover(&self, sink: &str, cutover: Option<&Cutover>) -> Result<()> {
+        self.put(&cutover_key(sink), cutover.map(to_json).transpose()?.as_deref()).await
+    }
+
+    /// Returns once `sink` has been asked for a load or a cut-over that a state with this `next_offset` lacks.
+    pub async fn await_request(&self, sink: &str, next_offset: i64) -> Result<()> {
         let (found, mut waiting) = tokio::sync::mpsc::unbounded_channel();
         let prefix = load_prefix(sink);
+        let cutover = cutover_key(sink);
+        let is_request = move |key: &[u8]| key.starts_with(prefix.as_bytes()) || key == cutover.as_bytes();
         let watcher = move |heard: Heard<'_>| match heard {
-            Heard::Record(record) if record.key.starts_with(prefix.as_bytes()) => found.send(()).is_ok(),
+            Heard::Record(record) if is_request(record.key) => found.send(()).is_ok(),
             _ => !found.is_closed(),
         };
         self.store().watch(&self.state_topic(), next_offset, Isolation::Committed, Box::new(watcher))?;
@@ -252,7 +259,8 @@ impl Stream {
         }
         self.store().delete_group(&self.bus.names().sink_group(sink)).await?;
         self.put(&status_key(sink), None).await?;
-        self.put(&sink_key(sink), None).await
+        self.put(&sink_key(sink), None).await?;
+        self.put(&cutover_key(sink), None).await
     }
 
     /// The first offset that each topic still holds.

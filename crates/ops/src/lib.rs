@@ -3,6 +3,7 @@
 mod check;
 mod console;
 mod credential;
+mod cutover;
 mod drop;
 mod dump;
 mod http;
@@ -30,11 +31,13 @@ mod telemetry;
 mod terminal;
 mod verdict;
 mod verify;
+mod verify_schema;
 mod wait;
 
 pub use check::check;
 pub use console::console;
 pub use credential::{add_credential, list_credentials, remove_credential};
+pub use cutover::{CutoverPart, CutoverRequest, cutover};
 pub use drop::drop_group;
 pub use dump::{DumpRequest, dump, parse_time};
 pub use journal::{log_failure, start_logging};
@@ -50,6 +53,7 @@ pub use status::status;
 pub use strait_sink::{Skip, Start};
 pub use telemetry::flush_telemetry;
 pub use verify::{Format, VerifyRequest, verify};
+pub use verify_schema::verify_schema;
 pub use wait::wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -9,7 +9,7 @@ use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::confirm;
 use std::sync::Arc;
 use strait_bus::Stream;
-use strait_capture::Capture;
+use strait_capture::{Capture, Inspection};
 use strait_params::{Group, Home, ReplicateRequest};
 use strait_runtime::process::{Task, shutdown_on_signal};
 use strait_runtime::{Code, Error, Result};
@@ -23,14 +23,11 @@ fn check_saved_broker(home: &Home, stream: &Stream) -> Result<()> {
     in_kafka.next().filter(|_| stream.is_local()).map_or(Ok(()), |bus| Err(stream.elsewhere(&bus.place())))
 }
 
-/// Checks both sides before anything is made on either, and alters source tables if the user agrees.
-async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> {
+/// Finds every problem on both sides, and changes nothing.
+pub async fn inspect(capture: &Capture, sinks: &[Sink]) -> Result<Inspection> {
     let state = capture.stream().state().await?;
     let mut inspection = capture.inspect(&state, None).await?;
     let findings = &mut inspection.findings;
-    let (mendable, others) =
-        findings.errors.drain(..).partition::<Vec<_>, _>(|error| error.code == Code::ReplicaIdentity);
-    findings.errors = others;
     for sink in sinks {
         let found = sink.inspect(&state, Some(&inspection.tables)).await;
         // A sink that has run reports for itself, but capture must not take the stream over for one that is not its own.
@@ -41,6 +38,16 @@ async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> 
             .filter(counts)
             .for_each(|error| findings.error(error));
     }
+    Ok(inspection)
+}
+
+/// Checks both sides before anything is made on either, and alters source tables if the user agrees.
+pub async fn prepare(capture: &Capture, sinks: &[Sink], agreed: bool) -> Result<()> {
+    let mut inspection = inspect(capture, sinks).await?;
+    let findings = &mut inspection.findings;
+    let (mendable, others) =
+        findings.errors.drain(..).partition::<Vec<_>, _>(|error| error.code == Code::ReplicaIdentity);
+    findings.errors = others;
     if findings.errors.is_empty() && !inspection.alterations.is_empty() {
         let statements: Vec<_> = inspection.alterations.iter().map(|alteration| alteration.sql.as_str()).collect();
         let question = format!(

@@ -117,7 +117,11 @@ async fn verify_sinks(home: &Home, name: &str, request: &VerifyRequest) -> Resul
             (true, false) => Repair::KeepingExtra,
             (true, true) => Repair::Everything,
         };
-        let outcome = strait_verify::verify(&Sink::new(config.clone())?, &source, is_wanted, repair, take).await;
+        let sink = Sink::new(config.clone())?;
+        if request.repair {
+            sink.stream().state().await?.check_not_cut_over(sink.name())?;
+        }
+        let outcome = strait_verify::verify(&sink, &source, is_wanted, repair, take).await;
         keep_result(home, &config.name, &reports, outcome.is_ok() && patterns.is_empty());
         outcome?;
         if config.target.is_kafka() && reports[earlier..].iter().any(TableReport::differs) {

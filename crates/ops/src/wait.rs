@@ -73,6 +73,16 @@ async fn watch_processes(stream: &Stream, group: &str) -> Error {
     }
 }
 
+/// A sink that has been cut over comes no further.
+async fn watch_cutover(stream: &Stream, sink: &str) -> Error {
+    loop {
+        sleep(GRACE).await;
+        if let Ok(Err(error)) = stream.state().await.map(|state| state.check_not_cut_over(sink)) {
+            return error;
+        }
+    }
+}
+
 /// Unless `is_for_target`, a sink's stream is enough.
 async fn wait_for(group: Group, goal: Goal, is_for_target: bool) -> Result<()> {
     let name = group.name().to_owned();
@@ -109,6 +119,7 @@ async fn wait_for(group: Group, goal: Goal, is_for_target: bool) -> Result<()> {
     tokio::select! {
         met = until(look) => met,
         error = watch_processes(&stream, &name) => Err(error),
+        error = watch_cutover(&stream, &name), if is_for_target => Err(error),
     }
 }
 
@@ -208,6 +219,11 @@ async fn was_covered(group: &Group) -> Result<bool> {
         sleep(POLL * 5).await;
     }
     Ok(was_covered)
+}
+
+/// Returns when the group's stream holds all that the source has committed by now.
+pub async fn wait_for_stream(source: &Login, group: &Group) -> Result<()> {
+    wait_for(group.clone(), present(source, group).await?, false).await
 }
 
 /// A goal at which the stream also has every table that the source has now.

@@ -2,7 +2,7 @@
 
 use crate::credentials::database_login;
 use crate::home::environment;
-use crate::text::{Scanner, Text, expand_variables, invalid};
+use crate::text::{Scanner, Text, expand_variables, invalid, read_text};
 use crate::{CaptureConfig, Group, Home, Input, NamePart, SinkConfig, TablePattern, Variables, check_name, written};
 use std::fmt::Write as _;
 use std::path::Path;
@@ -163,6 +163,19 @@ fn column_exclusions(lists: &[String], selected: &[TablePattern], source: &Login
 }
 
 impl Home {
+    /// The URLs of the source and the target in a sink's file that `strait replicate` wrote, with any variables that they
+    /// were given with.
+    pub fn replicate_urls(&self, sink: &SinkConfig) -> Option<[Secret; 2]> {
+        let path = self.parameter_folder().join(format!("{}.prm", sink.name));
+        let (text, _) = read_text(&path, None).ok().filter(|_| written::is_for(&path, &sink.stream))?;
+        let url = |keyword: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(keyword))?.trim();
+            let inner = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+            Some(Secret::new(inner.map_or_else(|| value.into(), |inner| inner.replace("''", "'"))))
+        };
+        Some([url("SOURCEDB ")?, url("TARGETDB ")?])
+    }
+
     /// Puts this command's broker in the files that `strait replicate` wrote under `name`, which had none.
     pub fn save_bus_settings(&self, name: &str) -> Result<()> {
         let settings = bus_lines(self)?;

@@ -196,7 +196,14 @@ impl Writer {
             self.transaction.savepoint();
             let outcome = self.write_marked(tasks, &mut written).await;
             let deferred = ends_transaction && self.deferring(tasks).next().is_some();
-            if let Err(error) = self.settle(outcome, Checks { deferred, unaltered: &written_tables(tasks) }).await? {
+            let unaltered = &written_tables(tasks);
+            if let Err(error) = self.settle(outcome, Checks { deferred, unaltered }).await? {
+                // A change is not at fault if its statement was made for a table that has since been altered. That
+                // shows here as an error to retry on, and the next try describes the table anew.
+                if tasks.len() == 1 {
+                    self.transaction.savepoint();
+                    drop(self.settle(Ok(()), Checks { deferred: false, unaltered }).await?);
+                }
                 return Ok(Err(error));
             }
             written.tally.into_iter().for_each(|(route, more)| *self.tally.entry(route).or_default() += more);

@@ -227,12 +227,12 @@ impl Copies {
         self.0.read_rows(table, &def, chunks).await
     }
 
-    /// Keeps other repairs of this sink out, for as long as this connection lasts.
+    /// Keeps other repairs and cut-overs of this sink out, for as long as this connection lasts.
     pub async fn lock_repairs(mut self) -> Result<Self> {
         if await_lock(&mut *self.0, Lock::Repair, LOCK_PATIENCE).await? {
             return Ok(self);
         }
-        Err(Error::new(Code::NameTaken, "another repair of this sink is running").remedy("let it end first"))
+        Err(Error::new(Code::NameTaken, "a repair or a cut-over of this sink is running").remedy("let it end first"))
     }
 
     pub async fn begin_repair(mut self, copy: &TableCopy) -> Result<Repair> {

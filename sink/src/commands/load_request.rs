@@ -52,6 +52,7 @@ impl Sink {
     pub(super) async fn state_to_load_at(&self) -> Result<State> {
         let state = self.stream().state().await?;
         let name = self.stream().name();
+        state.check_not_cut_over(self.name())?;
         if state.stream.as_ref().is_some_and(|record| record.ends_with_load) {
             let error =
                 Error::new(Code::Usage, format!("stream {name} holds a load, and no changes to join another to"));

@@ -47,11 +47,10 @@ impl Sink {
         Ok(())
     }
 
-    /// Says what it did, a line for each counter.
-    pub async fn copy_counters(&self, source: &Login) -> Result<Vec<String>> {
+    /// Those of columns, and the sequences that no column owns.
+    async fn read_counters(&self, source: &Login, target: &mut dyn Catalog) -> Result<(Wanted, Vec<Sequence>)> {
         let state = self.stream.state().await?;
         let config = self.config_for(&state);
-        let mut target = self.connector.connect().await?;
         let checkpoints: Checkpoints = target.checkpoints().await?.into_iter().collect();
         let mut source = strait_databases::connect_to_source(source).await?;
         let is_applied = |record: &&TableRecord| {
@@ -62,8 +61,20 @@ impl Sink {
         let sequences = source.free_sequences(&schemas).await?;
         let mut wanted = Wanted::new();
         for record in records {
-            self.add_wanted(&mut wanted, &config, record, &mut *source, &mut *target).await?;
+            self.add_wanted(&mut wanted, &config, record, &mut *source, target).await?;
         }
+        Ok((wanted, sequences))
+    }
+
+    /// Fails unless the source's counters can be read.
+    pub async fn check_counters(&self, source: &Login) -> Result<()> {
+        self.read_counters(source, &mut *self.connector.connect().await?).await.map(drop)
+    }
+
+    /// Says what it did, a line for each counter.
+    pub async fn copy_counters(&self, source: &Login) -> Result<Vec<String>> {
+        let mut target = self.connector.connect().await?;
+        let (wanted, sequences) = self.read_counters(source, &mut *target).await?;
         let mut lines = Vec::new();
         for ((table, name), (column, next)) in wanted {
             let is_set = target.set_counter(&table, &column, next).await;

@@ -205,6 +205,10 @@ impl Worker<'_> {
         if state.sink(sink.name()).is_some() {
             service.mark_as_run();
         }
+        if let Some(cutover) = state.cutover(sink.name()) {
+            service.info(format_args!("its target has taken the source's place, at CSN {}", cutover.csn));
+            return Ok(Ending::Finished);
+        }
         let mut destination = sink.connector.connect().await?;
         let mut rows: Checkpoints = destination.checkpoints().await?.into_iter().collect();
         if rows.is_empty() && memory.has_owned {

@@ -20,15 +20,15 @@ pub struct Watcher<'a> {
     side: Option<Box<dyn Destination>>,
     polled_at: Instant,
     /// It outlasts each watch, since beginning to read the state's records is slow.
-    load_request: Option<BoxFuture<'a, Result<()>>>,
+    request: Option<BoxFuture<'a, Result<()>>>,
 }
 
 impl<'a> Watcher<'a> {
     pub fn new(context: Context<'a>, roster: &'a dyn Roster) -> Self {
-        Self { context, roster, side: None, polled_at: Instant::now(), load_request: None }
+        Self { context, roster, side: None, polled_at: Instant::now(), request: None }
     }
 
-    /// Runs `work`, and cancels `interrupt` when tables or the lead are to move, or the leader is asked for a load.
+    /// Runs `work`, and cancels `interrupt` when tables or the lead are to move, or the leader has a request.
     pub async fn watching<T>(
         &mut self,
         share: &Share,
@@ -52,10 +52,9 @@ impl<'a> Watcher<'a> {
         let Context { input, config, service, .. } = self.context;
         loop {
             if share.leads {
-                let request =
-                    self.load_request.get_or_insert_with(|| input.await_load_request(&config.name, state.next_offset));
+                let request = self.request.get_or_insert_with(|| input.await_request(&config.name, state.next_offset));
                 if let Ok(asked) = tokio::time::timeout_at(self.polled_at + POLL, request).await {
-                    self.load_request = None;
+                    self.request = None;
                     return asked;
                 }
             }

@@ -33,8 +33,8 @@ pub trait Input: Send + Sync {
     /// Tells retention what a sink still needs.
     async fn note_sink(&self, record: &SinkRecord) -> Result<()>;
 
-    /// Returns once `sink` has been asked for a load that a state with this `next_offset` lacks.
-    async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()>;
+    /// Returns once `sink` has been asked for a load or a cut-over that a state with this `next_offset` lacks.
+    async fn await_request(&self, sink: &str, next_offset: i64) -> Result<()>;
 
     /// Finds the tables that this login could not load whole.
     async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()>;

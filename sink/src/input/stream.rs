@@ -53,8 +53,8 @@ impl Input for StreamInput {
         self.stream.add_sink(record).await
     }
 
-    async fn await_load_request(&self, sink: &str, next_offset: i64) -> Result<()> {
-        self.stream.await_load_request(sink, next_offset).await
+    async fn await_request(&self, sink: &str, next_offset: i64) -> Result<()> {
+        self.stream.await_request(sink, next_offset).await
     }
 
     async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()> {

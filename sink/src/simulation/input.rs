@@ -56,7 +56,7 @@ impl Input for SimulatedInput {
         Ok(())
     }
 
-    async fn await_load_request(&self, _: &str, next_offset: i64) -> Result<()> {
+    async fn await_request(&self, _: &str, next_offset: i64) -> Result<()> {
         while self.0.scene().source.state.next_offset == next_offset {
             self.0.published.notified().await;
         }

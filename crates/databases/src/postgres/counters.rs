@@ -3,8 +3,8 @@
 use super::ddl::Script;
 use super::{Postgres, quote_name, quote_table, quote_text};
 use crate::{Database, Sequence};
-use strait_runtime::Result;
 use strait_runtime::process::unique_id;
+use strait_runtime::{Code, Result};
 use strait_schemas::{Column, Kind, TableName};
 
 impl Postgres {
@@ -27,7 +27,19 @@ impl Postgres {
             "SELECT last_value::numeric + is_called::int * seqincrement FROM {sequence}, pg_sequence WHERE seqrelid = {}::regclass",
             quote_text(sequence)
         );
-        self.query_one(sql).await?.parse(0)
+        match self.query_one(sql).await {
+            Err(error) if error.code == Code::Denied => Err(error.remedy(self.sequence_grants_sql(sequence).await?)),
+            row => row?.parse(0),
+        }
+    }
+
+    /// What lets this login read every sequence in the schema of `sequence`, which is quoted.
+    pub async fn sequence_grants_sql(&mut self, sequence: &str) -> Result<String> {
+        let sql = format!(
+            "SELECT format('GRANT SELECT ON ALL SEQUENCES IN SCHEMA %I TO %I;', (parse_ident({}))[1], current_user)",
+            quote_text(sequence)
+        );
+        Ok(self.query_one(sql).await?.text(0).into())
     }
 
     async fn set_next_value(&mut self, sequence: &str, next: i128) -> Result<()> {
@@ -77,8 +89,16 @@ impl Postgres {
         script.add_sequence(name).await?;
         let bounds = if step < 0 { " MINVALUE -9223372036854775808" } else { "" };
         let alter = format!("ALTER SEQUENCE {} INCREMENT {step}{bounds}", quote_table(name));
-        let sql = [script.statements, vec![alter]].concat().join(";");
-        self.execute(sql).await?;
+        let mut statements = script.statements;
+        let sql = format!(
+            "SELECT FROM pg_sequence WHERE seqrelid = to_regclass({}) AND seqincrement = {step}",
+            quote_text(&quote_table(name))
+        );
+        // One that counts as the source's does keeps its own bounds.
+        if self.query(sql).await?.is_empty() {
+            statements.push(alter);
+            self.execute(statements.join(";")).await?;
+        }
         self.set_next_value(&quote_table(name), next).await
     }
 }

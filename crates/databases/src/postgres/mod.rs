@@ -1,6 +1,7 @@
 //! PostgreSQL 14 and later.
 
 mod catalog;
+mod client;
 mod connect;
 mod counters;
 mod ddl;
@@ -15,6 +16,7 @@ mod types;
 mod wire;
 
 pub use catalog::{USER_TABLES, describe_as_json_sql};
+pub use client::client_command;
 pub use lsn::Lsn;
 pub(crate) use options::Options;
 pub(crate) use snapshot::SlotSnapshot;

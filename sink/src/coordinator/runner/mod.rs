@@ -134,8 +134,8 @@ impl Runner<'_> {
                 }
                 Action::Refresh { state, checkpoints } => {
                     match self.refresh(&mut connection, state, checkpoints).await? {
-                        Some(event) => (connection, event),
-                        None => return Ok(Ending::Restart),
+                        Some(event) if self.state.cutover(&context.config.name).is_none() => (connection, event),
+                        _ => return Ok(Ending::Restart),
                     }
                 }
                 Action::Route(stale) if settings.leads => self.route_and_claim(connection, &stale).await?,

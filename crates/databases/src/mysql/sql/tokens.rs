@@ -28,7 +28,7 @@ impl Dialect {
         self.sql_mode & mode != 0
     }
 
-    fn syntax(self) -> Syntax {
+    pub fn syntax(self) -> Syntax {
         Syntax {
             is_blank: |c| c <= ' ',
             is_in_word: |c| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii(),
