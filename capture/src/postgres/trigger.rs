@@ -15,6 +15,12 @@ use strait_schemas::{TableId, stable_hash};
 
 pub const PREFIX: &str = "strait.ddl";
 const EVENTS: [&str; 3] = ["ddl_command_end", "sql_drop", "table_rewrite"];
+/// A USING that only casts a column to its new type, as Django writes one. It must be on one line, so that no part of it
+/// can be in a comment while the rest is not.
+const SELF_CAST: &str = concat!(
+    r#"\m(?:COLUMN|column) +("[^"\n]+"|\w+) +(?:TYPE|type) +([\w ]+(?:\([\d, ]+\))?)"#,
+    r" +(?:USING|using) +\1::\2(?=\s*(?:[,;]|$))"
+);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -26,7 +32,7 @@ pub struct Announcement {
     pub dropped: Option<Vec<TableId>>,
     /// It comes before the table's definition.
     pub rewritten: Option<TableId>,
-    /// The statement only casts columns: it has no USING, and is not inside a routine.
+    /// The statement only casts columns: any USING is just that cast, and it is not inside a routine.
     pub is_plain: bool,
     /// A partition of this table was made unlogged, or logged again.
     pub unlogged: Option<TableId>,
@@ -64,7 +70,7 @@ BEGIN
     WHERE object_type = 'table' AND NOT is_temporary HAVING count(*) > 0;
   ELSIF tg_event = 'table_rewrite' THEN
     SELECT jsonb_build_object('rewritten', root::int8, 'is_plain', pg_event_trigger_table_rewrite_reason() & 2 = 0
-             AND current_query() !~* '\m(using|do|call|select|execute|expression)\M',
+             AND regexp_replace(current_query(), '{SELF_CAST}', '', 'g') !~* '\m(using|do|call|select|execute|expression)\M',
              'unlogged', CASE WHEN pg_event_trigger_table_rewrite_reason() & 1 <> 0 THEN root::int8 END) INTO news
     FROM pg_event_trigger_table_rewrite_oid() leaf, coalesce(pg_partition_root(leaf)::oid, leaf) root
     WHERE pg_event_trigger_table_rewrite_reason() & 7 <> 0 AND root IN ({published});

@@ -22,7 +22,7 @@ pub use engines::{
     mark_log, open_snapshot, open_transactions, path_step, while_alive,
 };
 pub use part::Part;
-pub use reshape::Reshape;
+pub use reshape::{Reshape, Rows};
 pub use snapshot::{Opened, Snapshot, parents_first};
 pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, Trigger};
 

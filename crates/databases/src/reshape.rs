@@ -5,13 +5,25 @@ use strait_schemas::{Column, Misfit, TableDef};
 /// A change to a target table's columns and keys, once its renames are done. Columns go by name, as the target spells
 /// it. Only what differs between the two definitions is touched, and only if the target still needs it, so the same
 /// change can be made again after a crash.
+#[derive(Clone, Copy)]
 pub struct Reshape<'a> {
     pub table: &'a TableInfo,
     pub before: &'a TableDef,
     pub after: &'a TableDef,
     pub fills: &'a [(u32, String)],
-    /// The table has been emptied for a load, so no value needs converting.
-    pub is_empty: bool,
+    pub rows: Rows,
+}
+
+/// What the rows of a table that is altered are worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    /// They are the source's, and no value may change.
+    Current,
+    /// They stand in until a load replaces them. Their values are cast, and a new column gets any that it will take.
+    Outdated,
+    /// As outdated ones, but a column that changes its type loses its values.
+    Blanked,
+    None,
 }
 
 impl Reshape<'_> {
@@ -22,7 +34,7 @@ impl Reshape<'_> {
     }
 
     pub(crate) fn fill(&self, column: &Column) -> Option<&str> {
-        self.fills.iter().find(|(id, _)| *id == column.id && !self.is_empty).map(|(_, text)| text.as_str())
+        self.fills.iter().find(|(id, _)| *id == column.id && self.rows != Rows::None).map(|(_, text)| text.as_str())
     }
 
     pub(crate) fn misfit(&self, column: &Column, why: Misfit) -> Error {

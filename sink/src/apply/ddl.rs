@@ -13,7 +13,7 @@ use crate::plan::ddl::{Plan, Planner, Reshaping, Step};
 use crate::routing::origins::source_step;
 use crate::routing::{SchemaHistory, StreamState};
 use std::sync::Arc;
-use strait_databases::{Reshape, TableInfo};
+use strait_databases::{Reshape, Rows, TableInfo};
 use strait_mapping::{map_groups, pair_columns};
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Csn, Ddl, Position, TableDef, TableName, Transaction};
@@ -93,14 +93,16 @@ impl Steps<'_> {
     }
 
     async fn reshape(&self, reshaping: &Reshaping, table: &TableInfo, catalog: &mut dyn Catalog) -> Result<()> {
+        let has_rows = catalog.has_rows(table).await?;
         let reshape = Reshape {
             table,
             before: &respelt(&reshaping.before, &table.def),
             after: &respelt(&reshaping.after, &table.def),
             fills: &self.ddl.fills,
-            is_empty: reshaping.is_replaced || !catalog.has_rows(table).await?,
+            rows: if has_rows { reshaping.rows } else { Rows::None },
         };
-        alter(catalog, Alteration::Reshape { reshape, empties_as: reshaping.is_replaced.then_some(&self.origin) }).await
+        let empties_as = (has_rows && reshaping.rows != Rows::Current).then_some(&*self.origin);
+        alter(catalog, Alteration::Reshape { reshape, empties_as }).await
     }
 }
 

@@ -20,8 +20,8 @@ pub enum Alteration<'a> {
     },
     Reshape {
         reshape: Reshape<'a>,
-        /// If the table's rows are out of date, the origin under which to delete them before anything is altered. Such
-        /// rows need not fit the new definition.
+        /// If the table has rows that are out of date, the origin under which to delete them before anything is altered.
+        /// Outdated ones need go only if they do not fit the new definition.
         empties_as: Option<&'a str>,
     },
     /// Gives the named types of a table their labels. It must be committed before a transaction uses them.

@@ -2,7 +2,8 @@
 //!
 //! **Invariant:** one reader gives the rows in the order of their key. Chunks are written side by side, but commit in
 //! that order, each with its last key in the checkpoint. So a crash leaves exactly the rows up to that key, as of one CSN.
-//! Where rows cannot be taken back or told apart, the whole table is one transaction.
+//! Where rows cannot be taken back or told apart, the whole table is one transaction. So it is where the load replaces rows,
+//! so that a reader finds the old ones until it finds all the new.
 
 use super::Loader;
 use super::pool::Slot;
@@ -15,7 +16,7 @@ use crate::routing::{Route, without_deferred_indexes};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::time::{Duration, Instant};
-use strait_databases::{Part, Reshape, Snapshot};
+use strait_databases::{Part, Reshape, Rows, Snapshot};
 use strait_mapping::Mapper;
 use strait_runtime::{Error, Result, failpoint};
 use strait_schemas::Row;
@@ -50,7 +51,7 @@ impl TableLoad<'_> {
         if let Some(marker) = self.route.record.reload_marker.as_ref().filter(|_| is_forced) {
             context.service.info(format_args!("loading {} again: {}", before.source_name, marker.reason));
         }
-        let is_chunked = self.route.plain_map().is_some();
+        let is_chunked = self.route.plain_map().is_some() && !self.replaces_rows().await?;
         let old = if is_chunked { self.copy_in_chunks(snapshot).await? } else { before.clone() };
         let (mut session, slot) = pool.take().await?;
         self.build_indexes(&mut *session.destination).await?;
@@ -74,6 +75,17 @@ impl TableLoad<'_> {
         Ok(done)
     }
 
+    /// Whether readers have a whole earlier copy. A log's is replaced record by record.
+    async fn replaces_rows(&self) -> Result<bool> {
+        if self.checkpoint.loaded_csn.is_none() || self.checkpoint.load.part.is_some() || self.route.is_log() {
+            return Ok(false);
+        }
+        let (mut session, slot) = self.loader.pool.take().await?;
+        let has_rows = session.destination.has_rows(&self.route.table()?.info).await?;
+        slot.put_back(session);
+        Ok(has_rows)
+    }
+
     /// Builds the indexes that the table was made without. It does only those that are missing, so a crash does no harm.
     async fn build_indexes(&self, catalog: &mut dyn Catalog) -> Result<()> {
         let Route { record, target, .. } = self.route;
@@ -86,7 +98,7 @@ impl TableLoad<'_> {
                 Mapper::new(&self.route.binding()?.map.rule, &record.def, None, self.loader.context.surroundings)?;
             let after = &mapper.output().spelt_for(table.def.engine);
             let reshape =
-                Reshape { table, before: &without_deferred_indexes(after), after, fills: &[], is_empty: false };
+                Reshape { table, before: &without_deferred_indexes(after), after, fills: &[], rows: Rows::Current };
             catalog.alter(&Alteration::Reshape { reshape, empties_as: None }).await.map_err(|mut error| {
                 error.remedy.get_or_insert("create an index on those columns yourself, and start again".into());
                 error.context(format_args!("cannot index {target}"))

@@ -4,6 +4,7 @@ use crate::model::{Checkpoint, RouteKey, TableState};
 use crate::routing::{SchemaHistory, join_columns};
 use std::mem::discriminant;
 use std::sync::Arc;
+use strait_databases::Rows;
 use strait_mapping::{MapGroup, Mapper, Surroundings, map_groups};
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Column, ColumnDefault, Ddl, Kind, TableDef, TableId, TableName};
@@ -42,8 +43,8 @@ pub struct Reshaping {
     /// With its columns as they are named by now. With another id than `after`, it is of the table that this replaces.
     pub before: TableDef,
     pub after: TableDef,
-    /// Its rows are to be replaced, so they may go first.
-    pub is_replaced: bool,
+    /// With none, any that the table has must go.
+    pub rows: Rows,
 }
 
 pub struct Plan {
@@ -335,7 +336,8 @@ impl Planner<'_> {
         }
         plan.steps.extend(rename_columns(&new.target, &mut before, &after));
         let (before, after) = if is_copy { (before, after) } else { only_widened(&before, &after) };
-        plan.steps.push(Step::Reshape(Reshaping { table: new.target.clone(), before, after, is_replaced }.into()));
+        let rows = if is_replaced { Rows::Outdated } else { Rows::Current };
+        plan.steps.push(Step::Reshape(Reshaping { table: new.target.clone(), before, after, rows }.into()));
         Ok(Some(row))
     }
 
@@ -366,8 +368,13 @@ impl Planner<'_> {
         if let Some(earlier) = earlier.filter(|_| !self.is_log) {
             let before =
                 TableDef { id: TableId(0), ..self.mapped(maps, &earlier).unwrap_or_else(|_| (*earlier).clone()) };
-            plan.steps
-                .push(Step::Reshape(Reshaping { table: maps.target.clone(), before, after, is_replaced: true }.into()));
+            let rows = if row.awaits_first_load() {
+                row.mark_for_reload();
+                Rows::Outdated
+            } else {
+                Rows::None
+            };
+            plan.steps.push(Step::Reshape(Reshaping { table: maps.target.clone(), before, after, rows }.into()));
             plan.rows.retain(|row| row.target_table != target);
         }
         plan.rows.retain(|other| !other.is_for(&key));

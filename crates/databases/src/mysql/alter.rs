@@ -3,7 +3,7 @@
 use super::ddl::{ColumnLine, Flavour, KeyLine};
 use super::quote_name;
 use super::sql::DataType;
-use crate::{IndexKind, Reshape};
+use crate::{IndexKind, Reshape, Rows};
 use strait_runtime::Result;
 
 /// All goes in one statement, so that the table is rebuilt once and never lacks its key. A second one follows where an
@@ -40,7 +40,8 @@ pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> R
                 let fill =
                     reshape.fill(column).map(|text| line.literal(text).map_err(|why| reshape.misfit(column, why)));
                 let fill = fill.transpose()?;
-                let bare = ColumnLine { default: line.default.clone().filter(|_| reshape.is_empty), ..line.clone() };
+                let default = line.default.clone().filter(|_| reshape.rows != Rows::Current);
+let bare = ColumnLine { default, ..line.clone() };
                 clauses.push(format!("ADD COLUMN {} {place}", bare.sql(fill.clone())));
                 afterwards
                     .extend((bare.sql(fill) != line.sql(None)).then(|| format!("MODIFY COLUMN {}", line.sql(None))));

@@ -3,7 +3,7 @@
 use super::bind::{Binder, check};
 use super::types::DataType;
 use super::{quote_name, quote_table};
-use crate::{IndexKind, Reshape};
+use crate::{IndexKind, Reshape, Rows};
 use strait_runtime::Result;
 use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, Misfit, TableDef, TableName, Value, stable_hash};
 
@@ -206,7 +206,7 @@ pub fn alter_table(reshape: &Reshape<'_>) -> Result<Vec<String>> {
                 } else {
                     name.clone()
                 };
-                statements.extend((!reshape.is_empty).then(|| format!("UPDATE {table} SET {aside} = {value}")));
+                statements.extend((reshape.rows != Rows::None).then(|| format!("UPDATE {table} SET {aside} = {value}")));
                 statements.extend([alter(format!("DROP COLUMN {name}")), put_in_place]);
                 is_nullable = true;
             }

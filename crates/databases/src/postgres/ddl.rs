@@ -1,7 +1,7 @@
 //! The statements that create a table for a source's rows, and take it from one definition to the next.
 
 use super::{Postgres, quote_name, quote_table, quote_text, text, types};
-use crate::{Database, IndexKind, Reshape};
+use crate::{Database, IndexKind, Reshape, Rows};
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Column, ColumnDefault, Engine, EnumType, Kind, Misfit, TableDef, TableName, Value};
 
@@ -68,6 +68,21 @@ fn literal(engine: Engine, column: &Column, text: &str) -> Result<String, Misfit
         ty.native = "interval".into();
     }
     text::check(&value, engine, &column.ty, &ty).map(|()| quote_text(text))
+}
+
+/// What an outdated row has in a column that takes no NULL, until its load. None for a type with no obvious value.
+fn placeholder(column: &Column) -> Option<String> {
+    let sql = match column.ty.kind {
+        Kind::Bool | Kind::Int { .. } | Kind::Float32 | Kind::Float64 | Kind::Decimal { .. } | Kind::Numeric => "'0'",
+        Kind::Char { .. } | Kind::Text { .. } | Kind::Bytes => "''",
+        Kind::Date | Kind::Timestamp { .. } | Kind::Instant { .. } => "'epoch'",
+        Kind::Time { .. } => "'00:00'",
+        Kind::Uuid => "gen_random_uuid()",
+        Kind::Json => "'null'",
+        Kind::Enum => return column.ty.enumeration.as_ref()?.labels.first().map(|label| quote_text(label)),
+        Kind::Other => return None,
+    };
+    Some(sql.into())
 }
 
 /// Statements in the order that they run. What one needs, such as a schema or a type, is added before it.
@@ -226,7 +241,7 @@ impl<'a> Script<'a> {
         // A generated column stands in the way of changes to its inputs, so it goes first, and comes back last.
         let is_recomputed = |own: &&Column| {
             let expression = |def: &TableDef| def.columns[def.column_index(&own.name)?].generated.clone();
-            reshape.is_empty
+            reshape.rows != Rows::Current
                 && after.engine == Engine::Postgres
                 && expression(after).is_some_and(|new| Some(new) != expression(before))
         };
@@ -257,8 +272,9 @@ impl<'a> Script<'a> {
         let fill = reshape
             .fill(column)
             .map(|text| literal(def.engine, column, text).map_err(|why| reshape.misfit(column, why)));
-        let fill = fill.transpose()?;
         let default = self.default_sql(def, column).await?;
+        let needs_value = matches!(reshape.rows, Rows::Outdated | Rows::Blanked) && !column.nullable;
+        let fill = fill.transpose()?.or(default.clone().or_else(|| placeholder(column)).filter(|_| needs_value));
         let mut clauses = vec![format!("ADD COLUMN {}", self.column_sql(def, column, fill.clone()).await?)];
         if default != fill {
             let action = default.map_or("DROP DEFAULT".into(), |sql| format!("SET DEFAULT {sql}"));
@@ -296,8 +312,16 @@ impl<'a> Script<'a> {
             actions.extend(["DROP IDENTITY IF EXISTS".into(), "DROP DEFAULT".into()]);
         }
         if is_retyped {
-            let values = if reshape.is_empty { " USING NULL" } else { "" };
-            actions.push(format!("TYPE {}{}", self.type_sql(def, new).await?, if is_computed { "" } else { values }));
+            let ty = self.type_sql(def, new).await?;
+            let plain = spelt(new).0;
+            let values = match reshape.rows {
+                _ if is_computed => None,
+                Rows::Current => None,
+                Rows::Outdated => Some(format!("{name}::{plain}")),
+                Rows::Blanked if !own.nullable || !new.nullable => placeholder(new).or(Some("NULL".into())),
+                Rows::Blanked | Rows::None => Some("NULL".into()),
+            };
+            actions.push(format!("TYPE {ty}{}", values.map(|sql| format!(" USING {sql}")).unwrap_or_default()));
         }
         if was.nullable != new.nullable {
             actions.push(if new.nullable { "DROP NOT NULL" } else { "SET NOT NULL" }.into());

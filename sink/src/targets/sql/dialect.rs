@@ -4,7 +4,7 @@ use crate::destination::{LoaderScript, TableLoader};
 use crate::plan::Step;
 use crate::routing::{Binding, TargetTable, ValueCheck};
 use async_trait::async_trait;
-use strait_databases::{Database, TableInfo};
+use strait_databases::{Database, Rows, TableInfo};
 use strait_runtime::{Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Row, TableName, Value};
 
@@ -40,6 +40,12 @@ pub trait Dialect: Send + Sync {
     fn begin_sql(&self) -> &'static str;
 
     fn has_transactional_ddl(&self) -> bool;
+
+    /// What to try, in order, before a table with outdated rows is emptied so as to be altered. An engine whose alterations
+    /// can fail halfway has none.
+    fn ways_to_keep_rows(&self) -> &'static [Rows] {
+        &[]
+    }
 
     /// Makes a table of Strait's own, unless it is there. `definition` is its column list.
     async fn create_own_table(&mut self, table: &str, definition: &str) -> Result<()>;

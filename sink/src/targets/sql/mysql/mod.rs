@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use statements::Statements;
 use strait_databases::mysql::sql::is_guarded;
 use strait_databases::mysql::{MySql, SQL_MODE, STRICT, literal, quote_name};
-use strait_databases::{Database, TableInfo};
+use strait_databases::{Database, Rows, TableInfo};
 use strait_runtime::{Code, Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Engine, Kind, Row, TableName, Value, stable_hash};
 
@@ -165,6 +165,10 @@ impl Dialect for MySqlDialect {
 
     fn has_transactional_ddl(&self) -> bool {
         false
+    }
+
+    fn ways_to_keep_rows(&self) -> &'static [Rows] {
+        &[Rows::Outdated]
     }
 
     fn literal(&self, cell: &Cell, column: &Column) -> String {

@@ -8,7 +8,7 @@ use crate::plan::Step;
 use crate::routing::{Binding, TargetTable, ValueCheck};
 use async_trait::async_trait;
 use strait_databases::postgres::{Postgres, marks, quote_name, quote_table, text};
-use strait_databases::{Database, ORIGIN, TableInfo};
+use strait_databases::{Database, ORIGIN, Rows, TableInfo};
 use strait_runtime::{Code, Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Kind, Row, TableName, stable_hash};
 
@@ -103,6 +103,10 @@ impl Dialect for PostgresDialect {
 
     fn has_transactional_ddl(&self) -> bool {
         true
+    }
+
+    fn ways_to_keep_rows(&self) -> &'static [Rows] {
+        &[Rows::Outdated, Rows::Blanked]
     }
 
     fn literal(&self, cell: &Cell, _: &Column) -> String {
