@@ -244,6 +244,14 @@ pub enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// After log-lost, read on from the source's present, and load every table again. The stream and its consumers stay
+    Recover {
+        /// What `replicate` was called, or one of the stream's groups
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Take a local stream to the Kafka that --kafka names. Its sinks go on where they were
     Move {
         /// The stream, or one of its groups

@@ -106,6 +106,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             let start = Start { accepted_gap: accept_gap, ..start(atcsn, aftercsn, skiptransaction) };
             strait_ops::run_sink(home, &group, start, from_files.as_deref(), listen.address()).await
         }
+        Command::Recover { name, yes } => strait_ops::recover(home, &name, yes).await,
         Command::Move { name, cancel } => strait_ops::move_stream(home, &name, cancel).await,
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
             let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };

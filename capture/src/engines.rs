@@ -43,3 +43,8 @@ pub async fn prepare_source(config: &CaptureConfig, alterations: &[Alteration]) 
 pub fn finds_tables_at_marks(source: &Login) -> bool {
     source.engine() == Some(Engine::Postgres)
 }
+
+/// Whether a stream from this source can go on after its log is lost.
+pub fn can_recover(source: &Login) -> bool {
+    matches!(source.engine(), Some(Engine::Postgres | Engine::MySql))
+}

@@ -13,6 +13,7 @@ use crate::size::fit_in_record;
 use crate::source::{Entry, Log, Redefinition, TableChange};
 use crate::topics::TableTopics;
 use crate::transformer::Transformer;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use strait_bus::{Durable, ReloadMarker, Republished, State, TableRecord, Uncovered, Writer};
@@ -48,6 +49,8 @@ pub struct Publisher {
     /// As the stream's state has them.
     uncovered: Vec<Uncovered>,
     omissions: Omissions,
+    /// The tables whose latest DDL has dropped them. One comes back if the source is restored from an earlier copy.
+    dropped: BTreeSet<TableId>,
     /// The load that the stream begins with, while that is being published. No batch of it ends a transaction.
     load: Option<Transaction>,
     reporter: Reporter,
@@ -67,6 +70,13 @@ pub struct Publisher {
     announce: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
+fn note_drop(dropped: &mut BTreeSet<TableId>, ddl: &Ddl) {
+    match ddl.after {
+        Some(_) => dropped.remove(&ddl.table),
+        None => dropped.insert(ddl.table),
+    };
+}
+
 impl Publisher {
     pub fn new(
         writer: Writer,
@@ -76,7 +86,10 @@ impl Publisher {
         acknowledge: watch::Sender<Option<Durable>>,
         service: Service,
     ) -> Self {
+        let mut dropped = BTreeSet::new();
+        state.ddl.values().for_each(|ddl| note_drop(&mut dropped, ddl));
         Self {
+            dropped,
             last: writer.cursor().position,
             progress: writer.published().map(|record| record.complete.clone()),
             transaction: Transaction {
@@ -323,7 +336,7 @@ impl Publisher {
         let Redefinition { position, change, is_drop, mut fills, only_informs } = redefinition;
         let table = change.def.id;
         let earlier = self.table_topics.record(change.def.id);
-        let before = earlier.map(|record| record.def.clone());
+        let before = earlier.filter(|_| is_drop || !self.dropped.contains(&table)).map(|record| record.def.clone());
         let name = earlier.map_or(&change.def, TableRecord::source_def).name.clone();
         let reuses_name = earlier.is_some_and(|record| {
             let old = record.source_def();
@@ -356,6 +369,7 @@ impl Publisher {
         if is_change && (is_wanted || ddl.kind() == DdlKind::RenameTable) && position > self.last {
             self.service.info(format_args!("DDL at {position}: {ddl}"));
             self.last = position;
+            note_drop(&mut self.dropped, &ddl);
             self.writer.add_ddl(ddl)?;
         }
         Ok(())

@@ -5,6 +5,7 @@
 //! knows for its own, and a capture that wakes up late can publish nothing. Only the roster's leader fences, so two
 //! captures never take turns.
 
+use crate::engines::can_recover;
 use crate::publisher::Publisher;
 use crate::read_ahead::ReadAhead;
 use crate::reloads::Reloads;
@@ -66,6 +67,10 @@ impl Capture {
         Ok(Self { stream: Stream::new(&config.bus, &config.stream)?, config })
     }
 
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
@@ -111,7 +116,7 @@ impl Capture {
             );
             return Err(error.remedy("choose another name for this capture's stream"));
         }
-        if let Some(finding) = &state.log_lost {
+        if let Some(finding) = state.log_lost.as_ref().filter(|finding| !finding.is_accepted) {
             return Err(finding.error());
         }
         if state.final_csn().is_some() {
@@ -229,8 +234,12 @@ impl Capture {
         if error.code != Code::LogLost {
             return error;
         }
-        let remedy = error.remedy.unwrap_or_default();
-        let finding = LogLost { capture: self.config.name.clone(), message: error.message, remedy };
+        let capture = self.config.name.clone();
+        let remedy = match self.can_recover() {
+            true => format!("a new snapshot is needed. To load every table again and go on, run: strait recover {capture}"),
+            false => error.remedy.unwrap_or_default(),
+        };
+        let finding = LogLost { capture, message: error.message, remedy, is_accepted: false };
         let storing = async {
             let earlier = self.stream.state().await?.log_lost;
             if earlier.is_none() {
@@ -246,6 +255,10 @@ impl Capture {
                 LogLost { message, ..finding }.error()
             }
         }
+    }
+
+    pub fn can_recover(&self) -> bool {
+        self.config.task.is_none() && matches!(&self.config.input, Input::Database(login) if can_recover(login))
     }
 
     /// Has the next start prove anew that the log continues the stream.
@@ -413,6 +426,11 @@ impl Capture {
             TableChange { def, left, reload_marker: None, source_note, shaping: None }
         };
         publisher.take(Entry::Tables(state.tables.values().cloned().map(again).collect())).await?;
+        if state.is_recovering() {
+            // One batch holds the markers and the new restart point. A crash before the finding goes only repeats this.
+            publisher.run(log, |_| true).await?;
+            self.stream.set_log_lost(None).await?;
+        }
         if let Some(record) = state.stream.as_ref().filter(|_| owes_load) {
             let load = crate::load::publish(&mut publisher, log, (login, record), self.config.load.rate, has_owned);
             strait_databases::while_alive(login, load).await?;

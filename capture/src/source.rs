@@ -91,7 +91,8 @@ pub trait Source: Send {
     async fn alter(&mut self, alteration: &Alteration) -> Result<()>;
 
     /// Ends an earlier capture's connection and reads on from `published`, or from now if there is none.
-    /// Fails unless the log is proven to continue from there.
+    /// Fails unless the log is proven to continue from there. A stream that is recovering also reads from now, at CSNs
+    /// past all that it has had, and its first entries mark every table for a load.
     async fn start(
         self: Box<Self>,
         state: &State,
@@ -127,6 +128,9 @@ pub trait Log: Send {
     /// A table is announced before its rows. Changes that were published before may come again, at the same positions.
     async fn read(&mut self) -> Result<Vec<Entry>>;
 }
+
+/// The reason of the reload markers that a recovery gives.
+pub const RECOVERED: &str = "the source's log was lost";
 
 pub fn log_lost(message: String) -> Error {
     Error::new(Code::LogLost, format!("{message}, so changes may be missing from the stream")).remedy(

@@ -6,7 +6,7 @@
 //! until there.
 
 use crate::numbering::Numbering;
-use crate::source::{Entry, Redefinition, TableChange, unreadable_note};
+use crate::source::{Entry, RECOVERED, Redefinition, TableChange, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -49,6 +49,8 @@ pub struct Catalog {
     /// The selected tables that existed at the start, and where the log ended. Those that the log has not created by
     /// then are new to the rules.
     pub unknown: Option<(Csn, Vec<TableName>)>,
+    /// The log is read from a later place than the tables' definitions and changes have come to.
+    pub has_gap: bool,
     last_id: i64,
     pub logs_whole_rows: bool,
     pub uncovered: BTreeMap<TableName, Uncovered>,
@@ -164,6 +166,7 @@ impl Catalog {
             tables,
             deselected,
             unknown: None,
+            has_gap: false,
             last_id,
             logs_whole_rows,
             uncovered: BTreeMap::new(),
@@ -191,6 +194,16 @@ impl Catalog {
         let abandoned = self.tables.iter().filter(|(_, table)| context.restart.has_abandoned(table.note.adopted_at));
         for name in abandoned.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.adopt(&name, "the source failed over", context).await?;
+        }
+        Ok(())
+    }
+
+    /// After a gap in the log, takes every table as it is now. Those that are gone come first, which frees their names.
+    pub async fn adopt_all(&mut self, context: &mut Context<'_>) -> Result<()> {
+        let live = BTreeSet::from_iter(self.live_names(context.mysql).await?);
+        let gone: Vec<_> = self.tables.keys().filter(|name| !live.contains(name)).cloned().collect();
+        for name in gone.iter().chain(&live) {
+            self.adopt(name, RECOVERED, context).await?;
         }
         Ok(())
     }

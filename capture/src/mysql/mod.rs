@@ -69,6 +69,13 @@ impl MySqlSource {
             }
         }
     }
+
+    /// The log's present place, numbered past all that the stream has had.
+    async fn begin_after(&mut self, last: &CommitRecord) -> Result<Restart> {
+        let mut restart = Restart::parse(&last.complete.restart)?;
+        restart.fail_over(self.mysql.server().await?, last.last.csn.max(last.complete.csn));
+        Ok(Restart { seen: self.mysql.starting_place().await?, prepared: None, ..restart })
+    }
 }
 
 #[async_trait]
@@ -91,7 +98,7 @@ impl Source for MySqlSource {
         let tables = self.live_tables(&mut catalog).await?;
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
         if prerequisites::check_server(&mut self.mysql, &self.config, &names, findings).await?
-            && let Some(progress) = &state.progress
+            && let Some(progress) = state.progress.as_ref().filter(|_| !state.is_recovering())
         {
             continuity::prove(&mut self.mysql, &progress.commit.complete).await?;
         }
@@ -114,16 +121,19 @@ impl Source for MySqlSource {
     async fn start(
         mut self: Box<Self>,
         state: &State,
-        published: Option<CommitRecord>,
+        mut published: Option<CommitRecord>,
         _: Acknowledgements,
         service: Service,
     ) -> Result<Box<dyn Log>> {
         let mut catalog = self.catalog(state).await?;
         let uncovered = state.uncovered.iter().filter(|known| catalog::selects(&self.config, &known.table));
         catalog.uncovered = uncovered.map(|known| (known.table.clone(), known.clone())).collect();
-        let restart = match &published {
-            Some(last) => continuity::prove(&mut self.mysql, &last.complete).await?,
-            None => self.begin(&mut catalog).await?,
+        let lost = published.take_if(|_| state.is_recovering());
+        catalog.has_gap = lost.is_some();
+        let restart = match (&published, &lost) {
+            (Some(last), _) => continuity::prove(&mut self.mysql, &last.complete).await?,
+            (None, Some(last)) => self.begin_after(last).await?,
+            (None, None) => self.begin(&mut catalog).await?,
         };
         if published
             .as_ref()

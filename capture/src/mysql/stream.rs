@@ -184,6 +184,12 @@ impl BinlogStream {
             let (catalog, mut context) = self.tables.split(&self.restart, entries, false);
             catalog.resume(&mut context).await?;
         }
+        if std::mem::take(&mut self.tables.catalog.has_gap) {
+            // No transaction has this CSN, so what has become of the definitions can stand there as DDL.
+            self.tables.begin(self.csn);
+            let (catalog, mut context) = self.tables.split(&self.restart, entries, true);
+            catalog.adopt_all(&mut context).await?;
+        }
         if self.group.is_none() {
             self.notice_unlogged(unlogged, entries).await?;
             let (catalog, mut context) = self.tables.split(&self.restart, entries, false);

@@ -8,7 +8,7 @@
 //! grows past any position again.
 
 use super::pgoutput::Message;
-use strait_databases::postgres::Lsn;
+use strait_databases::postgres::{CsnBase, Lsn};
 use strait_schemas::{RestartPoint, stable_hash};
 
 /// Where reading resumes, and what proves that it may.
@@ -24,11 +24,12 @@ pub struct Restart {
     /// The slot may be confirmed past the witness. This login may not write a mark to take its place, and holding the
     /// slot would pin the log of a source whose captured tables are idle.
     pub is_released: bool,
+    pub base: CsnBase,
 }
 
 impl Restart {
     pub fn new(lsn: Lsn, timeline: u32) -> Self {
-        Self { lsn, timeline, proof_from: lsn, witness: None, is_released: false }
+        Self { lsn, timeline, proof_from: lsn, witness: None, is_released: false, base: CsnBase::default() }
     }
 
     /// How far the slot may be confirmed.
@@ -46,7 +47,7 @@ impl Restart {
     pub fn point(&self) -> RestartPoint {
         let witness = self.witness.map_or("-".into(), |digest| format!("{digest:x}"));
         let released = if self.is_released { " released" } else { "" };
-        RestartPoint(format!("{}@{} {} {witness}{released}", self.lsn, self.timeline, self.proof_from))
+        RestartPoint(format!("{}@{} {} {witness}{released}{}", self.lsn, self.timeline, self.proof_from, self.base.suffix()))
     }
 
     /// A point that is only a position has no witness, and gains one at the next commit.
@@ -57,7 +58,8 @@ impl Restart {
         if let Some(from) = words.next() {
             restart.proof_from = from.parse().ok()?;
             restart.witness = u64::from_str_radix(words.next()?, 16).ok();
-            restart.is_released = words.next().is_some();
+            restart.is_released = words.next() == Some("released");
+            restart.base = CsnBase::of(point);
         }
         Some(restart)
     }
@@ -184,7 +186,8 @@ mod tests {
 
     #[test]
     fn a_restart_point_survives_its_text_and_a_bare_position_is_one() {
-        for restart in [restart(), Restart { is_released: true, ..restart() }, Restart::new(Lsn(1 << 40), 3)] {
+        let recovered = Restart { base: CsnBase::after(200), ..restart() };
+        for restart in [restart(), recovered, Restart { is_released: true, ..recovered }, Restart::new(Lsn(1 << 40), 3)] {
             assert_eq!(Restart::parse(&restart.point()), Some(restart));
         }
         assert_eq!(Restart::parse(&RestartPoint("0/C8@2".into())), Some(Restart::new(Lsn(200), 2)));

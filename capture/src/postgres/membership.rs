@@ -7,7 +7,7 @@
 use super::coverage::{is_selected, uncovered};
 use super::survey::{self, Table, has_held_rows};
 use super::types;
-use crate::source::{TableChange, log_lost, unreadable_note};
+use crate::source::{RECOVERED, TableChange, log_lost, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -74,6 +74,8 @@ pub struct Membership {
     pub(super) members: BTreeMap<TableId, Member>,
     /// The tables that a stream begins with have no past to miss.
     is_beginning: bool,
+    /// The log is read from a later place than the members' changes have come to.
+    has_gap: bool,
     /// Of each captured table, as of the last look at its definition.
     pub(super) signatures: BTreeMap<TableId, String>,
     /// The look that waits for the log.
@@ -141,6 +143,7 @@ impl Membership {
             publication,
             members,
             is_beginning: false,
+            has_gap: false,
             signatures,
             look: None,
             joining,
@@ -171,8 +174,10 @@ impl Membership {
         (earlier != self.announced_uncovered).then(|| self.uncovered.clone())
     }
 
-    pub async fn begin(&mut self, postgres: &mut Postgres) -> Result<()> {
-        self.is_beginning = true;
+    /// Before a slot is made. `has_gap` says that the stream has had another.
+    pub async fn begin(&mut self, postgres: &mut Postgres, has_gap: bool) -> Result<()> {
+        self.is_beginning = !has_gap;
+        self.has_gap = has_gap;
         if survey::publication(postgres, &self.publication).await?.is_none() {
             let sql = survey::create_publication_sql(postgres, &self.publication).await?;
             postgres.execute(sql).await?;
@@ -260,6 +265,8 @@ impl Membership {
         let is_captured =
             |table: &Table| table.membership.is_some() && table.obstacle.is_none() && is_selected(&self.config, table);
         let by_id: BTreeMap<_, _> = tables.iter().map(|table| (table.id, table)).collect();
+        // A table that a restore has brought back joins anew, since the sinks have dropped theirs.
+        self.members.retain(|id, member| !member.is_dropped || !by_id.contains_key(id));
         let missing = self.members.values().filter(|member| !member.is_dropped && !by_id.contains_key(&member.def.id));
         let mut gone = Vec::from_iter(missing.map(|member| member.def.id));
         let mut changes = Vec::new();
@@ -301,11 +308,16 @@ impl Membership {
             member.def = Arc::new(TableDef { logs_whole_rows: table.logs_whole_rows, ..(*member.def).clone() });
             member.left = None;
             member.note = note;
-            member.is_dropped = false;
             changes.push(match reason {
                 Some(reason) => member.with_reload_marker(postgres, reason).await?,
                 None => member.change(None)?,
             });
+        }
+        if std::mem::take(&mut self.has_gap) {
+            let marker = ReloadMarker { csn: postgres.current_csn().await?, reason: RECOVERED.into() };
+            for member in self.members.values().filter(|member| member.is_active()) {
+                changes.push(member.change(Some(marker.clone()))?);
+            }
         }
         self.joining = captured
             .iter()
@@ -327,7 +339,8 @@ impl Membership {
                 changes.extend(self.join(with_root_key(info), &storage, postgres).await?);
             }
         } else if !tables.is_empty() || !gone.is_empty() {
-            self.look = Some(CatalogChanges { end: Lsn(postgres.current_csn().await? + 2), tables, gone });
+            let csn = postgres.current_csn().await?;
+self.look = Some(CatalogChanges { end: postgres.base.lsn_of(csn + 2), tables, gone });
         }
         self.is_beginning = false;
         Ok(changes)

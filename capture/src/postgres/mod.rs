@@ -17,12 +17,12 @@ mod types;
 use crate::numbering::Numbering;
 use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source};
 use async_trait::async_trait;
-use continuity::Proof;
+use continuity::{Proof, Restart};
 use membership::Membership;
 use std::time::Duration;
 use strait_bus::State;
 use strait_databases::Database;
-use strait_databases::postgres::{Lsn, Postgres, Replication};
+use strait_databases::postgres::{CsnBase, Postgres, Replication};
 use strait_params::CaptureConfig;
 use strait_runtime::{Code, Error, Login, Result, Service};
 use strait_schemas::{CommitRecord, stable_hash};
@@ -90,7 +90,7 @@ impl Source for PostgresSource {
     async fn start(
         self: Box<Self>,
         state: &State,
-        published: Option<CommitRecord>,
+        mut published: Option<CommitRecord>,
         acknowledgements: Acknowledgements,
         service: Service,
     ) -> Result<Box<dyn Log>> {
@@ -99,21 +99,31 @@ impl Source for PostgresSource {
         let found = trigger::find(&mut postgres, &name, &config).await?;
         let triggers = trigger::ensure(&mut postgres, &name, &config, &found).await?;
         membership.trust_triggers(found.is_current(), triggers.is_current());
+        let time_ms = published.as_ref().map_or(0, |last| last.complete.time_ms);
+        let lost = published.take_if(|_| state.is_recovering());
+        let base = match &lost {
+            Some(last) => CsnBase::after(last.last.csn.max(last.complete.csn)),
+            None => published.as_ref().map(|last| CsnBase::of(&last.complete.restart)).unwrap_or_default(),
+        };
+        postgres.base = base;
         let unfinished = published.as_ref().filter(|last| !last.boundary);
-        let unfinished = unfinished.map(|last| (Lsn(last.last.csn), last.open_transaction.clone()));
+        let unfinished = unfinished.map(|last| (base.lsn_of(last.last.csn), last.open_transaction.clone()));
         let numbering = Numbering::new(state, published.as_ref());
         let published = published.map(|last| last.complete);
         // The publication comes first, since the slot decodes with the catalog as it was at each change.
         if published.is_none() {
-            membership.begin(&mut postgres).await?;
+            membership.begin(&mut postgres, lost.is_some()).await?;
+        }
+        if lost.is_some() {
+            slot::discard(&mut postgres, &name).await?;
         }
         survey::note_stream_place(&mut postgres, &name, &config.bus.resolve()?.place()).await?;
         let mut replication = Replication::connect(postgres.login()).await?;
         let (start, confirmed) =
             slot::take(&mut postgres, &mut replication, &name, published.as_ref(), &service).await?;
-        let time_ms = published.map_or(0, |progress| progress.time_ms);
+        slot::have_standbys_copy(&mut postgres, &mut replication, &name).await?;
         let parts = stream::Parts { postgres, membership, slot: name, service, key: triggers.key(), numbering };
-        let proof = Proof::new(start, confirmed, unfinished);
+        let proof = Proof::new(Restart { base, ..start }, confirmed, unfinished);
         Ok(Box::new(stream::WalStream::start(parts, replication, proof, time_ms, acknowledgements).await?))
     }
 

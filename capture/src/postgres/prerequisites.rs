@@ -102,7 +102,9 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
         has_database_privilege(current_database(), 'CREATE'),
         current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots),
         current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication),
-        current_setting('synchronous_standby_names') ~* '\\*|\\mstrait\\M'";
+        current_setting('synchronous_standby_names') ~* '\\*|\\mstrait\\M',
+        current_setting('synchronized_standby_slots', true) = ''
+          AND EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL)";
     let server = postgres.query_one(sql.into()).await?;
     let source = postgres.login();
     let version: u32 = server.parse(0)?;
@@ -124,6 +126,13 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
         let message =
             format!("{source} would take capture for a synchronous standby, and its commits would wait for capture");
         findings.error(unready(message, "name the real standbys: ALTER SYSTEM SET synchronous_standby_names = '...';"));
+    }
+    if server.flag(11) {
+        findings.warn(format!(
+            "{source} has a standby, and a failover to that would need `strait recover`. To spare that, name the standby's \
+             slot in synchronized_standby_slots. On the standby, set sync_replication_slots, hot_standby_feedback and \
+             primary_slot_name, and give primary_conninfo a dbname"
+        ));
     }
     if server.text(1) != "logical" {
         let message = format!("{source} has wal_level = {}", server.text(1));

@@ -19,6 +19,8 @@ pub struct Slot {
     /// None while it is being created.
     confirmed: Option<Lsn>,
     is_lost: bool,
+    /// The server could have its standbys copy it, which takes version 17, and does not.
+    lacks_failover: bool,
     pub warning: Option<String>,
 }
 
@@ -27,7 +29,7 @@ pub async fn find(postgres: &mut Postgres, name: &str) -> Result<Option<Slot>> {
         "SELECT plugin = 'pgoutput' AND database = current_database(), active_pid, confirmed_flush_lsn,
            wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL,
            wal_status = 'unreserved' OR safe_wal_size < pg_size_bytes(current_setting('max_slot_wal_keep_size')) / 2,
-           current_setting('max_slot_wal_keep_size')
+           current_setting('max_slot_wal_keep_size'), to_jsonb(s) ->> 'failover' = 'false'
          FROM pg_replication_slots s WHERE slot_name = '{name}'"
     );
     Ok(postgres.query(sql).await?.pop().map(|row| Slot {
@@ -35,6 +37,7 @@ pub async fn find(postgres: &mut Postgres, name: &str) -> Result<Option<Slot>> {
         reader: row.parse(1).ok(),
         confirmed: row.parse(2).ok(),
         is_lost: row.flag(3),
+        lacks_failover: row.flag(6),
         warning: row.flag(4).then(|| {
             format!(
                 "slot {name} holds over half of max_slot_wal_keep_size ({}). At the limit the source drops the log, \
@@ -43,6 +46,34 @@ pub async fn find(postgres: &mut Postgres, name: &str) -> Result<Option<Slot>> {
             )
         }),
     }))
+}
+
+/// Ends the connection of an earlier capture, and gives the slot as that has left it.
+async fn free(postgres: &mut Postgres, name: &str) -> Result<Option<Slot>> {
+    let mut slot = find(postgres, name).await?;
+    while let Some(Slot { is_ours: true, reader: Some(pid), .. }) = slot {
+        // Its idle timeout would not end a reader that is merely frozen.
+        postgres.execute(format!("SELECT pg_terminate_backend({pid}, 5000)")).await?;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        slot = find(postgres, name).await?;
+    }
+    Ok(slot)
+}
+
+/// For a slot whose log does not continue the stream.
+pub async fn discard(postgres: &mut Postgres, name: &str) -> Result<()> {
+    if free(postgres, name).await?.is_some_and(|slot| slot.is_ours) {
+        postgres.execute(format!("SELECT pg_drop_replication_slot('{name}')")).await?;
+    }
+    Ok(())
+}
+
+/// Makes it a failover slot, where the server has those.
+pub async fn have_standbys_copy(postgres: &mut Postgres, replication: &mut Replication, name: &str) -> Result<()> {
+    if find(postgres, name).await?.is_some_and(|slot| slot.lacks_failover) {
+        replication.query(&format!("ALTER_REPLICATION_SLOT {name} (FAILOVER true)")).await?;
+    }
+    Ok(())
 }
 
 /// Creates the slot, or frees it from an earlier capture and checks it. Also gives the place that it is confirmed to.
@@ -54,13 +85,7 @@ pub async fn take(
     service: &Service,
 ) -> Result<(Restart, Lsn)> {
     let (_, timeline) = replication.identify().await?;
-    let mut slot = find(postgres, name).await?;
-    while let Some(Slot { is_ours: true, reader: Some(pid), .. }) = slot {
-        // Its idle timeout would not end a reader that is merely frozen.
-        postgres.execute(format!("SELECT pg_terminate_backend({pid}, 5000)")).await?;
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        slot = find(postgres, name).await?;
-    }
+    let slot = free(postgres, name).await?;
     let source = postgres.login().clone();
     let confirmed = match slot {
         Some(Slot { is_ours: false, .. }) => {

@@ -1,6 +1,6 @@
 //! Reads the slot.
 //!
-//! **Invariant:** a change's position is its commit record's LSN and its number among all that the server sent for
+//! **Invariant:** a change's position is its commit record's LSN, plus the stream's base, and its number among all that the server sent for
 //! that transaction, captured or not, so reading again gives the same one. Progress moves only at a commit, or at a
 //! keepalive between transactions, which is what keeps an idle source's log from being pinned.
 //!
@@ -136,7 +136,8 @@ impl WalStream {
     }
 
     fn progress(&self) -> Progress {
-        Progress { csn: self.read_up_to.lsn.csn_before(), time_ms: self.time_ms, restart: self.read_up_to.point() }
+        let Restart { base, lsn, .. } = self.read_up_to;
+Progress { csn: base.csn_before(lsn), time_ms: self.time_ms, restart: self.read_up_to.point() }
     }
 
     async fn refresh_tables(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
@@ -188,7 +189,7 @@ impl WalStream {
 
     /// The open transaction, with the origin that a sink's mark gives its next changes.
     async fn marked(&mut self, mark: &str) -> Result<Transaction> {
-        let commit = Lsn(self.parts.numbering.csn());
+        let commit = self.read_up_to.base.lsn_of(self.parts.numbering.csn());
         let Parts { postgres, slot, service, .. } = &mut self.parts;
         if self.keys.judge(mark, commit).1 != Credit::Proven && self.keys.read_at <= commit {
             self.keys = postgres.keys(slot).await?;
@@ -212,7 +213,7 @@ impl WalStream {
         self.read_up_to.lsn = self.read_up_to.lsn.max(lsn);
         let Parts { postgres, membership, numbering, .. } = &mut self.parts;
         // No commit starts there, so this CSN is free.
-        numbering.begin(lsn.csn_before());
+        numbering.begin(self.read_up_to.base.csn_before(lsn));
         let Some(look) = membership.look.take_if(|look| has_moved && look.end <= lsn && !numbering.is_repeating())
         else {
             return Ok(());
@@ -358,7 +359,7 @@ impl WalStream {
                 self.advance(commit, entries).await?;
                 self.open = Some(xid);
                 self.next_witness = digest;
-                self.parts.numbering.begin(commit.0);
+                self.parts.numbering.begin(self.read_up_to.base.csn_at(commit));
                 self.rewrites.clear();
                 self.relabelled.clear();
                 self.transaction = Transaction { id: xid.to_string(), commit_ms: time_ms, ..Transaction::default() };

@@ -197,11 +197,14 @@ pub struct LogLost {
     pub capture: String,
     pub message: String,
     pub remedy: String,
+    /// The user has agreed to go on without the missing changes. The finding goes once every table is marked for a load.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_accepted: bool,
 }
 
 impl LogLost {
     pub fn error(&self) -> Error {
-        let Self { capture, message, remedy } = self;
+        let Self { capture, message, remedy, .. } = self;
         let recheck =
             format!("Once the right server or the missing log is back, run: strait capture {capture} --recheck-log");
         Error::new(Code::LogLost, message).remedy(format!("{remedy}\n{recheck}"))
@@ -368,7 +371,7 @@ pub struct State {
     /// The offsets at which the built-in registry has this stream's schemas.
     pub claims: Vec<Range<i64>>,
     pub moving: Option<Move>,
-    /// While it is there, no capture starts.
+    /// While it is there, no capture starts, except to recover.
     pub log_lost: Option<LogLost>,
     /// The progress record may have later ones.
     pub stored_tallies: BTreeMap<TableId, Tally>,
@@ -452,6 +455,11 @@ impl State {
     pub fn check_coverage(&self) -> Result<(), Error> {
         let errors = self.log_lost.iter().map(LogLost::error).chain(self.uncovered.iter().map(Uncovered::error));
         Findings { errors: errors.collect(), warnings: Vec::new() }.take_result()
+    }
+
+    /// Whether a capture is to leave the log that was lost, and read on from the source's present.
+    pub fn is_recovering(&self) -> bool {
+        self.log_lost.as_ref().is_some_and(|finding| finding.is_accepted)
     }
 
     /// Empty if the stream does not exist.

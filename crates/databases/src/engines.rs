@@ -13,7 +13,7 @@ use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
 /// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
 pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
     match source.engine() {
-        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source).await?)),
+        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source, postgres::CsnBase::of(restart)).await?)),
         Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
         Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
         None => Err(unsupported(source, "source")),
@@ -86,6 +86,7 @@ pub async fn mark_log(source: &Login, restart: &RestartPoint) -> Result<(Csn, Op
     match source.engine() {
         Some(Engine::Postgres) => {
             let mut postgres = postgres::Postgres::connect_to_source(source).await?;
+            postgres.base = postgres::CsnBase::of(restart);
             Ok((postgres.mark_log().await?, postgres.identity_as_source().await.ok().flatten()))
         }
         Some(Engine::MySql) => {

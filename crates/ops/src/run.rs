@@ -7,6 +7,8 @@ use crate::process::mark_in_use;
 use crate::sources::with_source;
 use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::say;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -85,6 +87,25 @@ pub async fn until_one_fails(mut services: JoinSet<Result<()>>, shutdown: &Shutd
         }
     }
     outcome
+}
+
+/// Runs groups in this process for as long as `work` takes. The first to fail ends it all.
+pub async fn while_running(
+    home: &Home,
+    captures: &[&Capture],
+    sinks: &[&Sink],
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let stop = &Shutdown::new();
+    let ending = |outcome: Result<()>| {
+        stop.cancel();
+        outcome
+    };
+    let capturing = captures.iter().map(|capture| capture.run(service(home, capture.name()), stop).map(ending));
+    let applying = sinks.iter().map(|sink| sink.run(service(home, sink.name()), stop).map(ending));
+    let working = stop.run_until_cancelled(work).map(|outcome| ending(outcome.unwrap_or(Ok(()))));
+    let (captured, applied, worked) = tokio::join!(join_all(capturing), join_all(applying), working);
+    captured.into_iter().chain(applied).chain([worked]).collect()
 }
 
 /// A number, or a PostgreSQL LSN.

@@ -3,6 +3,7 @@
 //! Strait's settings and locks last as long as its session. A pooler in transaction mode would lend that session to
 //! the application, with triggers and foreign keys switched off. So this is settled before the first SET.
 
+use super::CsnBase;
 use super::errors::sqlx_error;
 use super::options::{Options, POOL_MODE};
 use super::{Postgres, credentials, wire};
@@ -111,6 +112,7 @@ impl Postgres {
             };
             tokio::try_join!(connect(options.socket(relay.folder())), serving).map(|(connection, ())| connection)
         };
-        Ok(Self { login: login.clone(), connection: within_connect_timeout(login, connecting).await? })
+        let connection = within_connect_timeout(login, connecting).await?;
+Ok(Self { login: login.clone(), connection, base: CsnBase::default() })
     }
 }

@@ -1,17 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
-use strait_schemas::Csn;
 
 /// A place in the write-ahead log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lsn(pub i64);
-
-impl Lsn {
-    /// The CSN that covers every commit record that starts before here. One may start exactly here.
-    pub fn csn_before(self) -> Csn {
-        self.0.saturating_sub(1)
-    }
-}
 
 impl FromStr for Lsn {
     type Err = ();

@@ -4,6 +4,7 @@ mod catalog;
 mod client;
 mod connect;
 mod counters;
+mod csn;
 mod ddl;
 mod errors;
 mod gathering;
@@ -17,6 +18,7 @@ mod wire;
 
 pub use catalog::{USER_TABLES, describe_as_json_sql};
 pub use client::client_command;
+pub use csn::CsnBase;
 pub use lsn::Lsn;
 pub(crate) use options::Options;
 pub(crate) use snapshot::SlotSnapshot;
@@ -86,6 +88,8 @@ fn credentials(login: &Login) -> (String, Option<String>) {
 pub struct Postgres {
     login: Login,
     connection: PgConnection,
+    /// That of the stream for which it gives CSNs.
+    pub base: CsnBase,
 }
 
 impl Postgres {
@@ -104,14 +108,14 @@ impl Postgres {
     /// Taking a transaction id writes a commit record, so the log is soon flushed past the answer even when idle.
     pub async fn current_csn(&mut self) -> Result<Csn> {
         let row = self.query_one("SELECT pg_current_wal_insert_lsn(), pg_current_xact_id()".into()).await?;
-        Ok(row.parse::<Lsn>(0)?.csn_before())
+        Ok(self.base.csn_before(row.parse(0)?))
     }
 
     /// As [`Self::current_csn`], but a capture that reaches the answer has also seen every table that exists now.
     pub(crate) async fn mark_log(&mut self) -> Result<Csn> {
         match self.query_one(format!("SELECT {}, pg_current_xact_id()", mark_sql())).await {
             Err(error) if error.code == Code::Denied => self.current_csn().await,
-            marked => Ok(marked?.parse::<Lsn>(0)?.csn_before()),
+            marked => Ok(self.base.csn_before(marked?.parse(0)?)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Rows as of a CSN. A new slot exports the snapshot that holds exactly the commits before its consistent point.
 
-use super::{Lsn, Postgres, Replication, quote_name, quote_table, quote_text, sqlx_error, text};
+use super::{CsnBase, Postgres, Replication, quote_name, quote_table, quote_text, sqlx_error, text};
 use crate::snapshot::{CHUNK_WEIGHT, Opened};
 use crate::{Database, Part, Snapshot, TextRow};
 use async_trait::async_trait;
@@ -42,7 +42,7 @@ impl SlotSnapshot {
         Ok(())
     }
 
-    pub async fn open(login: &Login) -> Result<Self> {
+    pub async fn open(login: &Login, base: CsnBase) -> Result<Self> {
         let mut postgres = Postgres::connect_to_source(login).await?;
         let mut exporter = Replication::connect(login).await?;
         let (identity, _) = exporter.identify().await?;
@@ -53,7 +53,7 @@ impl SlotSnapshot {
         let slot = slot.into_iter().next().unwrap_or(TextRow(vec![]));
         import(&mut postgres, slot.text(2)).await?;
         // The exporter goes here, and its slot with it, so a long load pins no log.
-        Ok(Self { postgres, csn: slot.parse::<Lsn>(1)?.csn_before(), identity, open_is_partitioned: false })
+        Ok(Self { postgres, csn: base.csn_before(slot.parse(1)?), identity, open_is_partitioned: false })
     }
 }
 

@@ -2,14 +2,14 @@
 
 use super::Run;
 use crate::replicate::{inspect, prepare};
-use crate::run::service;
+use crate::run::while_running;
 use crate::wait::wait;
 use std::collections::BTreeSet;
 use strait_bus::Cutover;
 use strait_capture::Capture;
 use strait_migration::OWN_PREFIX;
 use strait_params::{FirstLoad, Home, LoadOptions, ReplicateRequest, Replication, replicated_name, selected_tables};
-use strait_runtime::{Code, Error, Result, Shutdown, scrub, shell_word};
+use strait_runtime::{Code, Error, Result, scrub, shell_word};
 use strait_schemas::TableName;
 use strait_sink::Sink;
 
@@ -95,16 +95,7 @@ impl WayBack {
         let (capture, sink) = groups(&plan)?;
         prepare(&capture, std::slice::from_ref(&sink), true).await?;
         plan.save()?;
-        let stop = Shutdown::new();
-        let ending = |outcome: Result<()>| {
-            stop.cancel();
-            outcome
-        };
-        let (captured, applied, waited) = tokio::join!(
-            async { ending(capture.run(service(home, &plan.capture.name), &stop).await) },
-            async { ending(sink.run(service(home, sink.name()), &stop).await) },
-            async { ending(stop.run_until_cancelled(wait(home, &plan.name, None, false)).await.unwrap_or(Ok(()))) },
-        );
-        captured.and(applied).and(waited).map_err(|error| error.context("on the way back"))
+        let begun = while_running(home, &[&capture], &[&sink], wait(home, &plan.name, None, false)).await;
+        begun.map_err(|error| error.context("on the way back"))
     }
 }
