@@ -60,6 +60,12 @@ pub enum Command {
         /// The columns to keep out of the stream, such as 'customers.ssn,sales.orders.note'
         #[arg(long, value_name = "COLUMNS")]
         exclude_columns: Vec<String>,
+        /// The type to create for a source's type or column, such as 'datetime=timestamptz' or 'users.level=smallint'
+        #[arg(long = "type", value_name = "SOURCE=TYPE")]
+        column_types: Vec<String>,
+        /// Change nothing: show what would be made on each side, the tables' sizes, and every problem
+        #[arg(long)]
+        dry_run: bool,
         /// Copy no rows, only the changes: the targets hold the rows already, or do not need them
         #[arg(long, conflicts_with = "overwrite")]
         no_load: bool,

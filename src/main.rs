@@ -63,6 +63,8 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             tables,
             exclude: excluded,
             exclude_columns: excluded_columns,
+            column_types,
+            dry_run,
             no_load,
             overwrite,
             yes: agreed,
@@ -86,12 +88,16 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
                 tables,
                 excluded,
                 excluded_columns,
+                column_types,
                 first_load,
                 agreed,
                 with_ddl: !no_ddl,
                 load,
             };
-            strait_ops::replicate(home, &request, listen.address()).await
+            match dry_run {
+                true => strait_ops::dry_run(home, &request).await,
+                false => strait_ops::replicate(home, &request, listen.address()).await,
+            }
         }
         Command::Capture { group, record, recheck_log, listen, .. } => {
             if recheck_log {

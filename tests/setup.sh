@@ -8,7 +8,7 @@ install_python_client() {
   local folder=$STRAIT_TOOLS/python wanted=$STRAIT_ROOT/tests/outside/requirements.txt
   ! cmp -s "$wanted" "$folder/requirements.txt" || return 0
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
-  say "Installing Confluent's Python client, and the stand-in for Oracle"
+  say "Installing Confluent's Python client, Django, and the stand-in for Oracle"
   make_stack_home
   python3 -m venv --clear "$folder"
   "$folder/bin/pip" install -q -r "$wanted"

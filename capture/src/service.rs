@@ -236,7 +236,9 @@ impl Capture {
         }
         let capture = self.config.name.clone();
         let remedy = match self.can_recover() {
-            true => format!("a new snapshot is needed. To load every table again and go on, run: strait recover {capture}"),
+            true => {
+                format!("a new snapshot is needed. To load every table again and go on, run: strait recover {capture}")
+            }
             false => error.remedy.unwrap_or_default(),
         };
         let finding = LogLost { capture, message: error.message, remedy, is_accepted: false };

@@ -21,6 +21,8 @@ pub struct Inspection {
     /// The tables that would be captured once the findings are dealt with.
     pub tables: Vec<TableRecord>,
     pub alterations: Vec<Alteration>,
+    /// What a first start would make on the source, as SQL.
+    pub creations: Vec<String>,
     /// They refuse a first start. A stream that has begun goes on without them, so that the other tables do not wait.
     pub uncovered: Vec<Uncovered>,
 }

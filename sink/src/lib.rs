@@ -37,6 +37,7 @@ pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableS
 use destination::{Address, Connector};
 use std::sync::Arc;
 use strait_bus::Stream;
+use strait_databases::TypeChoices;
 use strait_params::{BusSettings, SinkConfig};
 use strait_runtime::{Login, Result};
 use strait_schemas::{Engine, TableName};
@@ -70,6 +71,7 @@ impl Sink {
             login: config.target.clone(),
             handler: config.handler.clone(),
             fires_triggers: config.fire_triggers,
+            types: TypeChoices(config.column_types.clone()),
             checkpoint_schema: config.checkpoint_schema.clone(),
             sink: config.name.clone(),
             stream: stream.full_name(),
@@ -85,6 +87,7 @@ pub async fn find_checkpoint_table(login: &Login, schema: Option<&str>, creates:
         login: login.clone(),
         handler: None,
         fires_triggers: false,
+        types: TypeChoices::default(),
         checkpoint_schema: schema.map(str::to_owned),
         sink: String::new(),
         stream: String::new(),

@@ -3,12 +3,10 @@
 use crate::{NOTES, crash_at, following, source_on, world};
 use std::path::Path;
 use std::process::Command;
-use strait_test_support::{
-    Database, Engine, Output, Process, Stack, World, assert_has, assert_lacks, assert_same, tool,
-};
+use strait_test_support::{Database, Engine, Output, Process, Stack, World, assert_lacks, assert_same, tool};
 
-const POSTGRES_APPLICATION: &str = include_str!("applications/postgres.sql");
-const MYSQL_APPLICATION: &str = include_str!("applications/mysql.sql");
+pub const POSTGRES_APPLICATION: &str = include_str!("applications/postgres.sql");
+pub const MYSQL_APPLICATION: &str = include_str!("applications/mysql.sql");
 
 /// A command that finds `pg_dump` in `programs`, or else where the tests do.
 fn command(world: &World, programs: Option<&Path>, arguments: &[&str]) -> Command {
@@ -21,7 +19,7 @@ fn cutover_with(world: &World, programs: Option<&Path>, flags: &[&str]) -> Outpu
     Process::start(command(world, programs, &["cutover", &world.name]).args(flags), None).finish()
 }
 
-fn cutover(world: &World, flags: &[&str]) -> Output {
+pub fn cutover(world: &World, flags: &[&str]) -> Output {
     cutover_with(world, None, flags)
 }
 
@@ -188,22 +186,6 @@ fn other_versions_mysql_9_is_cut_over() {
     let stack = Stack::private_with(&["mysql"], vec![("STRAIT_STACK_MYSQL", tool("mysql/bin"))]);
     let world = source_on(Engine::MySql, &stack, MYSQL_APPLICATION);
     run_mysql_application(&world, &world.target_on(&stack, Engine::MySql));
-}
-
-#[test]
-fn another_engine_gets_foreign_keys_and_counters_and_the_rest_is_listed() {
-    let world = source_on(Engine::MySql, &Stack::shared(), MYSQL_APPLICATION);
-    let (target, _strait) = following(&world, Engine::Postgres);
-    verify_schema(&world).expect(2, &["cutover --check"]);
-    cutover(&world, &["--yes"])
-        .expect(0, &["Start the application", "trigger noted: it is written for another engine"]);
-    let list = std::fs::read_to_string(world.home().join(format!("dirrpt/{}_in.by-hand.sql", world.name))).unwrap();
-    assert_has(&list, &["INSERT INTO log VALUES (NEW.title)", "CONSTRAINT `lasts` CHECK", "VIEW `titles`"]);
-    assert_eq!(
-        target.text("SELECT conname, convalidated, confdeltype FROM pg_constraint WHERE contype = 'f'"),
-        "rented|t|c"
-    );
-    assert_eq!(target.number("INSERT INTO films (title) VALUES ('New') RETURNING id"), 4);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary against real servers. `tests/run` installs what they need.
 
+mod across;
 mod all_clear;
 mod binlog;
 mod cases;
@@ -10,6 +11,7 @@ mod cutover;
 mod ddl;
 mod defaults;
 mod discards;
+mod django;
 mod drift;
 mod dump;
 mod faults;
@@ -33,6 +35,8 @@ mod pg_definitions;
 mod pg_history;
 mod pgbench;
 mod random;
+mod recovery;
+mod reloads;
 mod replicate;
 mod resolutions;
 mod retention;

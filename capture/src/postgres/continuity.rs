@@ -47,7 +47,13 @@ impl Restart {
     pub fn point(&self) -> RestartPoint {
         let witness = self.witness.map_or("-".into(), |digest| format!("{digest:x}"));
         let released = if self.is_released { " released" } else { "" };
-        RestartPoint(format!("{}@{} {} {witness}{released}{}", self.lsn, self.timeline, self.proof_from, self.base.suffix()))
+        RestartPoint(format!(
+            "{}@{} {} {witness}{released}{}",
+            self.lsn,
+            self.timeline,
+            self.proof_from,
+            self.base.suffix()
+        ))
     }
 
     /// A point that is only a position has no witness, and gains one at the next commit.
@@ -187,7 +193,8 @@ mod tests {
     #[test]
     fn a_restart_point_survives_its_text_and_a_bare_position_is_one() {
         let recovered = Restart { base: CsnBase::after(200), ..restart() };
-        for restart in [restart(), recovered, Restart { is_released: true, ..recovered }, Restart::new(Lsn(1 << 40), 3)] {
+        for restart in [restart(), recovered, Restart { is_released: true, ..recovered }, Restart::new(Lsn(1 << 40), 3)]
+        {
             assert_eq!(Restart::parse(&restart.point()), Some(restart));
         }
         assert_eq!(Restart::parse(&RestartPoint("0/C8@2".into())), Some(Restart::new(Lsn(200), 2)));

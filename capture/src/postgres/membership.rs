@@ -340,7 +340,7 @@ impl Membership {
             }
         } else if !tables.is_empty() || !gone.is_empty() {
             let csn = postgres.current_csn().await?;
-self.look = Some(CatalogChanges { end: postgres.base.lsn_of(csn + 2), tables, gone });
+            self.look = Some(CatalogChanges { end: postgres.base.lsn_of(csn + 2), tables, gone });
         }
         self.is_beginning = false;
         Ok(changes)

@@ -68,17 +68,23 @@ pub async fn inspect(postgres: &mut Postgres, config: &CaptureConfig, name: &str
     let create = survey::create_publication_sql(postgres, name).await?;
     let may_alter = publication.as_ref().map_or(may_create, |publication| publication.is_owned);
     let unpublished = tables.iter().filter(|table| table.membership.is_none());
+    let additions = unpublished.clone().map(|table| survey::alter_publication_sql(name, "ADD", &table.name));
+    let statements: Vec<_> = publication.is_none().then(|| create.clone()).into_iter().chain(additions).collect();
     if publication.as_ref().is_some_and(|publication| !publication.is_usable) {
         let message =
             format!("publication {name} is FOR ALL TABLES, publishes through the root, or leaves changes out");
         findings.error(unready(message, format!("DROP PUBLICATION {name}; {create}")));
     } else if is_first_start && unpublished.clone().any(|table| !(may_alter && table.is_owned)) {
-        let additions = unpublished.map(|table| survey::alter_publication_sql(name, "ADD", &table.name));
-        let statements: Vec<_> = publication.is_none().then_some(create).into_iter().chain(additions).collect();
         findings.error(unready(
             format!("{} may not publish its tables: that takes CREATE on the database, and owning them", config.input),
             format!("as their owner, once each has a replica identity, run:\n{}", statements.join("\n")),
         ));
+    }
+    if is_first_start {
+        let found = trigger::find(postgres, name, config).await?;
+        let triggers = trigger::pending_sql(postgres, name, config, &found).await?;
+        let slot = format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput');");
+        inspection.creations = triggers.into_iter().chain(statements).chain([slot]).collect();
     }
     // A first start has errors of its own for a table that lacks a key or cannot be published.
     let can_publish = |table: &Table| table.membership.is_some() || is_first_start || (may_alter && table.is_owned);

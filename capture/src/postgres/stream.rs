@@ -137,7 +137,7 @@ impl WalStream {
 
     fn progress(&self) -> Progress {
         let Restart { base, lsn, .. } = self.read_up_to;
-Progress { csn: base.csn_before(lsn), time_ms: self.time_ms, restart: self.read_up_to.point() }
+        Progress { csn: base.csn_before(lsn), time_ms: self.time_ms, restart: self.read_up_to.point() }
     }
 
     async fn refresh_tables(&mut self, entries: &mut Vec<Entry>) -> Result<()> {

@@ -216,16 +216,25 @@ async fn may_install(postgres: &mut Postgres) -> Result<bool> {
     Ok(postgres.query_one(sql.into()).await?.flag(0))
 }
 
-/// Installs or upgrades what was `found`, where rights allow, and gives what is then there.
-pub async fn ensure(postgres: &mut Postgres, name: &str, config: &CaptureConfig, found: &Triggers) -> Result<Triggers> {
+/// What installs or upgrades what was `found`, if that is due and rights allow.
+pub async fn pending_sql(
+    postgres: &mut Postgres,
+    name: &str,
+    config: &CaptureConfig,
+    found: &Triggers,
+) -> Result<Option<String>> {
     let sql = match found {
         Triggers::Missing if config.ddl.is_some() => install_sql(name, config.adds_trandata),
         Triggers::Enabled { is_current: false, .. } => function_sql(name, config.adds_trandata),
-        _ => return Ok(found.clone()),
+        _ => return Ok(None),
     };
-    if may_install(postgres).await? {
-        postgres.execute(sql).await?;
-    }
+    Ok(may_install(postgres).await?.then_some(sql))
+}
+
+/// Runs that, and gives what is then there.
+pub async fn ensure(postgres: &mut Postgres, name: &str, config: &CaptureConfig, found: &Triggers) -> Result<Triggers> {
+    let Some(sql) = pending_sql(postgres, name, config, found).await? else { return Ok(found.clone()) };
+    postgres.execute(sql).await?;
     find(postgres, name, config).await
 }
 

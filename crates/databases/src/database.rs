@@ -1,5 +1,6 @@
 use crate::Reshape;
 use crate::table_info::TableInfo;
+use crate::{TableSize, TypeChoices};
 use async_trait::async_trait;
 use std::str::FromStr;
 use strait_runtime::{Code, Error, Login, Result};
@@ -114,6 +115,17 @@ pub trait Database: Send + Sync {
     /// in a semicolon. None where the catalog cannot tell that cheaply.
     fn altered_sql(&self, _tables: &[&TableInfo]) -> Option<String> {
         None
+    }
+
+    /// None where Strait cannot ask.
+    async fn table_size(&mut self, _table: &TableName) -> Result<Option<TableSize>> {
+        Ok(None)
+    }
+
+    /// The statements that it gives from now on use these types.
+    fn choose_types(&mut self, _choices: TypeChoices) -> Result<()> {
+        Err(Error::new(Code::Parameters, format!("Strait chooses the types on {} itself", self.login()))
+            .remedy("remove COLUMNTYPE or --type, and create those tables yourself"))
     }
 
     /// The statements that make a table to hold `source`'s rows, after the schema and types that it needs.

@@ -13,7 +13,9 @@ use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
 /// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
 pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
     match source.engine() {
-        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source, postgres::CsnBase::of(restart)).await?)),
+        Some(Engine::Postgres) => {
+            Ok(Box::new(postgres::SlotSnapshot::open(source, postgres::CsnBase::of(restart)).await?))
+        }
         Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
         Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
         None => Err(unsupported(source, "source")),

@@ -14,6 +14,7 @@ mod snapshot;
 mod table_info;
 mod tls;
 pub mod tokenizer;
+mod type_choices;
 
 pub use database::{Database, Sequence, TextRow};
 pub use decode::text_row;
@@ -24,7 +25,8 @@ pub use engines::{
 pub use part::Part;
 pub use reshape::{Reshape, Rows};
 pub use snapshot::{Opened, Snapshot, parents_first};
-pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, Trigger};
+pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, TableSize, Trigger};
+pub use type_choices::TypeChoices;
 
 use bytes::BytesMut;
 use std::time::Duration;

@@ -26,6 +26,14 @@ pub struct IndexInfo {
     pub is_constraint: bool,
 }
 
+/// As the server estimates it.
+pub struct TableSize {
+    /// None if it has no estimate yet.
+    pub rows: Option<u64>,
+    /// With its indexes.
+    pub bytes: u64,
+}
+
 /// What shows how an ALTER has treated a table.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {

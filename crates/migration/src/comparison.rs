@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use strait_databases::TableInfo;
 use strait_params::replicated_name;
 use strait_runtime::Login;
-use strait_schemas::TableName;
+use strait_schemas::{Column, Kind, TableName};
 use strait_sink::MappedTable;
 
 pub const TARGET_HAS_ANOTHER: &str = "the target has another of that name, which stays";
@@ -28,7 +28,7 @@ pub struct Comparison<'a> {
 pub struct TablePair<'a> {
     pub source: &'a TableInfo,
     pub target: &'a TableInfo,
-    is_verbatim: bool,
+    mapped: &'a MappedTable,
 }
 
 /// The names and types of a table's columns, in any order.
@@ -37,11 +37,25 @@ pub fn columns(table: &TableInfo) -> BTreeSet<(&str, &str)> {
 }
 
 impl TablePair<'_> {
+    /// Fails, with the reason, unless the target table holds the source's rows as they are.
+    pub fn check_verbatim(&self) -> Result<(), &'static str> {
+        self.mapped.is_verbatim.then_some(()).ok_or("its rows are filtered or mapped, so the target's definition stays")
+    }
+
+    /// Each of the source's columns with the target's, where that is plain text by no choice of the user's.
+    pub fn text_columns(&self) -> impl Iterator<Item = (&Column, &Column)> {
+        let pairs = self.column_pairs().filter(|(column, _)| !self.mapped.chosen.contains(&column.name));
+        pairs.filter(|(_, own)| matches!(own.ty.kind, Kind::Text { .. } | Kind::Char { .. }) || own.ty.native == "json")
+    }
+
+    pub fn column_pairs(&self) -> impl Iterator<Item = (&Column, &Column)> {
+        let own = |column: &Column| self.target.def.columns.iter().find(|own| own.name == column.name);
+        self.source.def.columns.iter().filter_map(move |column| Some((column, own(column)?)))
+    }
+
     /// Fails, with the reason, unless the target table can take the source's definition with no value lost or changed.
     pub fn check_redefinable(&self) -> Result<(), &'static str> {
-        if !self.is_verbatim {
-            return Err("its rows are filtered or mapped, so the target's definition stays");
-        }
+        self.check_verbatim()?;
         if columns(self.source) != columns(self.target) {
             return Err("the target's has other columns or types, so its definition stays");
         }
@@ -55,20 +69,20 @@ impl TablePair<'_> {
     }
 }
 
-impl Comparison<'_> {
+impl<'a> Comparison<'a> {
     /// `object` is the source's.
     pub fn likeness(&self, object: &Object) -> Likeness {
         self.spellings.likeness(object, self.target.find(object))
     }
 
     /// Fails with the reason why there is none.
-    pub fn pair(&self, name: &TableName) -> Result<TablePair<'_>, &'static str> {
+    pub fn pair(&self, name: &TableName) -> Result<TablePair<'a>, &'static str> {
         let mapped = self.tables.get(name).ok_or("its table is not replicated")?;
         if mapped.target != replicated_name(name, self.source_login, self.target_login) {
             return Err("its table has another name on the target");
         }
         let both = self.source.tables.get(name).zip(self.target.tables.get(&mapped.target));
         let (source, target) = both.ok_or("its table is not on the target yet")?;
-        Ok(TablePair { source, target, is_verbatim: mapped.is_verbatim })
+        Ok(TablePair { source, target, mapped })
     }
 }

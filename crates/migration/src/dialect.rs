@@ -1,13 +1,15 @@
 //! What differs between engines.
 
-use crate::comparison::Comparison;
+use crate::comparison::{Comparison, TablePair};
+use crate::features::Features;
 use crate::inventory::{Inventory, Object};
 use crate::plan::{Leftover, Plan, Step};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
-use strait_databases::Database;
 use strait_databases::tokenizer::Syntax;
+use strait_databases::{Database, TableInfo};
 use strait_runtime::{Login, Result};
+use strait_schemas::TableName;
 
 #[async_trait]
 pub trait Dialect: Sync {
@@ -25,6 +27,14 @@ pub trait Dialect: Sync {
 
     /// For two databases of this engine.
     fn plan(&self, comparison: &Comparison<'_>) -> Plan;
+
+    /// `parts` are the table's objects.
+    fn features(&self, parts: &[&Object], table: &TableInfo) -> Features;
+
+    /// The steps that have a table of this engine behave as another engine's does, in its columns' types and updates.
+    fn imitate(&self, pair: &TablePair<'_>, features: &Features, target: &Inventory) -> Vec<Step>;
+
+    fn rename_index_sql(&self, table: &TableName, old: &str, new: &str) -> String;
 
     /// What ends a foreign key's definition, so that adding it reads no rows.
     fn unchecked_clause(&self) -> &'static str {

@@ -91,6 +91,15 @@ impl Inventory {
         self.objects.iter().filter(move |object| object.kind == kind)
     }
 
+    /// The objects that make up each table, without its foreign keys.
+    pub fn table_parts(&self) -> BTreeMap<&TableName, Vec<&Object>> {
+        let mut parts = BTreeMap::<_, Vec<_>>::new();
+        for object in self.objects.iter().filter(|object| object.kind != FOREIGN_KEY) {
+            object.table.iter().for_each(|table| parts.entry(table).or_default().push(object));
+        }
+        parts
+    }
+
     /// `is_same` judges two objects of one name.
     pub fn differences(&self, target: &Self, is_same: impl Fn(&Object, &Object) -> bool) -> Vec<Difference> {
         let pairs = self.objects.iter().map(|object| (Some(object), target.find(object)));

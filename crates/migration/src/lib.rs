@@ -8,6 +8,7 @@ mod comparison;
 mod copies;
 mod dialect;
 mod engines;
+mod features;
 mod inventory;
 mod migration;
 mod mysql;
@@ -16,5 +17,5 @@ mod postgres;
 mod spellings;
 
 pub use inventory::{Difference, OWN_PREFIX};
-pub use migration::{Migration, Views, compare_schemas, uncommitted_writer};
+pub use migration::{Migration, Views, compare_schemas, uncarried, uncommitted_writer};
 pub use plan::{Leftover, Plan, Stage, Step};

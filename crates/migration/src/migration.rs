@@ -8,7 +8,7 @@ use crate::comparison::{Comparison, columns};
 use crate::copies::Copies;
 use crate::dialect::Dialect;
 use crate::engines::dialect;
-use crate::inventory::{Difference, Inventory, OWN_PREFIX, Object};
+use crate::inventory::{Difference, FOREIGN_KEY, Inventory, OWN_PREFIX, Object};
 use crate::plan::{Leftover, Plan, Stage, Step};
 use crate::spellings::{Likeness, Spellings};
 use std::collections::{BTreeMap, BTreeSet};
@@ -63,6 +63,25 @@ pub async fn compare_schemas(
     let differences =
         on_source.differences(&on_target, |own, other| spellings.likeness(own, Some(other)) == Likeness::Same);
     Ok((differences, on_source.objects.len()))
+}
+
+/// The labels of all that a source has besides the columns, keys and plain indexes of `tables`.
+pub async fn uncarried(source: &Login, tables: &[&TableName]) -> Result<Vec<String>> {
+    let from = dialect(source)?;
+    let inventory = inventory(source, &tables.iter().map(|name| name.schema.clone()).collect()).await?;
+    let mut labels = Vec::new();
+    for (name, parts) in inventory.table_parts() {
+        match inventory.tables.get(name).filter(|_| tables.contains(&name)) {
+            Some(table) => {
+                labels.extend(from.features(&parts, table).labels().map(|label| format!("{label} of {name}")))
+            }
+            None => labels.push(format!("table {name}")),
+        }
+    }
+    let is_apart =
+        |object: &&Object| !object.drop_sql.is_empty() && (object.table.is_none() || object.kind == FOREIGN_KEY);
+    labels.extend(inventory.objects.iter().filter(is_apart).map(Object::label));
+    Ok(labels)
 }
 
 /// The user of an open transaction that has changed rows in this database, if there is one.

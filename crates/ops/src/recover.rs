@@ -104,7 +104,6 @@ async fn accept_loss(capture: &Capture, sinks: &[SinkConfig], agreed: bool) -> R
 }
 
 async fn bring_level(home: &Home, config: &SinkConfig) -> Result<()> {
-    let home = &home.reading(&config.stream);
     let sink = Sink::new(config.clone())?.standing_by();
     let follow = async || while_running(home, &[], &[&sink], wait(home, &config.name, None, false)).await;
     match follow().await {

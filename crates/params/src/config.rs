@@ -231,6 +231,8 @@ pub struct SinkConfig {
     pub excluded: Vec<TablePattern>,
     pub ddl: DdlRules,
     pub create_tables: bool,
+    /// COLUMNTYPE: a source's column or type, and the type to create for that.
+    pub column_types: Vec<(String, String)>,
     pub initial_load: bool,
     /// A first load may replace the rows that it finds. No file can say so, lest it outlive the wish.
     pub overwrites: bool,

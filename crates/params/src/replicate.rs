@@ -26,6 +26,8 @@ pub struct ReplicateRequest {
     pub excluded: Vec<String>,
     /// Comma-separated, each a table's name with a column's after it.
     pub excluded_columns: Vec<String>,
+    /// Each a source's type or column, `=`, and the target's type.
+    pub column_types: Vec<String>,
     pub first_load: FirstLoad,
     /// Whether Strait may alter source tables that have no key, now and later.
     pub agreed: bool,
@@ -299,6 +301,12 @@ impl ReplicateRequest {
         text.extend(table_patterns(&self.excluded, source)?.iter().map(|pattern| format!("MAPEXCLUDE {pattern};\n")));
         // A topic is named after its source table's schema.
         if !target.is_kafka() {
+            for choice in &self.column_types {
+                let malformed =
+                    || invalid(format!("--type has {choice:?}")).remedy("write TYPE=TYPE, or TABLE.COLUMN=TYPE");
+                let (subject, ty) = choice.split_once('=').ok_or_else(malformed)?;
+                let _ = writeln!(text, "COLUMNTYPE {} {}", quoted(subject.trim())?, quoted(ty.trim())?);
+            }
             let _ = writeln!(text, "MAP {}.*, TARGET {}.*;", default_schema(source), default_schema(target));
         }
         Ok(text + "MAP *.*, TARGET *.*;\n")

@@ -1,5 +1,6 @@
 //! One spelling for a value, whichever side it is read from. No I/O.
 
+use crate::arrays::{self, Item};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
@@ -14,6 +15,8 @@ enum Spelling {
     /// Both sides have one type.
     Exact,
     Number,
+    /// Any of the words that PostgreSQL takes for a boolean.
+    Truth,
     Float32,
     Float64,
     Moment,
@@ -34,10 +37,29 @@ enum Spelling {
 pub struct Form {
     spelling: Spelling,
     is_empty_null: bool,
+    /// The spelling is that of each element of a PostgreSQL array.
+    is_array: bool,
 }
 
 fn is_moment(kind: Kind) -> bool {
     matches!(kind, Kind::Date | Kind::Timestamp { .. } | Kind::Instant { .. })
+}
+
+/// For an array of the type with this name. The target respells what a COLMAP, or another type, has given it.
+fn element_spelling(native: &str) -> Spelling {
+    match native {
+        "smallint" | "integer" | "bigint" => Spelling::Number,
+        // Only one with no scale keeps its zeros.
+        _ if native.starts_with("numeric(") => Spelling::Number,
+        "real" => Spelling::Float32,
+        "double precision" => Spelling::Float64,
+        "boolean" => Spelling::Truth,
+        "uuid" => Spelling::Uuid,
+        "jsonb" => Spelling::Json,
+        _ if native == "date" || native.starts_with("timestamp") => Spelling::Moment,
+        _ if native.starts_with("character(") => Spelling::Padded,
+        _ => Spelling::Text,
+    }
 }
 
 /// Plain digits, with no zero that says nothing.
@@ -107,10 +129,14 @@ fn moment(value: &Value) -> Option<i64> {
 
 impl Form {
     pub fn new((from, source): (Engine, &ColumnType), (to, target): (Engine, &ColumnType)) -> Self {
+        let element = target.native.strip_suffix("[]").filter(|_| to == Engine::Postgres);
         let spelling = match (source.kind, target.kind) {
+            _ if element.is_some() => element.map_or(Spelling::Text, element_spelling),
             // A COLMAP gives its result the target's type, but not the spelling that the target then gives it.
             (_, Kind::Json) if to == Engine::MySql => Spelling::JsonOfDoubles,
             (_, Kind::Json) if target.native == "jsonb" => Spelling::Json,
+            // The text may be older than the document, as on the way back from a migration.
+            (Kind::Json, Kind::Text { .. }) if source.native == "jsonb" => Spelling::Json,
             (_, Kind::Uuid) => Spelling::Uuid,
             (Kind::Char { .. }, Kind::Char { .. }) => Spelling::Padded,
             _ if from == to && source.native == target.native && source.kind == target.kind => Spelling::Exact,
@@ -124,7 +150,11 @@ impl Form {
             (Kind::Char { .. }, _) | (_, Kind::Char { .. }) => Spelling::Padded,
             _ => Spelling::Text,
         };
-        Self { spelling, is_empty_null: to == Engine::Oracle && !target.native.ends_with("LOB") }
+        Self {
+            spelling,
+            is_empty_null: to == Engine::Oracle && !target.native.ends_with("LOB"),
+            is_array: element.is_some(),
+        }
     }
 
     /// Appends bytes that are the same for two cells just if they hold the same, and that end by themselves.
@@ -138,7 +168,23 @@ impl Form {
         out.extend(if is_null { u32::MAX } else { length as u32 }.to_le_bytes());
     }
 
+    fn write_array(self, items: Vec<Item>, out: &mut Vec<u8>) {
+        for item in items {
+            match item {
+                Item::Symbol(symbol) => out.extend(symbol.encode_utf8(&mut [0; 4]).bytes()),
+                Item::Null => out.push(b'N'),
+                Item::Element(text) => {
+                    out.push(b'E');
+                    Self { is_array: false, ..self }.write(&Cell::Value(Value::Text(text.into())), out);
+                }
+            }
+        }
+    }
+
     fn write_value(self, value: &Value, out: &mut Vec<u8>) {
+        if let Some(items) = self.is_array.then(|| arrays::items(&value.to_string())).flatten() {
+            return self.write_array(items, out);
+        }
         let start = out.len();
         match (self.spelling, value) {
             (Spelling::Exact | Spelling::Bytes, Value::Bytes(bytes)) => return out.extend_from_slice(bytes),
@@ -162,6 +208,10 @@ impl Form {
             (Spelling::Time, _) => text()
                 .filter(|text| text.contains('.'))
                 .map(|text| text.trim_end_matches('0').trim_end_matches('.').into()),
+            (Spelling::Truth, _) => text().map(|text| {
+                let text = text.trim().to_lowercase();
+                (text.starts_with(['t', 'y', '1']) || text == "on").to_string()
+            }),
             (Spelling::Uuid, _) => text().map(str::to_lowercase),
             (Spelling::Json | Spelling::JsonOfDoubles, _) => {
                 text().and_then(|text| document(text, self.spelling == Spelling::JsonOfDoubles))
@@ -197,6 +247,30 @@ mod tests {
         assert!(document("[1]", false).is_some() && document("[1]", false) != document(r#"["1"]"#, false));
         assert_eq!(document(r#" {"\u00e9": ["\/", null]} "#, false).unwrap(), r#"{"é":["/",null]}"#);
         assert_eq!(document(&("[".repeat(5000) + &"]".repeat(5000)), false), None);
+    }
+
+    #[test]
+    fn an_array_is_compared_by_its_elements() {
+        let spelt = |native: &str, text: &'static str| {
+            let ty = Column::new("c", Kind::Other, native).ty;
+            let mut out = Vec::new();
+            Form::new((Engine::Postgres, &ty), (Engine::Postgres, &ty))
+                .write(&Cell::Value(Value::Text(text.into())), &mut out);
+            out
+        };
+        for (native, value, same, other) in [
+            ("integer[]", "{{1,2},{3,NULL}}", r#" { {+1, "2"}, {03, null} }"#, "{1,2,3,NULL}"),
+            ("text[]", r#"{"a b",c,"NULL"}"#, r#"{ a b , "c", \NULL}"#, r#"{"a b",c,NULL}"#),
+            ("text[]", r#"{"a,b"}"#, r"{a\,b}", "{a,b}"),
+            ("text[]", r#"{"a "}"#, r"{a\ }", "{a }"),
+            ("boolean[]", "{t,f}", "{YES,off}", "{t,t}"),
+            ("numeric(4,2)[]", "{1.50}", "{1.5}", "[0:0]={1.50}"),
+        ] {
+            assert!(
+                spelt(native, value) == spelt(native, same) && spelt(native, value) != spelt(native, other),
+                "{value}"
+            );
+        }
     }
 
     #[test]

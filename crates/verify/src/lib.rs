@@ -1,6 +1,7 @@
 //! Compares a sink's tables with their source while both are in use, and repairs them. It also compares two
 //! databases with no stream between them.
 
+mod arrays;
 mod comparison;
 mod fingerprinter;
 mod fingerprints;

@@ -4,14 +4,17 @@ use super::sink::Sink;
 use crate::destination::{Opening, Transaction};
 use crate::model::TableState;
 use crate::routing::{Binding, Route, SchemaHistory, StreamState};
+use strait_databases::TypeChoices;
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::TableName;
+use strait_schemas::{TableDef, TableName};
 
 pub struct MappedTable {
     pub source: TableName,
     pub target: TableName,
     /// The target table is to hold the source's rows as they are, all of them, and no others.
     pub is_verbatim: bool,
+    /// The columns whose types the user has chosen.
+    pub chosen: Vec<String>,
 }
 
 /// While it is kept, the sink writes no row and alters no table.
@@ -34,10 +37,16 @@ impl Sink {
             }
             _ => false,
         };
+        let choices = TypeChoices(config.column_types.clone());
+        let chosen = |def: &TableDef| {
+            let columns = def.columns.iter().filter(|column| choices.of(def, column).is_some());
+            columns.map(|column| column.name.clone()).collect()
+        };
         let mapped = |route: &Route| MappedTable {
             source: route.record.source_def().name.clone(),
             target: route.target.clone(),
             is_verbatim: is_verbatim(route),
+            chosen: chosen(&route.record.def),
         };
         Ok(routed.routes.iter().filter(|route| route.record.left.is_none()).map(mapped).collect())
     }

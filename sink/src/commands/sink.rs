@@ -4,7 +4,7 @@ use crate::apply::Context;
 use crate::apply::locks::await_lock;
 use crate::apply::survey::survey;
 use crate::coordinator::Settings;
-use crate::destination::{Catalog, Connector, Destination, Lock};
+use crate::destination::{Alteration, Catalog, Connector, Destination, Lock};
 use crate::input::StreamInput;
 use crate::model::{Checkpoint, Checkpoints, Manifest, Start};
 use crate::routing::{Route, Routed, Router, RoutingTable, SchemaHistory, Scope, StreamState};
@@ -95,10 +95,38 @@ impl Sink {
     /// Finds every problem on the target. `expected` stands in for the tables of a stream that does not exist yet.
     pub async fn inspect(&self, state: &State, expected: Option<&[TableRecord]>) -> Result<Findings> {
         let (mut destination, checkpoints) = self.open(state).await?;
+        Ok(self.route_ahead(state, expected, &checkpoints, &mut *destination).await?.into_findings())
+    }
+
+    /// As [`Self::inspect`], and also the statements that would make the tables that the target lacks.
+    pub async fn preview(&self, state: &State, expected: &[TableRecord]) -> Result<(Findings, Vec<String>)> {
+        let (mut destination, checkpoints) = self.open(state).await?;
+        let mut routed = self.route_ahead(state, Some(expected), &checkpoints, &mut *destination).await?;
+        routed.routes.iter_mut().for_each(|route| route.defers_indexes = false);
+        let mut scripts = Vec::new();
+        for (name, def) in routed.tables_to_create() {
+            // One that cannot be made is among the findings.
+            scripts.extend(destination.script(&Alteration::Create { name, def: &def }).await.ok());
+        }
+        Ok((routed.into_findings(), scripts))
+    }
+
+    /// The routes as a start would make them.
+    async fn route_ahead(
+        &self,
+        state: &State,
+        expected: Option<&[TableRecord]>,
+        checkpoints: &Checkpoints,
+        catalog: &mut dyn Catalog,
+    ) -> Result<Routed> {
         let config = self.config_for(state);
         let state = StreamState::from(state.clone());
-        let history = SchemaHistory::new(&config, &state, &checkpoints, self.settings.start.after);
-        let unchecked = |warning| Ok(Findings { errors: Vec::new(), warnings: vec![warning] });
+        let history = SchemaHistory::new(&config, &state, checkpoints, self.settings.start.after);
+        let unchecked = |warning| {
+            let mut routed = Routed::default();
+            routed.findings.warn(warning);
+            Ok(routed)
+        };
         let mut known = RoutingTable::default();
         let mut scope = known.prepare(&history, &Scope::All);
         match (&state.progress, expected, history.next_ddl(|_| false)) {
@@ -120,7 +148,7 @@ impl Sink {
         let mut router = Router::new(&history, &self.surroundings, &known, &scope);
         router.accepted_gap = self.settings.start.accepted_gap;
         router.weighs_types = true;
-        Ok(survey(&router, &mut *destination, &*self.input).await?.into_findings())
+        survey(&router, catalog, &*self.input).await
     }
 
     pub(super) fn config_for(&self, state: &State) -> SinkConfig {

@@ -26,7 +26,7 @@ use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use strait_databases::{Sequence, TableInfo};
+use strait_databases::{Sequence, TableInfo, TypeChoices};
 use strait_params::BusSettings;
 use strait_params::handler::Handler;
 use strait_runtime::{Code, Error, Login, Result, Secret};
@@ -43,6 +43,7 @@ pub struct Address {
     pub login: Login,
     pub handler: Option<Arc<Handler>>,
     pub fires_triggers: bool,
+    pub types: TypeChoices,
     /// With none, the checkpoints are in the login's default schema.
     pub checkpoint_schema: Option<String>,
     pub sink: String,

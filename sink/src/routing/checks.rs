@@ -5,6 +5,7 @@ use super::binding::{Binding, TargetTable};
 use super::history::SchemaHistory;
 use std::collections::BTreeMap;
 use strait_bus::TableRecord;
+use strait_databases::TypeChoices;
 use strait_mapping::{MapGroup, check_column_names, may_not_fit};
 use strait_params::{Rule, SinkConfig, Toggle};
 use strait_runtime::{Code, Error, Findings, Login};
@@ -146,6 +147,14 @@ pub fn check_rules(
                 checked => drop(findings.keep(checked)),
             }
         }
+    }
+}
+
+/// A choice that is mistyped would otherwise show only in a table that is already loaded.
+pub fn check_type_choices(config: &SinkConfig, records: &BTreeMap<TableId, TableRecord>, findings: &mut Findings) {
+    for subject in TypeChoices(config.column_types.clone()).unmatched(records.values().map(|record| &*record.def)) {
+        findings
+            .warn(format!("a type is chosen for {subject}, which is no column or type in stream {}", config.stream));
     }
 }
 

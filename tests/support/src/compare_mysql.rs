@@ -9,7 +9,9 @@ fn expressions(ty: &str, mysql: &str, postgres: &str) -> (String, String) {
         ty.ends_with("char") || ty.ends_with("text") || ["enum", "set", "json", "uuid", "inet4", "inet6"].contains(&ty);
     match ty {
         "float" | "double" => (format!("CAST({mysql} AS DOUBLE)"), format!("{postgres}::float8")),
-        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "bit" | "year" => {
+        // It may have been created as a boolean.
+        "tinyint" => (format!("{mysql} + 0"), format!("{postgres}::int")),
+        "smallint" | "mediumint" | "int" | "bigint" | "decimal" | "bit" | "year" => {
             (format!("{mysql} + 0"), postgres.into())
         }
         "date" | "time" | "datetime" | "timestamp" => (format!("CONCAT({mysql})"), postgres.into()),

@@ -41,7 +41,7 @@ pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> R
                     reshape.fill(column).map(|text| line.literal(text).map_err(|why| reshape.misfit(column, why)));
                 let fill = fill.transpose()?;
                 let default = line.default.clone().filter(|_| reshape.rows != Rows::Current);
-let bare = ColumnLine { default, ..line.clone() };
+                let bare = ColumnLine { default, ..line.clone() };
                 clauses.push(format!("ADD COLUMN {} {place}", bare.sql(fill.clone())));
                 afterwards
                     .extend((bare.sql(fill) != line.sql(None)).then(|| format!("MODIFY COLUMN {}", line.sql(None))));

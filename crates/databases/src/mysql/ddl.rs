@@ -2,7 +2,7 @@
 
 use super::sql::{DataType, charset_of};
 use super::{Collations, literal, quote_name};
-use crate::IndexKind;
+use crate::{IndexKind, TypeChoices};
 use strait_schemas::{Cell, Column, ColumnDefault, Engine, Kind, Misfit, TableDef, Value};
 
 /// What an InnoDB index holds, in characters of four bytes.
@@ -76,6 +76,7 @@ pub struct Flavour<'a> {
     pub is_mariadb: bool,
     pub version: (u32, u32),
     pub collations: &'a Collations,
+    pub choices: &'a TypeChoices,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -164,9 +165,10 @@ impl Flavour<'_> {
         })
     }
 
-    pub fn type_sql(&self, engine: Engine, column: &Column, room: Room) -> String {
-        let native = (engine == Engine::MySql).then(|| self.native_type(column)).flatten();
-        native.unwrap_or_else(|| type_of_kind(column.ty.kind, room))
+    pub fn type_sql(&self, source: &TableDef, column: &Column, room: Room) -> String {
+        let chosen = self.choices.of(source, column).and_then(DataType::parse).map(|ty| ty.sql(false));
+        let native = || (source.engine == Engine::MySql).then(|| self.native_type(column)).flatten();
+        chosen.or_else(native).unwrap_or_else(|| type_of_kind(column.ty.kind, room))
     }
 
     pub fn lay_out(&self, source: &TableDef) -> (Vec<ColumnLine>, Vec<KeyLine>) {
@@ -193,7 +195,7 @@ impl Flavour<'_> {
                     Room::Row
                 }
             };
-            let ty = self.type_sql(source.engine, column, room);
+            let ty = self.type_sql(source, column, room);
             bounded.push(match room {
                 _ if ty.starts_with("LONG") => None,
                 // The source's keys have the prefixes that they need.

@@ -20,7 +20,10 @@ pub use sql::Collations;
 pub use wire::Binlog;
 
 use crate::tls::{self, Mode, Tls};
-use crate::{Database, Reshape, TableInfo, TextRow, driver_error, relay, text_row, within_connect_timeout};
+use crate::{
+    Database, Reshape, TableInfo, TableSize, TextRow, TypeChoices, driver_error, relay, text_row,
+    within_connect_timeout,
+};
 use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row};
@@ -176,6 +179,7 @@ pub struct MySql {
     max_packet: usize,
     ignores_name_case: bool,
     has_explicit_timestamps: bool,
+    choices: TypeChoices,
 }
 
 impl MySql {
@@ -227,6 +231,7 @@ impl MySql {
             max_packet: 0,
             ignores_name_case: false,
             has_explicit_timestamps: false,
+            choices: TypeChoices::default(),
         };
         let server = mysql.query_one(format!("SET sql_mode = '{SQL_MODE},{STRICT}'; {SESSION_SETTINGS}")).await?;
         let mut numbers = server.text(0).split('.').map(|number| number.parse().unwrap_or(0));
@@ -255,8 +260,8 @@ impl MySql {
         self.version
     }
 
-    fn flavour<'a>(&self, collations: &'a Collations) -> ddl::Flavour<'a> {
-        ddl::Flavour { is_mariadb: self.is_mariadb, version: self.version, collations }
+    fn flavour<'a>(&'a self, collations: &'a Collations) -> ddl::Flavour<'a> {
+        ddl::Flavour { is_mariadb: self.is_mariadb, version: self.version, collations, choices: &self.choices }
     }
 
     async fn create_schema_sql(&mut self, name: &TableName) -> Result<Option<String>> {
@@ -347,6 +352,25 @@ impl Database for MySql {
         Some(tables.iter().enumerate().map(|(place, table)| catalog::altered_sql(self, place, table)).collect())
     }
 
+    async fn table_size(&mut self, table: &TableName) -> Result<Option<TableSize>> {
+        let sql = format!(
+            "SELECT table_rows, data_length + index_length FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
+            self.quote_text(&table.schema),
+            self.quote_text(&table.table)
+        );
+        let size = |row: TextRow| Some(TableSize { rows: row.parse(0).ok(), bytes: row.parse(1).ok()? });
+        Ok(self.query(sql).await?.pop().and_then(size))
+    }
+
+    fn choose_types(&mut self, choices: TypeChoices) -> Result<()> {
+        if let Some((_, ty)) = choices.0.iter().find(|(_, ty)| sql::DataType::parse(ty).is_none()) {
+            return Err(Error::new(Code::Parameters, format!("{} has no type {ty}", self.login))
+                .remedy("correct COLUMNTYPE or --type"));
+        }
+        self.choices = choices;
+        Ok(())
+    }
+
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>> {
         let schema = self.create_schema_sql(name).await?;
         let collations = self.collations().await?;
@@ -378,7 +402,7 @@ impl Database for MySql {
     }
 
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String {
-        self.flavour(&self.collations.clone().unwrap_or_default()).type_sql(source.engine, column, ddl::Room::Row)
+        self.flavour(&self.collations.clone().unwrap_or_default()).type_sql(source, column, ddl::Room::Row)
     }
 }
 

@@ -206,7 +206,8 @@ pub fn alter_table(reshape: &Reshape<'_>) -> Result<Vec<String>> {
                 } else {
                     name.clone()
                 };
-                statements.extend((reshape.rows != Rows::None).then(|| format!("UPDATE {table} SET {aside} = {value}")));
+                statements
+                    .extend((reshape.rows != Rows::None).then(|| format!("UPDATE {table} SET {aside} = {value}")));
                 statements.extend([alter(format!("DROP COLUMN {name}")), put_in_place]);
                 is_nullable = true;
             }

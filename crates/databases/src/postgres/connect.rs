@@ -3,12 +3,11 @@
 //! Strait's settings and locks last as long as its session. A pooler in transaction mode would lend that session to
 //! the application, with triggers and foreign keys switched off. So this is settled before the first SET.
 
-use super::CsnBase;
 use super::errors::sqlx_error;
 use super::options::{Options, POOL_MODE};
-use super::{Postgres, credentials, wire};
+use super::{CsnBase, Postgres, credentials, wire};
 use crate::tls::Mode;
-use crate::{Database, relay, within_connect_timeout};
+use crate::{Database, TypeChoices, relay, within_connect_timeout};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use std::sync::OnceLock;
@@ -113,6 +112,6 @@ impl Postgres {
             tokio::try_join!(connect(options.socket(relay.folder())), serving).map(|(connection, ())| connection)
         };
         let connection = within_connect_timeout(login, connecting).await?;
-Ok(Self { login: login.clone(), connection, base: CsnBase::default() })
+        Ok(Self { login: login.clone(), connection, base: CsnBase::default(), choices: TypeChoices::default() })
     }
 }

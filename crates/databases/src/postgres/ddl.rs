@@ -146,7 +146,8 @@ impl<'a> Script<'a> {
 
     /// With its collation.
     async fn type_sql(&mut self, def: &TableDef, column: &Column) -> Result<String> {
-        let ty = types::type_sql(def.engine, &column.ty);
+        let ty = self.postgres.column_type_sql(def, column);
+        let is_native = def.engine == Engine::Postgres && ty == column.ty.native;
         // The server's own parser decides that this text is a type's name and nothing more.
         if !self.known_types.contains(&ty)
             && !self.holds(format!("to_regtype({}) IS NOT NULL", quote_text(&ty))).await?
@@ -157,10 +158,10 @@ impl<'a> Script<'a> {
             let message = format!("{target} has no type {ty}, which column {name} of {table} needs");
             let missing =
                 Error::new(Code::TargetSetup, message).remedy("create that type, or its extension, on the target");
-            self.add_enum(column.ty.enumeration.as_ref().ok_or(missing)?).await?;
+            self.add_enum(column.ty.enumeration.as_ref().filter(|_| is_native).ok_or(missing)?).await?;
         }
         self.known_types.push(ty.clone());
-        if let Some(collation) = column.collation.as_deref().filter(|_| def.engine == Engine::Postgres).map(quote_name)
+        if let Some(collation) = column.collation.as_deref().filter(|_| is_native).map(quote_name)
             && self.holds(format!("to_regcollation({}) IS NOT NULL", quote_text(&collation))).await?
         {
             return Ok(format!("{ty} COLLATE {collation}"));
@@ -293,13 +294,9 @@ impl<'a> Script<'a> {
         let def = reshape.after;
         let name = quote_name(&new.name);
         let mut actions = Vec::new();
-        let spelt = |column: &Column| {
-            (
-                types::type_sql(def.engine, &column.ty),
-                column.collation.clone().filter(|_| def.engine == Engine::Postgres),
-            )
-        };
-        let is_retyped = spelt(was) != spelt(new);
+        let plain = self.postgres.column_type_sql(def, new);
+        let is_retyped = self.postgres.column_type_sql(reshape.before, was) != plain
+            || (def.engine == Engine::Postgres && was.collation != new.collation);
         let is_computed = own.generated.is_some() && new.generated.is_some();
         let resets_default = (is_retyped || (&was.default, counts(was)) != (&new.default, counts(new))) && !is_computed;
         let keeps_counter = own.identity && counts(new);
@@ -313,10 +310,9 @@ impl<'a> Script<'a> {
         }
         if is_retyped {
             let ty = self.type_sql(def, new).await?;
-            let plain = spelt(new).0;
             let values = match reshape.rows {
                 _ if is_computed => None,
-                Rows::Current => None,
+                Rows::Current => types::conversion(def.engine, own, &plain),
                 Rows::Outdated => Some(format!("{name}::{plain}")),
                 Rows::Blanked if !own.nullable || !new.nullable => placeholder(new).or(Some("NULL".into())),
                 Rows::Blanked | Rows::None => Some("NULL".into()),

@@ -8,6 +8,7 @@ mod csn;
 mod ddl;
 mod errors;
 mod gathering;
+mod json;
 mod lsn;
 pub mod marks;
 mod options;
@@ -24,7 +25,7 @@ pub(crate) use options::Options;
 pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
-use crate::{Database, Reshape, Sequence, TableInfo, TextRow};
+use crate::{Database, Reshape, Sequence, TableInfo, TableSize, TextRow, TypeChoices};
 use async_trait::async_trait;
 use errors::sqlx_error;
 use sqlx::postgres::PgConnection;
@@ -90,6 +91,7 @@ pub struct Postgres {
     connection: PgConnection,
     /// That of the stream for which it gives CSNs.
     pub base: CsnBase,
+    choices: TypeChoices,
 }
 
 impl Postgres {
@@ -231,6 +233,21 @@ impl Database for Postgres {
         Some(catalog::altered_sql(tables))
     }
 
+    async fn table_size(&mut self, table: &TableName) -> Result<Option<TableSize>> {
+        let sql = format!(
+            "SELECT sum(reltuples) FILTER (WHERE relkind = 'r' AND reltuples >= 0)::int8, sum(pg_total_relation_size(c.oid))
+             FROM pg_class c, to_regclass({}) root WHERE c.oid = ANY (root || ARRAY(SELECT relid FROM pg_partition_tree(root)))",
+            quote_text(&quote_table(table))
+        );
+        let row = self.query_one(sql).await?;
+        Ok(row.parse(1).ok().map(|bytes| TableSize { rows: row.parse(0).ok(), bytes }))
+    }
+
+    fn choose_types(&mut self, choices: TypeChoices) -> Result<()> {
+        self.choices = choices;
+        Ok(())
+    }
+
     async fn create_table_sql(&mut self, source: &TableDef, name: &TableName) -> Result<Vec<String>> {
         let mut script = ddl::Script::new(self);
         script.create_table(source, name).await.map(|()| script.statements)
@@ -274,6 +291,6 @@ impl Database for Postgres {
     }
 
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String {
-        types::type_sql(source.engine, &column.ty)
+        self.choices.of(source, column).map_or_else(|| types::type_sql(source.engine, column), Into::into)
     }
 }

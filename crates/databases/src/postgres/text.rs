@@ -1,5 +1,6 @@
 //! Values in PostgreSQL's text form, under the session settings that this crate pins.
 
+use super::json::has_repeated_key;
 use bytes::Bytes;
 use strait_schemas::{Cell, ColumnType, Engine, Kind, Misfit, Row, TableDef, Value};
 
@@ -79,6 +80,10 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
             if engine != Engine::Postgres =>
         {
             return Err(Misfit::Other("PostgreSQL has no such date or time"));
+        }
+        (Value::Int(..0 | 2..), Kind::Bool) => return Err(Misfit::Other("a boolean takes only 0 and 1")),
+        (Value::Text(json), Kind::Json) if native == "jsonb" && source.native != native && has_repeated_key(json) => {
+            return Err(Misfit::Other("jsonb would keep only one of two members that have the same key"));
         }
         (Value::Int(number), Kind::Int { bits: bits @ 1..64 }) if !matches!(number >> (bits - 1), -1 | 0) => {
             return Err(Misfit::OutOfRange);

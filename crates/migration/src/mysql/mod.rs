@@ -1,19 +1,22 @@
 //! The schema of MySQL and MariaDB, as `SHOW CREATE` gives it.
 
 mod catalog;
+mod imitation;
 mod plan;
 mod table;
 
-use crate::comparison::Comparison;
+use crate::comparison::{Comparison, TablePair};
 use crate::dialect::Dialect;
-use crate::inventory::{Inventory, SEQUENCE};
+use crate::features::Features;
+use crate::inventory::{Inventory, Object, SEQUENCE};
 use crate::plan::{Plan, Step};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
-use strait_databases::Database;
 use strait_databases::mysql::{MySql, quote_name, sql};
 use strait_databases::tokenizer::Syntax;
+use strait_databases::{Database, TableInfo};
 use strait_runtime::{Code, Error, Login, Result};
+use strait_schemas::TableName;
 
 /// A stored program's text sets some of these otherwise, so each step begins with them. Under them an ALTER cuts no value and
 /// renumbers no row, and adding a foreign key reads none.
@@ -51,6 +54,19 @@ impl Dialect for MySqlDialect {
 
     fn plan(&self, comparison: &Comparison<'_>) -> Plan {
         plan::plan(comparison, self.syntax())
+    }
+
+    fn features(&self, parts: &[&Object], table: &TableInfo) -> Features {
+        imitation::features(parts, table, self.syntax())
+    }
+
+    fn imitate(&self, pair: &TablePair<'_>, _: &Features, target: &Inventory) -> Vec<Step> {
+        Vec::from_iter(imitation::step(pair, target))
+    }
+
+    fn rename_index_sql(&self, table: &TableName, old: &str, new: &str) -> String {
+        let [schema, table, old, new] = [&*table.schema, &table.table, old, new].map(quote_name);
+        format!("ALTER TABLE {schema}.{table} RENAME INDEX {old} TO {new};\n")
     }
 
     async fn connect(&self, target: &Login) -> Result<Box<dyn Database>> {

@@ -102,6 +102,23 @@ impl<'a> Definition<'a> {
         self.of_kind(Kind::Column).iter().any(has_question_mark)
     }
 
+    /// The line of a column.
+    pub fn column(&self, name: &str) -> Option<Line<'a>> {
+        self.of_kind(Kind::Column).into_iter().find(|line| line.name() == name)
+    }
+
+    pub fn self_updating_columns(&self) -> Vec<String> {
+        self.of_kind(Kind::Column).into_iter().filter(|line| line.has_word("UPDATE")).map(Line::name).collect()
+    }
+
+    /// The label and the text of each key that `is_plain` does not know by its name, and of the partitioning.
+    pub fn special_parts(&self, is_plain: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let keys = self.of_kind(Kind::Key).into_iter().filter(|key| !is_plain(&key.name()));
+        let partitioning = Some(("the partitioning".into(), self.partitioning)).filter(|(_, text)| !text.is_empty());
+        let parts = keys.map(|key| (format!("index {}", key.name()), key.0)).chain(partitioning);
+        parts.map(|(label, text)| (label, format!("{text}\n"))).collect()
+    }
+
     pub fn keeps_history(&self) -> bool {
         Line(&self.options).has_word("VERSIONING")
     }

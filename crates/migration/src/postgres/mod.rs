@@ -1,21 +1,24 @@
 //! PostgreSQL's schema, as `pg_dump` gives it.
 
 mod dump;
+mod imitation;
 mod outdated;
 mod plan;
 mod table;
 mod unlogged;
 
-use crate::comparison::Comparison;
+use crate::comparison::{Comparison, TablePair};
 use crate::dialect::Dialect;
-use crate::inventory::{Inventory, Object};
+use crate::features::{Check, Features};
+use crate::inventory::{Inventory, Object, TABLE};
 use crate::plan::{Leftover, Plan, Step};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
-use strait_databases::Database;
-use strait_databases::postgres::{Postgres, quote_name};
+use strait_databases::postgres::{Postgres, quote_name, quote_table};
 use strait_databases::tokenizer::Syntax;
+use strait_databases::{Database, TableInfo};
 use strait_runtime::{Login, Result};
+use strait_schemas::TableName;
 
 pub struct PostgresDialect;
 
@@ -55,6 +58,38 @@ impl Dialect for PostgresDialect {
 
     fn plan(&self, comparison: &Comparison<'_>) -> Plan {
         plan::plan(comparison)
+    }
+
+    fn features(&self, parts: &[&Object], table: &TableInfo) -> Features {
+        let name = &table.def.name;
+        let is_root = |part: &&&Object| part.kind == TABLE && part.schema == name.schema && part.name == name.table;
+        let root = parts.iter().find(is_root).map_or("", |root| &root.sql);
+        let is_plain = |part: &Object| {
+            let own = part.name.strip_prefix(&format!("{} ", name.table)).unwrap_or(&part.name);
+            table.indexes.iter().any(|index| index.name == own)
+        };
+        let is_other = |part: &&&Object| match &*part.kind {
+            // A partition's indexes go with it.
+            "INDEX" | "CONSTRAINT" => !is_plain(part) && (!table.partitioned || part.sql.contains(" ON ONLY ")),
+            kind => kind == TABLE && !is_root(part),
+        };
+        let other = |part: &&Object| {
+            (part.label().replacen("table", "partition", usize::from(part.kind == TABLE)), part.sql.clone())
+        };
+        Features {
+            checks: Check::all_in(root, self.syntax()),
+            others: parts.iter().filter(is_other).map(other).collect(),
+            ..Features::default()
+        }
+    }
+
+    fn imitate(&self, pair: &TablePair<'_>, features: &Features, target: &Inventory) -> Vec<Step> {
+        imitation::steps(pair, features, target)
+    }
+
+    /// A constraint is renamed with its index.
+    fn rename_index_sql(&self, table: &TableName, old: &str, new: &str) -> String {
+        format!("ALTER INDEX {} RENAME TO {};\n", quote_table(&TableName::new(&table.schema, old)), quote_name(new))
     }
 
     fn unchecked_clause(&self) -> &'static str {

@@ -66,6 +66,7 @@ impl WayBack {
             tables: if is_everything { Vec::new() } else { vec![list] },
             excluded: Vec::new(),
             excluded_columns: Vec::new(),
+            column_types: Vec::new(),
             first_load: FirstLoad::None,
             agreed: false,
             with_ddl: true,

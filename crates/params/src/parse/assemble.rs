@@ -342,6 +342,7 @@ impl Draft {
             excluded: self.trails.iter().flat_map(|trail| trail.excluded.clone()).collect(),
             ddl: self.ddl.clone().unwrap_or_default(),
             create_tables,
+            column_types: self.column_types.clone(),
             initial_load: self.has("INITIALLOAD"),
             overwrites: false,
             load: self.load,

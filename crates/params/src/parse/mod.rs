@@ -68,6 +68,7 @@ struct Draft {
     ddl: Option<crate::DdlRules>,
     mining: crate::Mining,
     load: crate::LoadOptions,
+    column_types: Vec<(String, String)>,
     /// RMTTASK's group.
     task_sink: Option<String>,
     /// The first SQLPREDICATE.

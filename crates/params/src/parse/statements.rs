@@ -102,6 +102,11 @@ impl Draft {
             }
             "EXTTRAIL" | "RMTTRAIL" => self.trail(false, scanner)?,
             "LOADOPTIONS" | "RMTTASK" | "EXTFILE" | "RMTFILE" | "END" => self.load_statement(keyword, scanner)?,
+            "COLUMNTYPE" => {
+                let subject = scanner.word("the source's type or column")?;
+                scanner.skip_commas();
+                self.column_types.push((subject, scanner.word("the target's type")?));
+            }
             "SOURCECATALOG" => self.container = scanner.name_parts()?.pop(),
             "CHECKPOINTTABLE" => {
                 self.globals.checkpoint_schema = scanner.name_parts()?.into_iter().nth_back(1);

@@ -13,7 +13,7 @@ pub struct DataType {
 
 /// Each type with its other names. One that starts another comes after it.
 const NAMES: &[(&str, &[&str])] = &[
-    ("tinyint", &["INT1", "BOOLEAN", "BOOL"]),
+    ("tinyint", &["INT1"]),
     ("smallint", &["INT2"]),
     ("mediumint", &["INT3", "MIDDLEINT"]),
     ("int", &["INTEGER", "INT4"]),
@@ -32,6 +32,9 @@ const PLAIN_NAMES: &str = "bit year date time datetime timestamp binary varbinar
 
 impl DataType {
     pub(super) fn read(cursor: &mut Cursor<'_>, dialect: Dialect) -> Option<Self> {
+        if cursor.eat_any(&["BOOLEAN", "BOOL"]) {
+            return Some(Self { name: "tinyint", sizes: vec![1], labels: vec![], is_unsigned: false });
+        }
         let real = if dialect.has(Dialect::REAL_AS_FLOAT) { "float" } else { "double" };
         let mut name = cursor.eat("REAL").then_some(real);
         name = name.or_else(|| NAMES.iter().find(|(name, more)| cursor.eat_any(more) || cursor.eat(name)).map(|n| n.0));

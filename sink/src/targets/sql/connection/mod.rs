@@ -34,8 +34,11 @@ impl<D> SqlConnector<D> {
 #[async_trait]
 impl<D: Dialect + 'static> Connector for SqlConnector<D> {
     async fn connect(&self) -> Result<Box<dyn Destination>> {
-        let Address { login, fires_triggers, checkpoint_schema, sink, stream, .. } = &self.address;
+        let Address { login, fires_triggers, types, checkpoint_schema, sink, stream, .. } = &self.address;
         let mut dialect = Box::new(D::connect(login, *fires_triggers).await?);
+        if !types.0.is_empty() {
+            dialect.database_mut().choose_types(types.clone())?;
+        }
         let table = CheckpointTable::locate(dialect.database_mut(), checkpoint_schema.as_deref(), sink, stream).await?;
         Ok(Box::new(SqlConnection { dialect, table, is_in_transaction: false }))
     }

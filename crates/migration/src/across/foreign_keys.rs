@@ -1,9 +1,9 @@
-//! The plan between two engines. Of all that tables lack, only foreign keys mean the same in both. No I/O.
+//! Foreign keys between two engines. No I/O.
 
 use crate::comparison::Comparison;
 use crate::dialect::Dialect;
-use crate::inventory::{FOREIGN_KEY, Object, TABLE};
-use crate::plan::{Leftover, Plan, Stage, Step};
+use crate::inventory::{FOREIGN_KEY, Object};
+use crate::plan::{Stage, Step};
 use std::collections::HashMap;
 use strait_databases::tokenizer::{Syntax, Token, Tokenizer};
 use strait_schemas::TableName;
@@ -59,7 +59,7 @@ impl ForeignKey {
     }
 }
 
-struct Planner<'a> {
+pub struct ForeignKeys<'a> {
     comparison: &'a Comparison<'a>,
     from: &'a dyn Dialect,
     to: &'a dyn Dialect,
@@ -67,9 +67,17 @@ struct Planner<'a> {
     present: HashMap<(&'a TableName, Vec<String>), (TableName, &'a Object)>,
 }
 
-impl Planner<'_> {
+impl<'a> ForeignKeys<'a> {
+    pub fn new(comparison: &'a Comparison<'a>, from: &'a dyn Dialect, to: &'a dyn Dialect) -> Self {
+        let present = comparison.target.of_kind(FOREIGN_KEY).filter_map(|object| {
+            let key = ForeignKey::read(object, to.syntax())?;
+            Some(((object.table.as_ref()?, key.columns), (key.parent, object)))
+        });
+        Self { comparison, from, to, present: present.collect() }
+    }
+
     /// None if there is nothing to do. It fails with the reason why the key is not carried over.
-    fn foreign_key(&self, object: &Object) -> Result<Option<Step>, &'static str> {
+    pub fn step(&self, object: &Object) -> Result<Option<Step>, &'static str> {
         let read = ForeignKey::read(object, self.from.syntax()).zip(object.table.as_ref());
         let (key, child) = read.ok_or("Strait does not understand it")?;
         let child = &self.comparison.pair(child)?.target.def.name;
@@ -92,38 +100,6 @@ impl Planner<'_> {
         );
         Ok(Some(Step::running(object.label(), Stage::During, sql)))
     }
-}
-
-pub fn plan(comparison: &Comparison<'_>, from: &dyn Dialect, to: &dyn Dialect) -> Plan {
-    let present = comparison.target.of_kind(FOREIGN_KEY).filter_map(|object| {
-        let key = ForeignKey::read(object, to.syntax())?;
-        Some(((object.table.as_ref()?, key.columns), (key.parent, object)))
-    });
-    let planner = Planner { comparison, from, to, present: present.collect() };
-    let mut plan = Plan::default();
-    let mut places = HashMap::new();
-    for object in &comparison.source.objects {
-        match &object.table {
-            _ if object.kind == FOREIGN_KEY => match planner.foreign_key(object) {
-                Ok(step) => plan.steps.extend(step),
-                Err(why) => plan.leave(object, why),
-            },
-            None => plan.leave(object, "it is written for another engine"),
-            Some(table) => {
-                let place = *places.entry(table).or_insert(plan.leftovers.len());
-                if place == plan.leftovers.len() {
-                    let why = comparison.pair(table).err().unwrap_or(
-                        "the target has its rows, keys and plain indexes. \
-                         Look here for checks, defaults, collations, enums and other indexes",
-                    );
-                    let label = format!("{} {table}", TABLE.to_lowercase());
-                    plan.leftovers.push(Leftover { label, why: why.into(), sql: String::new() });
-                }
-                plan.leftovers[place].sql += &object.sql;
-            }
-        }
-    }
-    plan
 }
 
 #[cfg(test)]

@@ -1,0 +1,152 @@
+//! The plan between two engines: what means the same in both is made, and the rest is listed. No I/O.
+
+mod checks;
+mod foreign_keys;
+
+use crate::comparison::{Comparison, TablePair};
+use crate::dialect::Dialect;
+use crate::features::{Check, Features};
+use crate::inventory::{FOREIGN_KEY, Object, TABLE};
+use crate::plan::{Leftover, Plan, Stage, Step};
+use foreign_keys::ForeignKeys;
+use std::collections::{BTreeMap, HashSet};
+use strait_databases::tokenizer::Token;
+use strait_databases::{IndexInfo, IndexKind};
+use strait_schemas::TableName;
+
+const OTHER_ENGINE: &str = "it is written for another engine";
+/// The bytes of a name that both engines keep.
+const LONGEST_NAME: usize = 63;
+
+/// Whether a server has chosen the name, so that no application knows the index by it.
+fn has_automatic_name(table: &TableName, index: &IndexInfo) -> bool {
+    let stem = format!("{}_{}_", table.table, index.columns.join("_"));
+    index.kind == IndexKind::Primary
+        || index.columns.first() == Some(&index.name)
+        || matches!(index.name.strip_prefix(&stem), Some("key" | "idx"))
+}
+
+struct Planner<'a> {
+    comparison: &'a Comparison<'a>,
+    from: &'a dyn Dialect,
+    to: &'a dyn Dialect,
+    target_parts: BTreeMap<&'a TableName, Vec<&'a Object>>,
+    /// Of the target's tables and indexes. In PostgreSQL, no two in a schema have the same.
+    taken_names: HashSet<(&'a str, &'a str)>,
+    plan: Plan,
+}
+
+impl<'a> Planner<'a> {
+    fn quote_table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.to.quote_name(&name.schema), self.to.quote_name(&name.table))
+    }
+
+    fn leave(&mut self, label: String, why: &str, sql: String) {
+        self.plan.leftovers.push(Leftover { label, why: why.into(), sql });
+    }
+
+    fn add_checks(&mut self, pair: &TablePair<'_>, wanted: &[Check]) {
+        let to = self.to;
+        let table = &pair.target.def;
+        let translate = |check: &Check| checks::translate(&check.tokens, &table.columns, |name| to.quote_name(name));
+        let bare = |sql: &str| sql.replace(['(', ')', ' '], "");
+        let present = to.features(self.target_parts.get(&table.name).map_or(&[], Vec::as_slice), pair.target).checks;
+        for check in wanted {
+            let label = format!("{} of {}", check.label(), pair.source.def.name);
+            let column =
+                check.tokens.iter().find_map(|token| if let Token::Name(name) = token { Some(&**name) } else { None });
+            let mut name = check
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("{}_{}_check", table.name.table, column.unwrap_or_default()));
+            name.truncate(name.floor_char_boundary(LONGEST_NAME));
+            let condition = translate(check);
+            let is_same = |own: &Check| {
+                own.name.as_ref() == Some(&name)
+                    || translate(own).zip(condition.as_ref()).is_some_and(|(own, new)| bare(&own) == bare(new))
+            };
+            match condition.as_ref() {
+                _ if present.iter().any(is_same) => {}
+                Some(condition) => {
+                    let sql = format!(
+                        "ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
+                        self.quote_table(&table.name),
+                        to.quote_name(&name)
+                    );
+                    self.plan.steps.push(Step::running(label, Stage::Before, sql));
+                }
+                None => self.leave(label, "it may not mean the same to another engine", check.sql.clone()),
+            }
+        }
+    }
+
+    /// A sink lets the server name an index, and an application's migrations drop one by its name.
+    fn name_indexes(&mut self, pair: &TablePair<'a>) {
+        let table = &pair.target.def.name;
+        let mut stand_ins: Vec<_> = pair.target.indexes.iter().collect();
+        stand_ins.retain(|own| pair.source.indexes.iter().all(|index| index.name != own.name));
+        for index in &pair.source.indexes {
+            let is_like = |own: &&IndexInfo| (own.kind, &own.columns) == (index.kind, &index.columns);
+            let label = format!("index {} of {}", index.name, pair.source.def.name);
+            if !pair.target.indexes.iter().any(|own| is_like(&own)) {
+                self.leave(label, "the target has no index of that kind on those columns", String::new());
+            } else if let Some(at) = stand_ins.iter().position(is_like)
+                && !has_automatic_name(&pair.source.def.name, index)
+                && self.taken_names.insert((&table.schema, &index.name))
+            {
+                let sql = self.to.rename_index_sql(table, &stand_ins.remove(at).name, &index.name);
+                self.plan.steps.push(Step::running(format!("the name of {label}"), Stage::Before, sql));
+            }
+        }
+    }
+
+    /// Fails with the reason why the table stays as a sink has made it.
+    fn add_table(&mut self, name: &TableName, parts: &[&Object]) -> Result<(), &'static str> {
+        let pair = self.comparison.pair(name)?;
+        pair.check_verbatim()?;
+        parts.iter().find_map(|part| part.doubt).map_or(Ok(()), Err)?;
+        let features = self.from.features(parts, pair.source);
+        self.plan.steps.extend(self.to.imitate(&pair, &features, self.comparison.target));
+        let Features { checks, others, .. } = features;
+        self.add_checks(&pair, &checks);
+        self.name_indexes(&pair);
+        others.into_iter().for_each(|(label, sql)| self.leave(format!("{label} of {name}"), OTHER_ENGINE, sql));
+        Ok(())
+    }
+}
+
+pub fn plan(comparison: &Comparison<'_>, from: &dyn Dialect, to: &dyn Dialect) -> Plan {
+    let names = comparison.target.tables.values().flat_map(|table| {
+        let TableName { schema, table: own, .. } = &table.def.name;
+        table.indexes.iter().map(|index| &index.name).chain([own]).map(move |name| (&**schema, &**name))
+    });
+    let target_parts = comparison.target.table_parts();
+    let mut planner =
+        Planner { comparison, from, to, target_parts, taken_names: names.collect(), plan: Plan::default() };
+    let mut texts = String::new();
+    for (name, parts) in comparison.source.table_parts() {
+        let sql = parts.iter().map(|part| &*part.sql);
+        match planner.add_table(name, &parts) {
+            Ok(()) => texts.extend(sql),
+            Err(why) => planner.leave(format!("{} {name}", TABLE.to_lowercase()), why, sql.collect()),
+        }
+    }
+    let details = "the tables' comments, generated columns, computed defaults, unsigned types and index orders";
+    planner.leave(details.into(), "look for any that the application needs", texts);
+    let mut plan = planner.plan;
+    let foreign_keys = ForeignKeys::new(comparison, from, to);
+    for object in &comparison.source.objects {
+        match &object.table {
+            _ if object.kind == FOREIGN_KEY => match foreign_keys.step(object) {
+                Ok(step) => plan.steps.extend(step),
+                Err(why) => plan.leave(object, why),
+            },
+            None => plan.leave(object, OTHER_ENGINE),
+            Some(_) => {}
+        }
+    }
+    // Several tables may need one type.
+    let mut seen = HashSet::new();
+    plan.steps.retain(|step| seen.insert(step.sql.clone()));
+    plan
+}

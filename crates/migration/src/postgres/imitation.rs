@@ -1,0 +1,151 @@
+//! Has a table behave as MySQL's does: enums, documents, comparisons that ignore case, and `ON UPDATE`. No I/O.
+
+use crate::comparison::TablePair;
+use crate::features::Features;
+use crate::inventory::Inventory;
+use crate::plan::{Stage, Step};
+use strait_databases::postgres::{quote_name, quote_table, quote_text};
+use strait_schemas::{Column, ColumnDefault, Kind, TableName, stable_hash};
+
+const TRIGGER: &str = "on_update";
+const LONGEST_NAME: usize = 63;
+
+struct Imitation<'a> {
+    table: &'a TableName,
+    target: &'a Inventory,
+    steps: Vec<Step>,
+}
+
+/// Fails if a document in the column has a key twice, since `jsonb` would keep only one.
+fn repeated_key_guard(table: &TableName, column: &str) -> String {
+    let message = quote_text(&format!("a document in column {column} has a key twice, and jsonb would drop one"));
+    let body = format!(
+        "BEGIN IF EXISTS (
+           WITH RECURSIVE part(value) AS (SELECT {}::json FROM {} UNION ALL SELECT inside FROM part, LATERAL (
+             SELECT e.value FROM json_each(CASE json_typeof(part.value) WHEN 'object' THEN part.value END) e UNION ALL
+             SELECT e.value FROM json_array_elements(CASE json_typeof(part.value) WHEN 'array' THEN part.value END) e) i(inside))
+           SELECT FROM part WHERE (SELECT count(*) > count(DISTINCT key)
+             FROM json_object_keys(CASE json_typeof(value) WHEN 'object' THEN value END) key))
+         THEN RAISE USING MESSAGE = {message}; END IF; END",
+        quote_name(column),
+        quote_table(table)
+    );
+    format!("DO {};\n", quote_text(&body))
+}
+
+impl Imitation<'_> {
+    /// For an object beside the table. The server would cut a long name, and two might then be one.
+    fn name(&self, own: String) -> TableName {
+        let cut = || format!("{}_{:08x}", &own[..own.floor_char_boundary(LONGEST_NAME - 9)], stable_hash(&own) >> 32);
+        TableName::new(&self.table.schema, if own.len() > LONGEST_NAME { cut() } else { own.clone() })
+    }
+
+    /// Makes the type unless the target has it, and gives its name as SQL.
+    fn provide(&mut self, kind: &str, name: &TableName, definition: &str) -> String {
+        if !self.target.of_kind(kind).any(|own| own.schema == name.schema && own.name == name.table) {
+            let sql = format!("CREATE {kind} {} AS {definition};\n", quote_table(name));
+            self.steps.push(Step::running(format!("{} {name}", kind.to_lowercase()), Stage::Before, sql));
+        }
+        quote_table(name)
+    }
+
+    /// A collation that ignores case takes no LIKE before version 18. The length is a domain's, and not a check of the
+    /// table's, so that it goes when the application alters the column's type.
+    fn caseless_type(&mut self, column: &Column) -> String {
+        let extension = self.target.of_kind("EXTENSION").find(|extension| extension.name == "citext");
+        let schema =
+            extension.and_then(|extension| extension.sql.trim_end().strip_suffix(';')?.split_once(" WITH SCHEMA "));
+        let schema = schema.map_or_else(|| quote_name(&self.table.schema), |(_, schema)| schema.into());
+        if extension.is_none() {
+            let sql = format!("CREATE EXTENSION IF NOT EXISTS citext WITH SCHEMA {schema};\n");
+            self.steps.push(Step::running("extension citext".into(), Stage::Before, sql));
+        }
+        let (Kind::Char { length } | Kind::Text { max_length: Some(length) }) = column.ty.kind else {
+            return format!("{schema}.citext");
+        };
+        let definition = format!("{schema}.citext CHECK (char_length(VALUE::text) <= {length})");
+        self.provide("DOMAIN", &self.name(format!("citext_{length}")), &definition)
+    }
+
+    fn retype(&mut self, pair: &TablePair<'_>, features: &Features) {
+        let mut guards = String::new();
+        let mut clauses = Vec::new();
+        for (column, own) in pair.text_columns() {
+            let ty = if let Some(listed) = column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum) {
+                let labels: Vec<_> = listed.labels.iter().map(|label| quote_text(label)).collect();
+                let name = self.name(format!("{}_{}_enum", self.table.table, column.name));
+                self.provide("TYPE", &name, &format!("ENUM ({})", labels.join(", ")))
+            } else if features.documents.contains(&column.name) {
+                guards += &repeated_key_guard(self.table, &column.name);
+                "jsonb".into()
+            } else if features.caseless.contains(&column.name) {
+                self.caseless_type(column)
+            } else {
+                continue;
+            };
+            let name = quote_name(&column.name);
+            clauses.push(format!("ALTER {name} DROP DEFAULT, ALTER {name} TYPE {ty} USING {name}::text::{ty}"));
+            match &own.default {
+                Some(ColumnDefault::Constant(text)) => {
+                    clauses.push(format!("ALTER {name} SET DEFAULT {}", quote_text(text)))
+                }
+                Some(ColumnDefault::Expression(sql)) => {
+                    clauses.push(format!("ALTER {name} SET DEFAULT ({sql})::text::{ty}"))
+                }
+                _ => {}
+            }
+        }
+        if !clauses.is_empty() {
+            let table = quote_table(self.table);
+            let sql = format!("{guards}ALTER TABLE {table}\n  {};\nANALYZE {table};\n", clauses.join(",\n  "));
+            self.steps.push(Step::running(format!("the types of {}", pair.source.def.name), Stage::Before, sql));
+        }
+    }
+
+    /// For enums that an earlier run has made.
+    fn add_labels(&mut self, pair: &TablePair<'_>) {
+        for (column, own) in pair.column_pairs().filter(|(_, own)| own.ty.kind == Kind::Enum) {
+            let Some((wanted, present)) = column.ty.enumeration.as_ref().zip(own.ty.enumeration.as_ref()) else {
+                continue;
+            };
+            let name = TableName::new(&present.schema, &present.name);
+            let add = |label: &String| format!("ALTER TYPE {} ADD VALUE {};\n", quote_table(&name), quote_text(label));
+            let sql: String = wanted.labels.iter().filter(|label| !present.labels.contains(label)).map(add).collect();
+            self.steps
+                .extend((!sql.is_empty()).then(|| Step::running(format!("the labels of {name}"), Stage::Before, sql)));
+        }
+    }
+
+    /// As in MySQL, a column stays as it is unless the row changes, and a statement that sets it has its way.
+    fn add_trigger(&mut self, pair: &TablePair<'_>, columns: &[String]) {
+        if columns.is_empty() || pair.target.triggers.iter().any(|trigger| trigger.name == TRIGGER) {
+            return;
+        }
+        let stamp = |column: &String| {
+            format!(
+                "IF NEW.{0} IS NOT DISTINCT FROM OLD.{0} THEN NEW.{0} := statement_timestamp(); END IF; ",
+                quote_name(column)
+            )
+        };
+        let body = format!(
+            "BEGIN IF NEW *<> OLD THEN {}END IF; RETURN NEW; END",
+            columns.iter().map(stamp).collect::<String>()
+        );
+        let function = quote_table(&self.name(format!("{}_{TRIGGER}", self.table.table)));
+        let sql = format!(
+            "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS {};\n\
+             CREATE TRIGGER {TRIGGER} BEFORE UPDATE ON {} FOR EACH ROW EXECUTE FUNCTION {function}();\n",
+            quote_text(&body),
+            quote_table(self.table)
+        );
+        self.steps.push(Step::running(format!("ON UPDATE of {}", pair.source.def.name), Stage::During, sql));
+    }
+}
+
+pub fn steps(pair: &TablePair<'_>, features: &Features, target: &Inventory) -> Vec<Step> {
+    let mut imitation = Imitation { table: &pair.target.def.name, target, steps: Vec::new() };
+    imitation.retype(pair, features);
+    imitation.add_labels(pair);
+    imitation.add_trigger(pair, &features.self_updating);
+    imitation.steps
+}
