@@ -11,13 +11,16 @@ fn assert_refuses(target: &Database, statements: &[&str]) {
 
 #[test]
 fn postgres_behaves_as_mariadb_did_and_the_rest_is_listed() {
-    let people = r#"CREATE TABLE people (id int PRIMARY KEY, active boolean DEFAULT TRUE, facts json, CONSTRAINT odd CHECK (id % 2 = 1));
+    let people = r#"CREATE TABLE people (id int PRIMARY KEY, active boolean DEFAULT TRUE, facts json, CONSTRAINT odd CHECK (id % 2 = 1),
+        CHECK (active >= 0));
         INSERT INTO people VALUES (1, 1, '{"a": [{"k": 1, "k": 2}]}')"#;
     let world = source_on(Engine::MySql, &Stack::shared(), &format!("{MYSQL_APPLICATION}{people}"));
     let (target, _strait) = following(&world, Engine::Postgres);
     world.run(&["verify", &world.name, "--schema"]).expect(2, &["cutover --check"]);
     cutover(&world, &["--prepare", "--yes"]).expect(1, &["column facts has a key twice"]);
-    world.source.run(r#"UPDATE people SET facts = '{"b":1,"a":2}'"#);
+    world.source.run(r#"UPDATE people SET facts = '{"b":1,"a":2}', active = 2"#);
+    cutover(&world, &["--prepare", "--yes"]).expect(1, &["column active has other numbers", "--type people.active="]);
+    world.source.run("UPDATE people SET active = 1");
     cutover(&world, &["--prepare", "--yes"]).expect_status(0);
     world.source.script("ALTER TABLE films MODIFY rating enum('G', 'PG', 'R', 'X') DEFAULT 'G'; UPDATE films SET plot = 'New' WHERE id = 1");
     world.wait();
@@ -73,7 +76,13 @@ fn a_boolean_takes_no_other_number_and_a_type_can_be_chosen() {
     );
     let target = world.target(Engine::Postgres);
     let start = || {
-        let choices = ["flags.level=smallint", "DATETIME = timestamp with time zone", "varchar=text", "typo=int"];
+        let choices = [
+            "tinyint(1)=boolean",
+            "flags.level=smallint",
+            "DATETIME = timestamp with time zone",
+            "varchar=text",
+            "typo=int",
+        ];
         Process::start(world.replicate_command(&[&target]).args(choices.map(|choice| format!("--type={choice}"))), None)
     };
     let mut strait = start();
@@ -94,6 +103,20 @@ fn a_boolean_takes_no_other_number_and_a_type_can_be_chosen() {
     target.run("ALTER TABLE flags ALTER hidden TYPE smallint USING hidden::int");
     let _strait = start();
     assert_caught_up(&world, &world.name, &target);
+}
+
+#[test]
+fn a_chosen_type_rounds_no_older_row_and_outlasts_a_rename() {
+    let world = world("CREATE TABLE rates (id int PRIMARY KEY); INSERT INTO rates VALUES (1)");
+    let target = world.target(Engine::Postgres);
+    let choices = ["--type=numeric=numeric(12, 2)", "--type=rates.id=bigint"];
+    let strait = Process::start(world.replicate_command(&[&target]).args(choices), None);
+    world.wait();
+    world.source.script("ALTER TABLE rates ADD whole numeric(8, 4) DEFAULT 0.5; ALTER TABLE rates RENAME TO fees");
+    world.wait();
+    assert_eq!(target.text("SELECT pg_typeof(id), whole FROM fees"), "bigint|0.50");
+    world.source.run("ALTER TABLE fees ADD part numeric(8, 4) DEFAULT 0.1234");
+    strait.finish().expect(1, &["[value-does-not-fit]", "column part"]);
 }
 
 fn dry_run(world: &World, targets: &[&Database]) -> Output {

@@ -332,3 +332,23 @@ fn what_mariadb_cannot_print_or_log_is_listed() {
     assert_lacks(&cutover(&world, &["--yes"]).expect(0, &parts).all, &["whole schema"]);
     verify_schema(&world).expect(1, &["cannot be compared: table moods"]);
 }
+
+#[test]
+fn a_target_that_is_partitioned_as_its_source_follows_that() {
+    let world = world(
+        "CREATE TABLE events (id int, kind text, PRIMARY KEY (id, kind)) PARTITION BY RANGE (id);
+         CREATE TABLE first PARTITION OF events FOR VALUES FROM (0) TO (10);
+         CREATE TABLE second PARTITION OF events FOR VALUES FROM (10) TO (20); INSERT INTO events VALUES (1, 'a'), (11, 'a')",
+    );
+    let (target, _strait) = following(&world, Engine::Postgres);
+    cutover(&world, &["--prepare", "--yes"]).expect_status(0);
+    world.source.run(
+        "CREATE TABLE third PARTITION OF events FOR VALUES FROM (20) TO (30) PARTITION BY LIST (kind);
+         CREATE TABLE third_a PARTITION OF third FOR VALUES IN ('a'); INSERT INTO events VALUES (21, 'a')",
+    );
+    crate::assert_caught_up(&world, &world.name, &target);
+    assert_eq!(target.number("SELECT id FROM third_a"), 21);
+    world.source.script("ALTER TABLE events DETACH PARTITION first; INSERT INTO first VALUES (2, 'b')");
+    crate::assert_caught_up(&world, &world.name, &target);
+    verify_schema(&world).expect(0, &["equal"]);
+}

@@ -2,7 +2,7 @@
 
 use crate::{ENGINES, NOTES, assert_caught_up, following, latest_load, source_on, world};
 use std::io::Write;
-use strait_test_support::{Engine, Stack, World, assert_same, assert_same_schema, eventually, tool};
+use strait_test_support::{Engine, Process, Stack, World, assert_same, assert_same_schema, eventually, tool};
 
 fn drop_slot(world: &World) {
     let slot = "FROM pg_replication_slots WHERE database = current_database()";
@@ -83,6 +83,39 @@ fn a_sink_that_loads_only_when_asked_is_recovered_too() {
     world.source.run("INSERT INTO notes VALUES (1, 'in the gap')");
     world.run(&["recover", "ext", "--yes"]).expect(0, &["is level"]);
     assert_same(&world.source, &target);
+}
+
+#[test]
+fn a_copy_from_past_the_fork_of_a_failover_is_loaded_again() {
+    let stack = Stack::private(&["postgres"]);
+    let world = source_on(Engine::Postgres, &stack, NOTES);
+    let (target, strait) = following(&world, Engine::Postgres);
+    strait.stop();
+    stack.back_up("postgres");
+    world.source.run("INSERT INTO notes SELECT n, 'never reaches the standby' FROM generate_series(10, 5000) n");
+    world.run(&["load", &world.name]).expect_status(0);
+    stack.stop("down", "postgres");
+    stack.copy("backup", "postgres");
+    crate::source::promote(&stack, &world);
+    world.source.run("INSERT INTO notes VALUES (3, 'on the new timeline')");
+    let _strait = world.replicated(&[&target]);
+    assert_caught_up(&world, &world.name, &target);
+}
+
+#[test]
+fn a_table_that_another_sink_fills_too_is_not_replaced() {
+    let shards = [1, 2].map(|id| {
+        world(&format!("CREATE TABLE notes (id int PRIMARY KEY, n int); INSERT INTO notes VALUES ({id}, 1)"))
+    });
+    let (target, first) = following(&shards[0], Engine::Postgres);
+    let second = Process::start(shards[1].replicate_command(&[&target]).arg("--no-load"), None);
+    shards[1].wait();
+    shards[1].source.run("INSERT INTO notes VALUES (3, 1)");
+    shards[1].wait();
+    second.stop();
+    shards[0].source.run("ALTER TABLE notes ALTER n TYPE bigint USING n * 2");
+    first.finish().expect(1, &["--accept-gap", "verify --repair"]);
+    assert_eq!(target.text("SELECT id FROM notes ORDER BY 1"), "1\n3");
 }
 
 #[test]

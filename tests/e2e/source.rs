@@ -81,7 +81,7 @@ fn a_slot_that_was_dropped_or_made_anew_is_refused() {
 }
 
 /// Restarts the server as a standby, and promotes it, which starts a new timeline.
-fn promote(stack: &Stack, world: &World) {
+pub fn promote(stack: &Stack, world: &World) {
     std::fs::write(stack.folder().join("postgres/standby.signal"), "").unwrap();
     stack.run(&["up", "postgres"]);
     assert_eq!(world.source.text("SELECT pg_promote()"), "t");

@@ -24,12 +24,11 @@ pub struct Restart {
     /// The slot may be confirmed past the witness. This login may not write a mark to take its place, and holding the
     /// slot would pin the log of a source whose captured tables are idle.
     pub is_released: bool,
-    pub base: CsnBase,
 }
 
 impl Restart {
     pub fn new(lsn: Lsn, timeline: u32) -> Self {
-        Self { lsn, timeline, proof_from: lsn, witness: None, is_released: false, base: CsnBase::default() }
+        Self { lsn, timeline, proof_from: lsn, witness: None, is_released: false }
     }
 
     /// How far the slot may be confirmed.
@@ -44,16 +43,10 @@ impl Restart {
         self.is_released = false;
     }
 
-    pub fn point(&self) -> RestartPoint {
+    pub fn point(&self, base: &CsnBase) -> RestartPoint {
         let witness = self.witness.map_or("-".into(), |digest| format!("{digest:x}"));
         let released = if self.is_released { " released" } else { "" };
-        RestartPoint(format!(
-            "{}@{} {} {witness}{released}{}",
-            self.lsn,
-            self.timeline,
-            self.proof_from,
-            self.base.suffix()
-        ))
+        RestartPoint(format!("{}@{} {} {witness}{released}{}", self.lsn, self.timeline, self.proof_from, base.suffix()))
     }
 
     /// A point that is only a position has no witness, and gains one at the next commit.
@@ -65,10 +58,17 @@ impl Restart {
             restart.proof_from = from.parse().ok()?;
             restart.witness = u64::from_str_radix(words.next()?, 16).ok();
             restart.is_released = words.next() == Some("released");
-            restart.base = CsnBase::of(point);
         }
         Some(restart)
     }
+}
+
+/// Where a server's log leaves the timeline that the stream has read.
+#[derive(Clone, Copy)]
+pub struct Fork {
+    pub at: Lsn,
+    /// The server's own.
+    pub timeline: u32,
 }
 
 /// None for a message that cannot be a witness.
@@ -192,10 +192,10 @@ mod tests {
 
     #[test]
     fn a_restart_point_survives_its_text_and_a_bare_position_is_one() {
-        let recovered = Restart { base: CsnBase::after(200), ..restart() };
-        for restart in [restart(), recovered, Restart { is_released: true, ..recovered }, Restart::new(Lsn(1 << 40), 3)]
-        {
-            assert_eq!(Restart::parse(&restart.point()), Some(restart));
+        let mut base = CsnBase::default();
+        for restart in [restart(), Restart { is_released: true, ..restart() }, Restart::new(Lsn(1 << 40), 3)] {
+            assert_eq!(Restart::parse(&restart.point(&base)), Some(restart));
+            base.fork(200);
         }
         assert_eq!(Restart::parse(&RestartPoint("0/C8@2".into())), Some(Restart::new(Lsn(200), 2)));
     }

@@ -55,6 +55,9 @@ struct Stored {
     stored: (i64, i64),
     announced: (Csn, i64),
     is_dropped: bool,
+    /// Only so that a failover changes the record, which makes sinks look at their loads again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<Csn>,
 }
 
 pub struct Member {
@@ -66,6 +69,7 @@ pub struct Member {
     /// The commit and the place of the event trigger's last message about it.
     pub(super) announced: (Csn, i64),
     pub(super) is_dropped: bool,
+    base: Option<Csn>,
 }
 
 pub struct Membership {
@@ -110,9 +114,10 @@ impl Member {
     }
 
     pub(super) fn change(&self, reload_marker: Option<ReloadMarker>) -> Result<TableChange> {
-        let Self { stored, announced, is_dropped, .. } = *self;
-        let source_note = serde_json::to_string(&Stored { note: self.note.clone(), stored, announced, is_dropped })
-            .map_err(Error::internal)?;
+        let Self { stored, announced, is_dropped, base, .. } = *self;
+        let source_note =
+            serde_json::to_string(&Stored { note: self.note.clone(), stored, announced, is_dropped, base })
+                .map_err(Error::internal)?;
         Ok(TableChange { def: self.def.clone(), left: self.left.clone(), reload_marker, source_note, shaping: None })
     }
 
@@ -131,11 +136,11 @@ impl Membership {
     pub fn new(config: CaptureConfig, publication: String, records: &BTreeMap<TableId, TableRecord>) -> Result<Self> {
         let mut members = BTreeMap::new();
         for (id, record) in records {
-            let Stored { note, stored, announced, is_dropped } =
+            let Stored { note, stored, announced, is_dropped, base } =
                 serde_json::from_str(&record.source_note).map_err(|error| unreadable_note(record, &error))?;
             let def = record.source_def().clone();
             let left = record.left.clone();
-            members.insert(*id, Member { def, left, note, stored, announced, is_dropped });
+            members.insert(*id, Member { def, left, note, stored, announced, is_dropped, base });
         }
         let (signatures, joining, passed_over, warnings) = Default::default();
         Ok(Self {
@@ -161,6 +166,14 @@ impl Membership {
     pub fn trust_triggers(&mut self, before: bool, now: bool) {
         self.triggers_told = before;
         self.triggers_tell = now;
+    }
+
+    pub fn note_fork(&mut self, base: Csn) -> Result<Vec<TableChange>> {
+        let note = |member: &mut Member| {
+            member.base = Some(base);
+            member.change(None)
+        };
+        self.members.values_mut().filter(|member| member.is_active()).map(note).collect()
     }
 
     /// Has the table log whole rows from the next look on, if the user has agreed to that.
@@ -265,8 +278,11 @@ impl Membership {
         let is_captured =
             |table: &Table| table.membership.is_some() && table.obstacle.is_none() && is_selected(&self.config, table);
         let by_id: BTreeMap<_, _> = tables.iter().map(|table| (table.id, table)).collect();
-        // A table that a restore has brought back joins anew, since the sinks have dropped theirs.
-        self.members.retain(|id, member| !member.is_dropped || !by_id.contains_key(id));
+        // A table that a restore has brought back joins anew, since a sink may have dropped its copy, and with a load,
+        // since another may have kept one.
+        for (id, _) in self.members.extract_if(.., |id, member| member.is_dropped && by_id.contains_key(id)) {
+            self.passed_over.extend(&by_id[&id].leaves);
+        }
         let missing = self.members.values().filter(|member| !member.is_dropped && !by_id.contains_key(&member.def.id));
         let mut gone = Vec::from_iter(missing.map(|member| member.def.id));
         let mut changes = Vec::new();
@@ -358,7 +374,7 @@ impl Membership {
         let has_rows = !self.is_beginning && (has_missed || has_held_rows(postgres, &note.leaves).await?);
         let stored = (storage.files, storage.columns);
         let announced = (0, 0);
-        let member = Member { def: def.into(), left: None, note, stored, announced, is_dropped: false };
+        let member = Member { def: def.into(), left: None, note, stored, announced, is_dropped: false, base: None };
         let member = self.members.entry(member.def.id).or_insert(member);
         if has_rows {
             member.with_reload_marker(postgres, "it had rows before it joined the stream").await

@@ -17,7 +17,7 @@ mod types;
 use crate::numbering::Numbering;
 use crate::source::{Acknowledgements, Alteration, Inspection, Log, Provenance, Source};
 use async_trait::async_trait;
-use continuity::{Proof, Restart};
+use continuity::Proof;
 use membership::Membership;
 use std::time::Duration;
 use strait_bus::State;
@@ -100,14 +100,11 @@ impl Source for PostgresSource {
         let triggers = trigger::ensure(&mut postgres, &name, &config, &found).await?;
         membership.trust_triggers(found.is_current(), triggers.is_current());
         let time_ms = published.as_ref().map_or(0, |last| last.complete.time_ms);
+        postgres.base = published.as_ref().map(|last| CsnBase::of(&last.complete.restart)).unwrap_or_default();
         let lost = published.take_if(|_| state.is_recovering());
-        let base = match &lost {
-            Some(last) => CsnBase::after(last.last.csn.max(last.complete.csn)),
-            None => published.as_ref().map(|last| CsnBase::of(&last.complete.restart)).unwrap_or_default(),
-        };
-        postgres.base = base;
+        lost.iter().for_each(|last| postgres.base.fork(last.last.csn.max(last.complete.csn)));
         let unfinished = published.as_ref().filter(|last| !last.boundary);
-        let unfinished = unfinished.map(|last| (base.lsn_of(last.last.csn), last.open_transaction.clone()));
+        let unfinished = unfinished.map(|last| (postgres.base.lsn_of(last.last.csn), last.open_transaction.clone()));
         let numbering = Numbering::new(state, published.as_ref());
         let published = published.map(|last| last.complete);
         // The publication comes first, since the slot decodes with the catalog as it was at each change.
@@ -119,11 +116,11 @@ impl Source for PostgresSource {
         }
         survey::note_stream_place(&mut postgres, &name, &config.bus.resolve()?.place()).await?;
         let mut replication = Replication::connect(postgres.login()).await?;
-        let (start, confirmed) =
+        let slot::Taken { start, confirmed, fork } =
             slot::take(&mut postgres, &mut replication, &name, published.as_ref(), &service).await?;
         slot::have_standbys_copy(&mut postgres, &mut replication, &name).await?;
-        let parts = stream::Parts { postgres, membership, slot: name, service, key: triggers.key(), numbering };
-        let proof = Proof::new(Restart { base, ..start }, confirmed, unfinished);
+        let parts = stream::Parts { postgres, membership, slot: name, service, key: triggers.key(), numbering, fork };
+        let proof = Proof::new(start, confirmed, unfinished);
         Ok(Box::new(stream::WalStream::start(parts, replication, proof, time_ms, acknowledgements).await?))
     }
 

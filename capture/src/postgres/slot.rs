@@ -4,7 +4,7 @@
 //! stream's restart point, or missing, or on a history that branched off before it, means lost changes.
 //! PostgreSQL would start at the slot's own position without a word, so each of these is checked here.
 
-use super::continuity::Restart;
+use super::continuity::{Fork, Restart};
 use crate::source::log_lost;
 use std::time::Duration;
 use strait_databases::postgres::{Lsn, Postgres, Replication};
@@ -76,14 +76,20 @@ pub async fn have_standbys_copy(postgres: &mut Postgres, replication: &mut Repli
     Ok(())
 }
 
-/// Creates the slot, or frees it from an earlier capture and checks it. Also gives the place that it is confirmed to.
+pub struct Taken {
+    pub start: Restart,
+    pub confirmed: Lsn,
+    pub fork: Option<Fork>,
+}
+
+/// Creates the slot, or frees it from an earlier capture and checks it.
 pub async fn take(
     postgres: &mut Postgres,
     replication: &mut Replication,
     name: &str,
     published: Option<&Progress>,
     service: &Service,
-) -> Result<(Restart, Lsn)> {
+) -> Result<Taken> {
     let (_, timeline) = replication.identify().await?;
     let slot = free(postgres, name).await?;
     let source = postgres.login().clone();
@@ -108,7 +114,9 @@ pub async fn take(
             created.first().unwrap_or(&TextRow(vec![])).parse(1)?
         }
     };
-    let Some(published) = published else { return Ok((Restart::new(confirmed, timeline), confirmed)) };
+    let Some(published) = published else {
+        return Ok(Taken { start: Restart::new(confirmed, timeline), confirmed, fork: None });
+    };
 
     let unreadable =
         || Error::new(Code::Unreadable, format!("the restart point {:?} is not PostgreSQL's", published.restart.0));
@@ -131,7 +139,8 @@ pub async fn take(
         let end = saved.confirmable();
         return Err(log_lost(format!("slot {name} starts at {confirmed}, after the stream's end at {end}")));
     }
-    Ok((Restart { timeline, ..saved }, confirmed))
+    let fork = shared_until.filter(|_| timeline > saved.timeline).map(|at| Fork { at, timeline });
+    Ok(Taken { start: saved, confirmed, fork })
 }
 
 /// Where a history file's server left `timeline`.

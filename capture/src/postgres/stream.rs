@@ -7,7 +7,7 @@
 //! Nothing here is durable. The server is told only what the publisher acknowledges, by a task of its own, so a
 //! publisher that is held up does not run into `wal_sender_timeout`.
 
-use super::continuity::{Proof, Restart, Verdict, digest};
+use super::continuity::{Fork, Proof, Restart, Verdict, digest};
 use super::decode::Layout;
 use super::definitions::{Context, Rewrite};
 use super::generated::Generator;
@@ -48,6 +48,8 @@ pub struct Parts {
     /// The event trigger's, if there is one.
     pub key: Option<String>,
     pub numbering: Numbering,
+    /// A failover that reading has yet to come to.
+    pub fork: Option<Fork>,
 }
 
 pub struct WalStream {
@@ -136,8 +138,12 @@ impl WalStream {
     }
 
     fn progress(&self) -> Progress {
-        let Restart { base, lsn, .. } = self.read_up_to;
-        Progress { csn: base.csn_before(lsn), time_ms: self.time_ms, restart: self.read_up_to.point() }
+        let base = &self.parts.postgres.base;
+        Progress {
+            csn: base.csn_before(self.read_up_to.lsn),
+            time_ms: self.time_ms,
+            restart: self.read_up_to.point(base),
+        }
     }
 
     async fn refresh_tables(&mut self, entries: &mut Vec<Entry>) -> Result<()> {
@@ -189,7 +195,7 @@ impl WalStream {
 
     /// The open transaction, with the origin that a sink's mark gives its next changes.
     async fn marked(&mut self, mark: &str) -> Result<Transaction> {
-        let commit = self.read_up_to.base.lsn_of(self.parts.numbering.csn());
+        let commit = self.parts.postgres.base.lsn_of(self.parts.numbering.csn());
         let Parts { postgres, slot, service, .. } = &mut self.parts;
         if self.keys.judge(mark, commit).1 != Credit::Proven && self.keys.read_at <= commit {
             self.keys = postgres.keys(slot).await?;
@@ -211,9 +217,21 @@ impl WalStream {
     async fn advance(&mut self, lsn: Lsn, entries: &mut Vec<Entry>) -> Result<()> {
         let has_moved = lsn > self.read_up_to.lsn;
         self.read_up_to.lsn = self.read_up_to.lsn.max(lsn);
-        let Parts { postgres, membership, numbering, .. } = &mut self.parts;
+        let Parts { postgres, membership, numbering, fork, .. } = &mut self.parts;
+        if let Some(Fork { at, timeline }) = fork.take_if(|fork| fork.at <= lsn) {
+            postgres.base.fork(postgres.base.csn_before(at));
+            self.read_up_to.timeline = timeline;
+            entries.push(Entry::Tables(membership.note_fork(postgres.base.value())?));
+            // No batch may hold those records without the new base, which is what sinks then judge their loads by.
+            let restart = self.read_up_to.point(&postgres.base);
+            entries.push(Entry::Event(Event::Commit(Progress {
+                csn: postgres.base.csn_before(lsn),
+                time_ms: self.time_ms,
+                restart,
+            })));
+        }
         // No commit starts there, so this CSN is free.
-        numbering.begin(self.read_up_to.base.csn_before(lsn));
+        numbering.begin(postgres.base.csn_before(lsn));
         let Some(look) = membership.look.take_if(|look| has_moved && look.end <= lsn && !numbering.is_repeating())
         else {
             return Ok(());
@@ -359,7 +377,7 @@ impl WalStream {
                 self.advance(commit, entries).await?;
                 self.open = Some(xid);
                 self.next_witness = digest;
-                self.parts.numbering.begin(self.read_up_to.base.csn_at(commit));
+                self.parts.numbering.begin(self.parts.postgres.base.csn_at(commit));
                 self.rewrites.clear();
                 self.relabelled.clear();
                 self.transaction = Transaction { id: xid.to_string(), commit_ms: time_ms, ..Transaction::default() };

@@ -1,6 +1,6 @@
 use crate::Reshape;
 use crate::table_info::TableInfo;
-use crate::{TableSize, TypeChoices};
+use crate::{Partitioning, TableSize, TypeChoices};
 use async_trait::async_trait;
 use std::str::FromStr;
 use strait_runtime::{Code, Error, Login, Result};
@@ -115,6 +115,11 @@ pub trait Database: Send + Sync {
     /// in a semicolon. None where the catalog cannot tell that cheaply.
     fn altered_sql(&self, _tables: &[&TableInfo]) -> Option<String> {
         None
+    }
+
+    /// None unless the table has partitions that are tables of their own.
+    async fn partitioning(&mut self, _table: &TableName) -> Result<Option<Partitioning>> {
+        Ok(None)
     }
 
     /// None where Strait cannot ask.

@@ -13,9 +13,7 @@ use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
 /// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
 pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
     match source.engine() {
-        Some(Engine::Postgres) => {
-            Ok(Box::new(postgres::SlotSnapshot::open(source, postgres::CsnBase::of(restart)).await?))
-        }
+        Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source, restart).await?)),
         Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
         Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
         None => Err(unsupported(source, "source")),
@@ -88,8 +86,7 @@ pub async fn mark_log(source: &Login, restart: &RestartPoint) -> Result<(Csn, Op
     match source.engine() {
         Some(Engine::Postgres) => {
             let mut postgres = postgres::Postgres::connect_to_source(source).await?;
-            postgres.base = postgres::CsnBase::of(restart);
-            Ok((postgres.mark_log().await?, postgres.identity_as_source().await.ok().flatten()))
+            Ok((postgres.mark_log(restart).await?, postgres.identity_as_source().await.ok().flatten()))
         }
         Some(Engine::MySql) => {
             let (mut mysql, restart) = mysql::MySql::connect_to_captured(source, restart).await?;
@@ -105,7 +102,10 @@ pub async fn mark_log(source: &Login, restart: &RestartPoint) -> Result<(Csn, Op
 
 /// Whether a copy as of `csn` came from a server that the stream left, at a failover, before it got that far.
 pub fn is_abandoned(restart: &RestartPoint, csn: Csn) -> bool {
-    mysql::Restart::parse(restart).is_ok_and(|restart| restart.has_abandoned(csn))
+    match mysql::Restart::parse(restart) {
+        Ok(restart) => restart.has_abandoned(csn),
+        Err(_) => postgres::CsnBase::of(restart).has_abandoned(csn),
+    }
 }
 
 /// Returns once the server has gone silent. A host that vanishes closes no connection, and the drivers would wait for its

@@ -6,6 +6,7 @@ mod engines;
 pub mod mysql;
 pub mod oracle;
 mod part;
+mod partitioning;
 pub mod postgres;
 mod relay;
 mod reshape;
@@ -23,6 +24,7 @@ pub use engines::{
     mark_log, open_snapshot, open_transactions, path_step, while_alive,
 };
 pub use part::Part;
+pub use partitioning::{Partition, Partitioning};
 pub use reshape::{Reshape, Rows};
 pub use snapshot::{Opened, Snapshot, parents_first};
 pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, TableSize, Trigger};

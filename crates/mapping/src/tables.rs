@@ -72,6 +72,11 @@ impl MapGroup<'_> {
     pub fn mirrors(&self) -> bool {
         self.rules.iter().all(|(rule, _)| rule.mirrors())
     }
+
+    /// Which says that others write to the target table.
+    pub fn has_conflict_rules(&self) -> bool {
+        self.rules.iter().any(|(rule, _)| rule.conflicts.is_some())
+    }
 }
 
 /// Every matching MAP applies, once for each target. The exception lets a file send one schema elsewhere and keep the

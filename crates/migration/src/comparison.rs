@@ -42,10 +42,13 @@ impl TablePair<'_> {
         self.mapped.is_verbatim.then_some(()).ok_or("its rows are filtered or mapped, so the target's definition stays")
     }
 
-    /// Each of the source's columns with the target's, where that is plain text by no choice of the user's.
-    pub fn text_columns(&self) -> impl Iterator<Item = (&Column, &Column)> {
-        let pairs = self.column_pairs().filter(|(column, _)| !self.mapped.chosen.contains(&column.name));
-        pairs.filter(|(_, own)| matches!(own.ty.kind, Kind::Text { .. } | Kind::Char { .. }) || own.ty.native == "json")
+    /// Each of the source's columns with the target's, where that is plain text or a small number by no choice of the user's.
+    pub fn plain_columns(&self) -> impl Iterator<Item = (&Column, &Column)> {
+        let is_plain = |own: &Column| {
+            matches!(own.ty.kind, Kind::Text { .. } | Kind::Char { .. } | Kind::Int { bits: 16 })
+                || own.ty.native == "json"
+        };
+        self.column_pairs().filter(move |(column, own)| is_plain(own) && !self.mapped.chosen.contains(&column.name))
     }
 
     pub fn column_pairs(&self) -> impl Iterator<Item = (&Column, &Column)> {

@@ -33,6 +33,15 @@ impl Copies {
         self.hashes.insert(hash(made));
     }
 
+    /// For what has no text of its own in an inventory.
+    pub fn note_statement(&mut self, sql: &str) {
+        self.hashes.insert(stable_hash(sql));
+    }
+
+    pub fn has_run(&self, sql: &str) -> bool {
+        self.hashes.contains(&stable_hash(sql))
+    }
+
     pub fn has(&self, object: &Object) -> bool {
         self.hashes.contains(&hash(object))
     }

@@ -15,6 +15,8 @@ pub struct Check {
 pub struct Features {
     /// Those that the server enforces, but for any that only says that a column holds JSON.
     pub checks: Vec<Check>,
+    /// The columns of numbers that stand for booleans.
+    pub flags: Vec<String>,
     /// The columns that hold JSON.
     pub documents: Vec<String>,
     /// The columns whose comparisons ignore case.

@@ -217,9 +217,11 @@ impl Migration {
     async fn carry_out(&mut self, stage: Stage) -> Result<()> {
         let mut has_worked = BTreeSet::new();
         let mut done: Vec<Step> = Vec::new();
+        let mut tried: Vec<String> = Vec::new();
         loop {
             let target = inventory(&self.target, &self.schemas).await?;
             for step in &done {
+                self.copies.note_statement(&step.sql);
                 for (own, made) in step.makes.iter().filter_map(|own| Some((own, target.find(own)?))) {
                     self.spellings.note(own, made, step.is_exact);
                     if step.is_exact {
@@ -231,6 +233,9 @@ impl Migration {
             self.copies.save()?;
             let mut steps = self.plan_for(&target).steps;
             steps.retain(|step| step.stage == stage && !has_worked.contains(&step.sql));
+            // A step that has failed may no longer be wanted, now that others have run.
+            tried.iter().for_each(|label| drop(self.failures.remove(label)));
+            tried = steps.iter().map(|step| step.label.clone()).collect();
             done = self.run(steps).await?;
             if done.is_empty() {
                 return Ok(());

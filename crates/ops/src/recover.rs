@@ -4,7 +4,6 @@
 //! following before it has had one. This command only records the user's consent, and then runs what would do the rest by
 //! itself. After a crash, run it again, or start the groups as usual.
 
-use crate::groups_of_stream;
 use crate::load::{LoadCommand, load};
 use crate::run::while_running;
 use crate::sources::{captures_of, with_source};
@@ -44,9 +43,12 @@ async fn recover_stream(home: &Home, config: CaptureConfig, agreed: bool) -> Res
         return Err(Error::new(Code::Usage, format!("stream {} cannot be recovered: {why}", stream.name()))
             .remedy("run `strait drop` on its groups, and start them again with empty target tables"));
     }
+    let is_fed = |group: &Group| captures_of(home, group).iter().any(|capture| capture.stream == config.stream);
+    let groups = home.files().into_iter().filter_map(|path| home.load(&path).ok()).flatten().filter(is_fed);
     let sink = |group| if let Group::Sink(sink) = group { Some(with_source(home, sink)) } else { None };
-    let sinks: Vec<_> = groups_of_stream(home, &config.stream).into_iter().filter_map(sink).collect();
-    match state.log_lost.is_some() || is_log_lost(home, &capture).await? {
+    let sinks: Vec<_> = groups.filter_map(sink).collect();
+    let is_lost = state.log_lost.is_some() || is_log_lost(home, &capture).await?;
+    match is_lost {
         true => accept_loss(&capture, &sinks, agreed).await?,
         false => drop(say(format_args!("The log of {} continues stream {}.", config.input, stream.name()))),
     }
@@ -54,7 +56,12 @@ async fn recover_stream(home: &Home, config: CaptureConfig, agreed: bool) -> Res
         await_progress(&capture).await?;
         let mut findings = Findings::default();
         for sink in &sinks {
-            if findings.keep(bring_level(home, sink).await.map_err(|error| error.context(&sink.name))).is_some() {
+            if sink.stream != config.stream {
+                say(format_args!("{} is behind a pump. Start both, and run: strait wait {0}", sink.name));
+            } else if findings
+                .keep(bring_level(home, sink, is_lost).await.map_err(|error| error.context(&sink.name)))
+                .is_some()
+            {
                 say(format_args!("{}: {} is level.", sink.name, sink.target));
             }
         }
@@ -103,12 +110,13 @@ async fn accept_loss(capture: &Capture, sinks: &[SinkConfig], agreed: bool) -> R
     stream.set_log_lost(Some(&LogLost { is_accepted: true, ..finding })).await
 }
 
-async fn bring_level(home: &Home, config: &SinkConfig) -> Result<()> {
+/// `may_load` says that the user has agreed to a load of every table.
+async fn bring_level(home: &Home, config: &SinkConfig, may_load: bool) -> Result<()> {
     let sink = Sink::new(config.clone())?.standing_by();
     let follow = async || while_running(home, &[], &[&sink], wait(home, &config.name, None, false)).await;
     match follow().await {
         // It loads only when it is asked to.
-        Err(error) if error.code == Code::LoadNeeded && !config.initial_load => {
+        Err(error) if error.code == Code::LoadNeeded && may_load && !config.initial_load => {
             let group = config.name.clone();
             let options = LoadOptions::default();
             load(home, &LoadCommand { group, tables: Vec::new(), overwrite: false, options, csv: None }).await?;

@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::destination::{Alteration, Catalog};
 use crate::model::{Checkpoint, Checkpoints, Swap, TableState};
 use crate::plan::ddl::{Plan, Planner, Reshaping, Step};
-use crate::routing::origins::source_step;
+use crate::routing::origins::{Neighbours, source_step};
 use crate::routing::{SchemaHistory, StreamState};
 use std::sync::Arc;
 use strait_databases::{Reshape, Rows, TableInfo};
@@ -96,7 +96,8 @@ impl Steps<'_> {
         let has_rows = catalog.has_rows(table).await?;
         let reshape = Reshape {
             table,
-            before: &respelt(&reshaping.before, &table.def),
+            // Types are chosen by a table's name, and a new name alone is to change none.
+            before: &TableDef { name: reshaping.after.name.clone(), ..respelt(&reshaping.before, &table.def) },
             after: &respelt(&reshaping.after, &table.def),
             fills: &self.ddl.fills,
             rows: if has_rows { reshaping.rows } else { Rows::None },
@@ -173,8 +174,10 @@ pub async fn apply(
     after: Option<Csn>,
 ) -> Result<Connection> {
     let history = SchemaHistory::new(context.config, state, checkpoints, after);
-    let planner =
-        Planner { history: &history, surroundings: context.surroundings, ddl, is_log: connection.catalog().is_log() };
+    let neighbours = Neighbours { routes: connection.catalog().other_routes().await?, ..Neighbours::default() };
+    let is_log = connection.catalog().is_log();
+    let others_targets = &neighbours.targets();
+    let planner = Planner { history: &history, surroundings: context.surroundings, ddl, is_log, others_targets };
     let plan = planner.plan().map_err(|error| in_context(error, ddl))?;
     let mut stages = Stages::new(&history, ddl, &plan);
     let held_for = connection.catalog().capabilities().has_transactional_ddl.then_some(ddl.position.csn);

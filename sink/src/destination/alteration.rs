@@ -1,4 +1,4 @@
-use strait_databases::{Reshape, TableInfo};
+use strait_databases::{Partition, Reshape, TableInfo};
 use strait_schemas::{TableDef, TableName};
 
 /// A change to a target's tables. Definitions are the source's, as the MAPs give them.
@@ -8,6 +8,7 @@ pub enum Alteration<'a> {
         name: &'a TableName,
         def: &'a TableDef,
     },
+    AddPartition(&'a Partition),
     Drop(&'a TableName),
     Rename {
         from: &'a TableName,

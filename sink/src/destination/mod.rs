@@ -26,7 +26,7 @@ use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use strait_databases::{Sequence, TableInfo, TypeChoices};
+use strait_databases::{Partitioning, Sequence, TableInfo, TypeChoices};
 use strait_params::BusSettings;
 use strait_params::handler::Handler;
 use strait_runtime::{Code, Error, Login, Result, Secret};
@@ -111,6 +111,15 @@ pub trait Catalog: Advisor + Send + Sync {
     /// Does what the target still lacks of the alteration. It may be called inside a transaction only where DDL is
     /// transactional.
     async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()>;
+
+    async fn partitioning(&mut self, _table: &TableName) -> Result<Option<Partitioning>> {
+        Ok(None)
+    }
+
+    /// As [`Self::alter`], but it returns false if the target refuses, and an open transaction goes on.
+    async fn try_to_alter(&mut self, _alteration: &Alteration<'_>) -> Result<bool> {
+        Ok(false)
+    }
 
     async fn other_routes(&mut self) -> Result<Vec<OtherRoute>> {
         Ok(Vec::new())

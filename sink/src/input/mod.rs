@@ -6,9 +6,9 @@ pub use stream::StreamInput;
 
 use async_trait::async_trait;
 use strait_bus::{Deliveries, ReadRequest, SinkRecord, State};
-use strait_databases::Snapshot;
+use strait_databases::{Partitioning, Snapshot};
 use strait_runtime::{Error, Findings, Login, Result};
-use strait_schemas::{Csn, RestartPoint, TableDef};
+use strait_schemas::{Csn, RestartPoint, TableDef, TableName};
 
 #[async_trait]
 pub trait Input: Send + Sync {
@@ -38,6 +38,15 @@ pub trait Input: Send + Sync {
 
     /// Finds the tables that this login could not load whole.
     async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()>;
+
+    /// As the source has it now.
+    async fn partitioning(&self, _source: &Login, _table: &TableName) -> Result<Option<Partitioning>> {
+        Ok(None)
+    }
+
+    async fn has_table(&self, _source: &Login, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
 
     async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>>;
 

@@ -1,9 +1,9 @@
 use super::Input;
 use async_trait::async_trait;
 use strait_bus::{Deliveries, ReadRequest, Reader, SinkRecord, State, StateLog, Stream};
-use strait_databases::Snapshot;
+use strait_databases::{Partitioning, Snapshot};
 use strait_runtime::{Error, Findings, Login, Result};
-use strait_schemas::{Csn, RestartPoint, TableDef};
+use strait_schemas::{Csn, RestartPoint, TableDef, TableName};
 use tokio::sync::Mutex;
 
 /// A real stream, and real source databases.
@@ -59,6 +59,14 @@ impl Input for StreamInput {
 
     async fn check_readable(&self, source: &Login, tables: &[&TableDef], findings: &mut Findings) -> Result<()> {
         strait_databases::check_readable(source, tables, findings).await
+    }
+
+    async fn partitioning(&self, source: &Login, table: &TableName) -> Result<Option<Partitioning>> {
+        strait_databases::connect_to_source(source).await?.partitioning(table).await
+    }
+
+    async fn has_table(&self, source: &Login, table: &TableName) -> Result<bool> {
+        Ok(strait_databases::connect_to_source(source).await?.table_names().await?.contains(table))
     }
 
     async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {

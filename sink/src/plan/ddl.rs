@@ -2,6 +2,7 @@
 
 use crate::model::{Checkpoint, RouteKey, TableState};
 use crate::routing::{SchemaHistory, join_columns};
+use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::Arc;
 use strait_databases::Rows;
@@ -64,6 +65,8 @@ pub struct Planner<'a> {
     pub ddl: &'a Ddl,
     /// Whether the target is a log, whose earlier records no DDL can alter.
     pub is_log: bool,
+    /// The target tables that other sinks fill too.
+    pub others_targets: &'a BTreeSet<&'a str>,
 }
 
 /// Renames that take two rounds where one column gets a name that another has had. `before` gets the new names.
@@ -328,7 +331,9 @@ impl Planner<'_> {
             self.load_again(&mut row)?;
         }
         let is_stale = is_stale || (self.is_log && !self.keeps_records(&before, &after));
-        let is_replaced = is_copy && is_stale && self.load_again(&mut row)?;
+        let has_other_writers = self.others_targets.contains(&*row.target_table) || old.has_conflict_rules();
+        let is_replaced =
+            is_copy && is_stale && (!has_other_writers || row.awaits_load()) && self.load_again(&mut row)?;
         if self.is_log {
             // A load gives it the new definition, once it has ended the records of the old.
             plan.steps.extend((!is_replaced).then(|| Step::Redefine(new.target.clone(), after)));

@@ -107,8 +107,11 @@ impl LoadCheck<'_> {
         let lack = format!("{target} lacks changes of {source} ({why}), and is not loaded again: it is no plain copy");
         let applied = self.stored().map(|row| row.applied_up_to().csn);
         let has_tables = self.history.config.handler.is_none();
-        let other_way =
-            if has_tables { "\nor rename that table, and have the sink make and load a new one" } else { "" };
+        let other_way = match (has_tables, self.maps.mirrors()) {
+            (false, _) => "",
+            (true, false) => "\nor rename that table, and have the sink make and load a new one",
+            (true, true) => "\nthen `strait verify --repair` brings the rows that it lacks",
+        };
         match marker.map(|marker| marker.csn).filter(|csn| applied.max(self.accepted_gap) < Some(*csn)) {
             Some(csn) => findings.error(Error::new(Code::ChoiceNeeded, lack).remedy(format!(
                 "to go on without them, run: strait sink {} --accept-gap={csn}{other_way}",
@@ -164,8 +167,11 @@ impl LoadCheck<'_> {
             && checkpoint.is_none()
             && self.rows_of_target().any(|row| row.source_name == source.to_string());
         let mut reason = stale.or(is_successor.then_some("it takes the place of an earlier table of that name"));
-        // A load would replace rows that the source no longer has, and that a history table is there to keep.
-        let keeps_history = checkpoint.is_some() && !is_first_load && !self.maps.mirrors();
+        // A load would take away rows that the source does not have: a history, or what others have written.
+        let is_asked = request.is_some() || checkpoint.is_some_and(Checkpoint::awaits_reload);
+        let has_other_writers = self.table.is_some_and(|table| table.has_other_sinks) || self.maps.has_conflict_rules();
+        let keeps_history =
+            checkpoint.is_some() && !is_first_load && (!self.maps.mirrors() || (has_other_writers && !is_asked));
         if let Some(why) = reason.take_if(|_| keeps_history) {
             self.check_gap(why, marker, findings);
         }

@@ -268,14 +268,31 @@ impl<'a> Script<'a> {
         Ok(())
     }
 
+    /// The server would round or cut a default to fit a type of the user's choice.
+    async fn check_chosen_type(&mut self, reshape: &Reshape<'_>, column: &Column, fill: &str) -> Result<()> {
+        let usual = types::type_sql(reshape.after.engine, &column.ty);
+        let chosen = self.postgres.column_type_sql(reshape.after, column);
+        // A boolean takes nothing that it does not keep.
+        if chosen == usual || chosen == "boolean" {
+            return Ok(());
+        }
+        self.type_sql(reshape.after, column).await?;
+        let is_kept = self.holds(format!("{fill}::{chosen}::text::{usual}::text = {fill}::{usual}::text")).await?;
+        if is_kept { Ok(()) } else { Err(reshape.misfit(column, Misfit::Other("the chosen type would change it"))) }
+    }
+
     async fn add_column(&mut self, reshape: &Reshape<'_>, column: &Column) -> Result<Vec<String>> {
         let def = reshape.after;
         let fill = reshape
             .fill(column)
             .map(|text| literal(def.engine, column, text).map_err(|why| reshape.misfit(column, why)));
+        let fill = fill.transpose()?;
+        if let Some(fill) = &fill {
+            self.check_chosen_type(reshape, column, fill).await?;
+        }
         let default = self.default_sql(def, column).await?;
         let needs_value = matches!(reshape.rows, Rows::Outdated | Rows::Blanked) && !column.nullable;
-        let fill = fill.transpose()?.or(default.clone().or_else(|| placeholder(column)).filter(|_| needs_value));
+        let fill = fill.or(default.clone().or_else(|| placeholder(column)).filter(|_| needs_value));
         let mut clauses = vec![format!("ADD COLUMN {}", self.column_sql(def, column, fill.clone()).await?)];
         if default != fill {
             let action = default.map_or("DROP DEFAULT".into(), |sql| format!("SET DEFAULT {sql}"));
@@ -295,7 +312,9 @@ impl<'a> Script<'a> {
         let name = quote_name(&new.name);
         let mut actions = Vec::new();
         let plain = self.postgres.column_type_sql(def, new);
-        let is_retyped = self.postgres.column_type_sql(reshape.before, was) != plain
+        // Numbers stay numbers when their type comes to be one for which booleans are chosen.
+        let stays = plain == "boolean" && matches!([own.ty.kind, new.ty.kind], [Kind::Int { .. }, Kind::Int { .. }]);
+        let is_retyped = (self.postgres.column_type_sql(reshape.before, was) != plain && !stays)
             || (def.engine == Engine::Postgres && was.collation != new.collation);
         let is_computed = own.generated.is_some() && new.generated.is_some();
         let resets_default = (is_retyped || (&was.default, counts(was)) != (&new.default, counts(new))) && !is_computed;
@@ -312,7 +331,10 @@ impl<'a> Script<'a> {
             let ty = self.type_sql(def, new).await?;
             let values = match reshape.rows {
                 _ if is_computed => None,
-                Rows::Current => types::conversion(def.engine, own, &plain),
+                // PostgreSQL has no assignment from a boolean to a number.
+                Rows::Current => {
+                    (own.ty.kind == Kind::Bool && def.engine == Engine::MySql).then(|| format!("{name}::int"))
+                }
                 Rows::Outdated => Some(format!("{name}::{plain}")),
                 Rows::Blanked if !own.nullable || !new.nullable => placeholder(new).or(Some("NULL".into())),
                 Rows::Blanked | Rows::None => Some("NULL".into()),

@@ -25,7 +25,7 @@ pub(crate) use options::Options;
 pub(crate) use snapshot::SlotSnapshot;
 pub use wire::{CopyReader, CopyWriter, Replication};
 
-use crate::{Database, Reshape, Sequence, TableInfo, TableSize, TextRow, TypeChoices};
+use crate::{Database, Partition, Partitioning, Reshape, Sequence, TableInfo, TableSize, TextRow, TypeChoices};
 use async_trait::async_trait;
 use errors::sqlx_error;
 use sqlx::postgres::PgConnection;
@@ -114,7 +114,12 @@ impl Postgres {
     }
 
     /// As [`Self::current_csn`], but a capture that reaches the answer has also seen every table that exists now.
-    pub(crate) async fn mark_log(&mut self) -> Result<Csn> {
+    pub(crate) async fn mark_log(&mut self, restart: &RestartPoint) -> Result<Csn> {
+        let sql = "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int8 WHERE NOT pg_is_in_recovery()";
+        if let Some(timeline) = self.query(sql.into()).await?.pop() {
+            csn::check_timeline(&self.login, timeline.parse(0)?, restart)?;
+        }
+        self.base = CsnBase::of(restart);
         match self.query_one(format!("SELECT {}, pg_current_xact_id()", mark_sql())).await {
             Err(error) if error.code == Code::Denied => self.current_csn().await,
             marked => Ok(self.base.csn_before(marked?.parse(0)?)),
@@ -233,6 +238,25 @@ impl Database for Postgres {
         Some(catalog::altered_sql(tables))
     }
 
+    async fn partitioning(&mut self, table: &TableName) -> Result<Option<Partitioning>> {
+        let sql = format!(
+            "SELECT pg_get_partkeydef(c.oid), pg_get_expr(c.relpartbound, c.oid), n.nspname, c.relname, pn.nspname, p.relname
+             FROM pg_partition_tree(to_regclass({})) JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = c.relnamespace
+               LEFT JOIN pg_class p ON p.oid = parentrelid LEFT JOIN pg_namespace pn ON pn.oid = p.relnamespace
+             ORDER BY level, c.oid",
+            quote_text(&quote_table(table))
+        );
+        let rows = self.query(sql).await?;
+        let partition = |row: &TextRow| Partition {
+            name: TableName::new(row.text(2), row.text(3)),
+            parent: TableName::new(row.text(4), row.text(5)),
+            bounds: row.text(1).into(),
+            key: row.optional(0).map(Into::into),
+        };
+        let key = rows.first().and_then(|root| root.optional(0));
+        Ok(key.map(|key| Partitioning { key: key.into(), partitions: rows.iter().skip(1).map(partition).collect() }))
+    }
+
     async fn table_size(&mut self, table: &TableName) -> Result<Option<TableSize>> {
         let sql = format!(
             "SELECT sum(reltuples) FILTER (WHERE relkind = 'r' AND reltuples >= 0)::int8, sum(pg_total_relation_size(c.oid))
@@ -291,6 +315,6 @@ impl Database for Postgres {
     }
 
     fn column_type_sql(&self, source: &TableDef, column: &Column) -> String {
-        self.choices.of(source, column).map_or_else(|| types::type_sql(source.engine, column), Into::into)
+        self.choices.of(source, column).map_or_else(|| types::type_sql(source.engine, &column.ty), Into::into)
     }
 }

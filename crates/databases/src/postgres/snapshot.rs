@@ -1,5 +1,6 @@
 //! Rows as of a CSN. A new slot exports the snapshot that holds exactly the commits before its consistent point.
 
+use super::csn::check_timeline;
 use super::{CsnBase, Postgres, Replication, quote_name, quote_table, quote_text, sqlx_error, text};
 use crate::snapshot::{CHUNK_WEIGHT, Opened};
 use crate::{Database, Part, Snapshot, TextRow};
@@ -7,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use strait_runtime::process::unique_id;
 use strait_runtime::{Code, Error, Findings, Login, Result};
-use strait_schemas::{Cell, Csn, Row, TableDef};
+use strait_schemas::{Cell, Csn, RestartPoint, Row, TableDef};
 use tokio::sync::mpsc;
 
 pub struct SlotSnapshot {
@@ -42,10 +43,12 @@ impl SlotSnapshot {
         Ok(())
     }
 
-    pub async fn open(login: &Login, base: CsnBase) -> Result<Self> {
+    pub async fn open(login: &Login, restart: &RestartPoint) -> Result<Self> {
         let mut postgres = Postgres::connect_to_source(login).await?;
         let mut exporter = Replication::connect(login).await?;
-        let (identity, _) = exporter.identify().await?;
+        let (identity, timeline) = exporter.identify().await?;
+        check_timeline(login, timeline, restart)?;
+        let base = CsnBase::of(restart);
         let create =
             format!("CREATE_REPLICATION_SLOT strait_load_{} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", unique_id());
         let slot =

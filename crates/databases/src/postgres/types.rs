@@ -1,10 +1,10 @@
 //! PostgreSQL's types to and from the neutral ones.
 
-use super::{Postgres, quote_name};
+use super::Postgres;
 use crate::Database;
 use std::collections::{BTreeSet, HashMap};
 use strait_runtime::Result;
-use strait_schemas::{Column, ColumnDefault, ColumnType, Engine, EnumType, Kind};
+use strait_schemas::{ColumnType, Engine, EnumType, Kind};
 
 fn kind_of(oid: u32, modifier: i32) -> Kind {
     // Lengths and precisions are stored with the four bytes of a value's header added.
@@ -36,28 +36,9 @@ fn kind_of(oid: u32, modifier: i32) -> Kind {
     }
 }
 
-/// MySQL's BOOLEAN is this type, which also holds other numbers. A counter or such a default shows that it is meant to.
-fn is_boolean(column: &Column) -> bool {
-    let has_other_default =
-        matches!(&column.default, Some(ColumnDefault::Constant(text)) if text != "0" && text != "1");
-    column.ty.native == "tinyint(1)" && !column.identity && !has_other_default
-}
-
-/// What gives the values of `own` as the type `ty`, where PostgreSQL has no assignment for that. It cuts none.
-pub(super) fn conversion(from: Engine, own: &Column, ty: &str) -> Option<String> {
-    let name = quote_name(&own.name);
-    match (own.ty.kind == Kind::Bool, ty == "boolean") {
-        _ if from == Engine::Postgres => None,
-        (true, false) => Some(format!("{name}::int")),
-        (false, true) => Some(format!("{name}::text::boolean")),
-        _ => None,
-    }
-}
-
-pub(super) fn type_sql(from: Engine, column: &Column) -> String {
-    match column.ty.kind {
-        _ if from == Engine::Postgres => column.ty.native.clone(),
-        _ if is_boolean(column) => "boolean".into(),
+pub(super) fn type_sql(from: Engine, ty: &ColumnType) -> String {
+    match ty.kind {
+        _ if from == Engine::Postgres => ty.native.clone(),
         Kind::Bool => "boolean".into(),
         Kind::Int { bits: ..=16 } => "smallint".into(),
         Kind::Int { bits: ..=32 } => "integer".into(),

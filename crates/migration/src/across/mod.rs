@@ -3,20 +3,19 @@
 mod checks;
 mod foreign_keys;
 
-use crate::comparison::{Comparison, TablePair};
+use crate::comparison::{Comparison, TARGET_HAS_ANOTHER, TablePair};
 use crate::dialect::Dialect;
 use crate::features::{Check, Features};
 use crate::inventory::{FOREIGN_KEY, Object, TABLE};
 use crate::plan::{Leftover, Plan, Stage, Step};
 use foreign_keys::ForeignKeys;
 use std::collections::{BTreeMap, HashSet};
-use strait_databases::tokenizer::Token;
 use strait_databases::{IndexInfo, IndexKind};
-use strait_schemas::TableName;
+use strait_schemas::{TableName, stable_hash};
 
 const OTHER_ENGINE: &str = "it is written for another engine";
-/// The bytes of a name that both engines keep.
-const LONGEST_NAME: usize = 63;
+/// The bytes of a table's name that go into a check's, so that both engines keep that whole.
+const LONGEST_STEM: usize = 48;
 
 /// Whether a server has chosen the name, so that no application knows the index by it.
 fn has_automatic_name(table: &TableName, index: &IndexInfo) -> bool {
@@ -53,29 +52,27 @@ impl<'a> Planner<'a> {
         let present = to.features(self.target_parts.get(&table.name).map_or(&[], Vec::as_slice), pair.target).checks;
         for check in wanted {
             let label = format!("{} of {}", check.label(), pair.source.def.name);
-            let column =
-                check.tokens.iter().find_map(|token| if let Token::Name(name) = token { Some(&**name) } else { None });
-            let mut name = check
-                .name
-                .clone()
-                .unwrap_or_else(|| format!("{}_{}_check", table.name.table, column.unwrap_or_default()));
-            name.truncate(name.floor_char_boundary(LONGEST_NAME));
-            let condition = translate(check);
-            let is_same = |own: &Check| {
-                own.name.as_ref() == Some(&name)
-                    || translate(own).zip(condition.as_ref()).is_some_and(|(own, new)| bare(&own) == bare(new))
+            let Some(condition) = translate(check) else {
+                self.leave(label, "it may not mean the same to another engine", check.sql.clone());
+                continue;
             };
-            match condition.as_ref() {
-                _ if present.iter().any(is_same) => {}
-                Some(condition) => {
-                    let sql = format!(
-                        "ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
-                        self.quote_table(&table.name),
-                        to.quote_name(&name)
-                    );
-                    self.plan.steps.push(Step::running(label, Stage::Before, sql));
-                }
-                None => self.leave(label, "it may not mean the same to another engine", check.sql.clone()),
+            let stem = &table.name.table[..table.name.table.floor_char_boundary(LONGEST_STEM)];
+            let name =
+                check.name.clone().unwrap_or_else(|| format!("{stem}_{:08x}_check", stable_hash(&condition) >> 32));
+            let sql = format!(
+                "ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
+                self.quote_table(&table.name),
+                to.quote_name(&name)
+            );
+            let is_alike = |own: &Check| translate(own).is_some_and(|own| bare(&own) == bare(&condition));
+            let has_namesake = present.iter().any(|own| own.name.as_ref() == Some(&name));
+            // A server may print a condition in other words than it was given.
+            if present.iter().any(is_alike) || (has_namesake && self.comparison.copies.has_run(&sql)) {
+                continue;
+            }
+            match has_namesake {
+                true => self.leave(label, TARGET_HAS_ANOTHER, check.sql.clone()),
+                false => self.plan.steps.push(Step::running(label, Stage::Before, sql)),
             }
         }
     }

@@ -28,6 +28,7 @@ pub fn features(parts: &[&Object], table: &TableInfo, syntax: Syntax) -> Feature
         Check::all_in(sql, syntax).into_iter().partition(|check| document_column(check).is_some());
     Features {
         checks,
+        flags: names(|column| column.ty.native == "tinyint(1)" && !column.identity).collect(),
         documents: names(|column| column.ty.kind == Kind::Json)
             .chain(of_documents.iter().filter_map(document_column))
             .collect(),
@@ -54,7 +55,7 @@ pub fn step(pair: &TablePair<'_>, target: &Inventory) -> Option<Step> {
         both.is_some_and(|(wanted, present)| wanted.labels.iter().any(|label| !present.labels.contains(label)))
     };
     let clauses: Vec<_> =
-        pair.text_columns().chain(pair.column_pairs().filter(lacks_label)).filter_map(clause).collect();
+        pair.plain_columns().chain(pair.column_pairs().filter(lacks_label)).filter_map(clause).collect();
     let sql = format!(
         "ALTER TABLE {}.{}\n  {};\n",
         quote_name(&table.schema),

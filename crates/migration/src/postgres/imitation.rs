@@ -1,4 +1,4 @@
-//! Has a table behave as MySQL's does: enums, documents, comparisons that ignore case, and `ON UPDATE`. No I/O.
+//! Has a table behave as MySQL's does: booleans, enums, documents, comparisons that ignore case, and `ON UPDATE`. No I/O.
 
 use crate::comparison::TablePair;
 use crate::features::Features;
@@ -16,21 +16,22 @@ struct Imitation<'a> {
     steps: Vec<Step>,
 }
 
-/// Fails if a document in the column has a key twice, since `jsonb` would keep only one.
-fn repeated_key_guard(table: &TableName, column: &str) -> String {
-    let message = quote_text(&format!("a document in column {column} has a key twice, and jsonb would drop one"));
-    let body = format!(
-        "BEGIN IF EXISTS (
-           WITH RECURSIVE part(value) AS (SELECT {}::json FROM {} UNION ALL SELECT inside FROM part, LATERAL (
-             SELECT e.value FROM json_each(CASE json_typeof(part.value) WHEN 'object' THEN part.value END) e UNION ALL
-             SELECT e.value FROM json_array_elements(CASE json_typeof(part.value) WHEN 'array' THEN part.value END) e) i(inside))
-           SELECT FROM part WHERE (SELECT count(*) > count(DISTINCT key)
-             FROM json_object_keys(CASE json_typeof(value) WHEN 'object' THEN value END) key))
-         THEN RAISE USING MESSAGE = {message}; END IF; END",
-        quote_name(column),
-        quote_table(table)
-    );
+/// A statement that fails if `query` finds a row, which the column's new type could not hold.
+fn guard(query: &str, table: &TableName, column: &str, why: &str) -> String {
+    let message =
+        format!("column {column} {why}. To keep its type, run `replicate` with --type {}.{column}=TYPE", table.table);
+    let body = format!("BEGIN IF EXISTS ({query}) THEN RAISE USING MESSAGE = {}; END IF; END", quote_text(&message));
     format!("DO {};\n", quote_text(&body))
+}
+
+fn repeated_keys_query(table: &str, column: &str) -> String {
+    format!(
+        "WITH RECURSIVE part(value) AS (SELECT {column}::json FROM {table} UNION ALL SELECT inside FROM part, LATERAL (
+           SELECT e.value FROM json_each(CASE json_typeof(part.value) WHEN 'object' THEN part.value END) e UNION ALL
+           SELECT e.value FROM json_array_elements(CASE json_typeof(part.value) WHEN 'array' THEN part.value END) e) i(inside))
+         SELECT FROM part WHERE (SELECT count(*) > count(DISTINCT key)
+           FROM json_object_keys(CASE json_typeof(value) WHEN 'object' THEN value END) key)"
+    )
 }
 
 impl Imitation<'_> {
@@ -68,22 +69,28 @@ impl Imitation<'_> {
     }
 
     fn retype(&mut self, pair: &TablePair<'_>, features: &Features) {
+        let table = quote_table(self.table);
         let mut guards = String::new();
         let mut clauses = Vec::new();
-        for (column, own) in pair.text_columns() {
+        for (column, own) in pair.plain_columns() {
+            let name = quote_name(&column.name);
             let ty = if let Some(listed) = column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum) {
                 let labels: Vec<_> = listed.labels.iter().map(|label| quote_text(label)).collect();
                 let name = self.name(format!("{}_{}_enum", self.table.table, column.name));
                 self.provide("TYPE", &name, &format!("ENUM ({})", labels.join(", ")))
             } else if features.documents.contains(&column.name) {
-                guards += &repeated_key_guard(self.table, &column.name);
+                let why = "has a key twice in a document, and jsonb would drop one";
+                guards += &guard(&repeated_keys_query(&table, &name), self.table, &column.name, why);
                 "jsonb".into()
+            } else if features.flags.contains(&column.name) {
+                let others = format!("SELECT FROM {table} WHERE {name} NOT IN (0, 1)");
+                guards += &guard(&others, self.table, &column.name, "has other numbers than a boolean's 0 and 1");
+                "boolean".into()
             } else if features.caseless.contains(&column.name) {
                 self.caseless_type(column)
             } else {
                 continue;
             };
-            let name = quote_name(&column.name);
             clauses.push(format!("ALTER {name} DROP DEFAULT, ALTER {name} TYPE {ty} USING {name}::text::{ty}"));
             match &own.default {
                 Some(ColumnDefault::Constant(text)) => {
@@ -96,7 +103,6 @@ impl Imitation<'_> {
             }
         }
         if !clauses.is_empty() {
-            let table = quote_table(self.table);
             let sql = format!("{guards}ALTER TABLE {table}\n  {};\nANALYZE {table};\n", clauses.join(",\n  "));
             self.steps.push(Step::running(format!("the types of {}", pair.source.def.name), Stage::Before, sql));
         }

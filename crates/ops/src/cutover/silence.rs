@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::wait::wait_for_stream;
-use strait_bus::{Cutover, Item, Stretch};
+use strait_bus::{Cutover, Item, Stretch, TableRecord};
 use strait_databases::mark_log;
 use strait_migration::uncommitted_writer;
 use strait_params::Group;
@@ -26,6 +26,11 @@ async fn find_write(run: &Run<'_>, cutover: &Cutover) -> Result<Option<String>> 
     let stream = run.sink.stream();
     let state = stream.state().await?;
     state.check_coverage()?;
+    let is_marked =
+        |record: &&TableRecord| record.reload_marker.as_ref().is_some_and(|marker| marker.csn > cutover.csn);
+    if let Some(record) = state.tables.values().find(is_marked) {
+        return Ok(Some(format!("{} may have changed in a way that the log does not show", record.def.name)));
+    }
     let until = state.complete().map_or(cutover.csn, |complete| complete.csn);
     let tables: Vec<_> = state.tables.keys().copied().collect();
     let mut stretch = Stretch::new(stream, &tables, cutover.cursor, Position::end_of(cutover.csn), until)?;

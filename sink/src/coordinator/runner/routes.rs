@@ -2,7 +2,7 @@
 
 use super::{Runner, Worker};
 use crate::apply::survey::{check_files, create_missing, survey};
-use crate::apply::{Connection, Context};
+use crate::apply::{Connection, Context, follow_partitions};
 use crate::coordinator::action::Event;
 use crate::destination::Catalog;
 use crate::model::Edit;
@@ -10,7 +10,7 @@ use crate::routing::origins::Neighbours;
 use crate::routing::{Claim, Route, Routed, Router, Scope};
 use std::collections::BTreeSet;
 use strait_bus::SinkRecord;
-use strait_runtime::{Result, failpoint};
+use strait_runtime::{Code, Error, Result, failpoint};
 use strait_schemas::TableId;
 
 impl Runner<'_> {
@@ -35,6 +35,17 @@ impl Runner<'_> {
         routed.check(self.checkpoints.is_empty(), self.worker.context.service).map(|()| routed)
     }
 
+    /// For the routes that this worker owns. Returns whether a table was dropped.
+    async fn follow_partitions(&self, routes: &[Route], catalog: &mut dyn Catalog) -> Result<bool> {
+        let context = &self.worker.context;
+        let is_own = |route: &&Route| self.checkpoints.get(&route.key).is_some_and(|row| row.owner == context.worker);
+        let mut has_dropped = false;
+        for route in routes.iter().filter(is_own) {
+            has_dropped |= follow_partitions(context, route, catalog).await?;
+        }
+        Ok(has_dropped)
+    }
+
     /// For a worker that does not lead, and so changes no checkpoint but by following.
     pub(super) async fn route_own(&mut self, catalog: &mut dyn Catalog, stale: &Scope) -> Result<()> {
         let me = self.worker.context.worker;
@@ -43,6 +54,7 @@ impl Runner<'_> {
         let own = scope.iter().copied().filter(is_own).collect();
         let mut routed = self.survey(catalog, &own).await?;
         routed.findings.take_result()?;
+        self.follow_partitions(&routed.routes, catalog).await?;
         self.routes.install(&scope, routed.routes, routed.warnings);
         Ok(())
     }
@@ -97,6 +109,13 @@ impl Runner<'_> {
         }
         service.mark_as_run();
         failpoint::reach(failpoint::SINK_CLAIMED);
+        // Another route may have taken that partition for its table.
+        if self.follow_partitions(&routed.routes, connection.catalog()).await? {
+            return Err(Error::new(
+                Code::Unavailable,
+                "a partition has been dropped, so the tables are looked at anew",
+            ));
+        }
         if !routed.missing.is_empty() {
             create_missing(&routed, connection.catalog(), service).await?;
             routed = self.survey_as_leader(connection.catalog(), &scope).await?;

@@ -159,6 +159,6 @@ pub fn alteration(alteration: &Alteration<'_>) -> Vec<Write> {
             });
             empties_as.map(|_| delete_all(name)).into_iter().chain([reshaping]).collect()
         }
-        Alteration::AddLabels(_) => vec![],
+        Alteration::AddLabels(_) | Alteration::AddPartition(_) => vec![],
     }
 }

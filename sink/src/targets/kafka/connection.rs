@@ -320,7 +320,7 @@ impl Catalog for KafkaConnection {
                 self.define(name, def).await.map_err(|error| self.cluster.explain(error))
             }
             Alteration::Drop(name) => self.end_rows(name).await,
-            Alteration::AddLabels(_) => Ok(()),
+            Alteration::AddLabels(_) | Alteration::AddPartition(_) => Ok(()),
             Alteration::Rename { .. } | Alteration::RenameColumns { .. } | Alteration::Reshape { .. } => {
                 Err(Error::internal("a log's earlier records cannot be altered"))
             }

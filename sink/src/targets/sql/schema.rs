@@ -2,7 +2,7 @@
 
 use super::dialect::Dialect;
 use crate::destination::Alteration;
-use strait_databases::{Reshape, Rows};
+use strait_databases::{Partition, Reshape, Rows};
 use strait_runtime::{Result, failpoint};
 
 /// A statement that alters a table is cut to this many characters in an error. Its length comes from users' defaults.
@@ -13,6 +13,11 @@ pub async fn statements(dialect: &mut dyn Dialect, alteration: &Alteration<'_>) 
     let server = dialect.database_mut();
     match alteration {
         Alteration::Create { name, def } => server.create_table_sql(def, name).await,
+        Alteration::AddPartition(Partition { name, parent, bounds, key }) => {
+            let key = key.as_ref().map(|key| format!(" PARTITION BY {key}")).unwrap_or_default();
+            let [name, parent] = [name, parent].map(|table| server.quote_table(table));
+            Ok(vec![format!("CREATE TABLE {name} PARTITION OF {parent} {bounds}{key}")])
+        }
         Alteration::Drop(name) => Ok(vec![format!("DROP TABLE {}", server.quote_table(name))]),
         Alteration::Rename { from, to } => server.rename_table_sql(from, to).await,
         Alteration::RenameColumns { table, pairs } => {
@@ -51,7 +56,7 @@ pub async fn alter(dialect: &mut dyn Dialect, alteration: &Alteration<'_>, is_in
 }
 
 /// Returns false, with the table as it was, if the target refuses.
-async fn attempt(dialect: &mut dyn Dialect, alteration: &Alteration<'_>, is_in_transaction: bool) -> Result<bool> {
+pub async fn attempt(dialect: &mut dyn Dialect, alteration: &Alteration<'_>, is_in_transaction: bool) -> Result<bool> {
     if is_in_transaction {
         dialect.database_mut().execute("SAVEPOINT strait_attempt".into()).await?;
     }

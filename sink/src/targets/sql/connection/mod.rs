@@ -14,7 +14,7 @@ use crate::routing::{Advisor, Fix, ValueCheck};
 use async_trait::async_trait;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
-use strait_databases::{ORIGIN, Sequence, TableInfo};
+use strait_databases::{ORIGIN, Partitioning, Sequence, TableInfo};
 use strait_runtime::{Error, Findings, Result, Secret};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
@@ -132,6 +132,14 @@ impl Catalog for SqlConnection {
 
     async fn alter(&mut self, alteration: &Alteration<'_>) -> Result<()> {
         schema::alter(&mut *self.dialect, alteration, self.is_in_transaction).await
+    }
+
+    async fn partitioning(&mut self, table: &TableName) -> Result<Option<Partitioning>> {
+        self.dialect.database_mut().partitioning(table).await
+    }
+
+    async fn try_to_alter(&mut self, alteration: &Alteration<'_>) -> Result<bool> {
+        schema::attempt(&mut *self.dialect, alteration, self.is_in_transaction).await
     }
 
     async fn other_routes(&mut self) -> Result<Vec<OtherRoute>> {
