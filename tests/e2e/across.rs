@@ -57,10 +57,11 @@ fn mariadb_gets_the_enums_checks_and_names_that_postgres_has() {
     let world = world(
         "CREATE TYPE mood AS ENUM ('low', 'it''s high');
          CREATE TABLE notes (id int PRIMARY KEY, mood mood NOT NULL DEFAULT 'low', price numeric(5, 2) CHECK (price >= 0));
+         CREATE TABLE codes (code text PRIMARY KEY); CREATE TABLE uses (id int PRIMARY KEY, code text REFERENCES codes);
          CREATE INDEX by_price ON notes (price); INSERT INTO notes VALUES (1, 'it''s high', 1)",
     );
     let (target, _strait) = following(&world, Engine::MySql);
-    cutover(&world, &["--yes"]).expect_status(0);
+    cutover(&world, &["--yes"]).expect(0, &["too long for a key"]);
     strait_test_support::assert_same(&world.source, &target);
     assert_refuses(&target, &["UPDATE notes SET mood = 'BOGUS'", "UPDATE notes SET price = -1"]);
     target.run("DROP INDEX by_price ON notes");
@@ -117,6 +118,26 @@ fn a_chosen_type_rounds_no_older_row_and_outlasts_a_rename() {
     assert_eq!(target.text("SELECT pg_typeof(id), whole FROM fees"), "bigint|0.50");
     world.source.run("ALTER TABLE fees ADD part numeric(8, 4) DEFAULT 0.1234");
     strait.finish().expect(1, &["[value-does-not-fit]", "column part"]);
+}
+
+#[test]
+fn checks_mean_what_they_did_and_later_changes_are_listed() {
+    let world = source_on(
+        Engine::MySql,
+        &Stack::shared(),
+        "CREATE TABLE t (id int PRIMARY KEY, e enum('lo', 'hi'), s varchar(5), state varchar(5) CHECK (state IN ('new', 'old')),
+           u tinyint unsigned, n int CHECK (n < 10), tags set('a', 'b') DEFAULT 'a,b', CHECK (u * u < 60000));
+         INSERT INTO t (id, state, u) VALUES (1, 'NEW', 200)",
+    );
+    let (target, _strait) = following(&world, Engine::Postgres);
+    cutover(&world, &["--prepare", "--yes"]).expect_status(0);
+    world.source.run("ALTER TABLE t MODIFY e enum('hi', 'lo'), MODIFY s varchar(5) COLLATE utf8mb4_bin, MODIFY n int");
+    let listed =
+        ["other labels, or another order", "a plain type on the source", "Only the target has these:\n  check t_"];
+    let output = cutover(&world, &["--yes"]).expect(0, &listed);
+    assert_eq!(output.all.matches("  check t_").count(), 1);
+    assert_eq!(target.text("INSERT INTO t (id, state) VALUES (2, 'Old') RETURNING tags"), "a,b");
+    assert_refuses(&target, &["UPDATE t SET u = 250", "UPDATE t SET state = 'other'"]);
 }
 
 fn dry_run(world: &World, targets: &[&Database]) -> Output {

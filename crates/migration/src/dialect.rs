@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use strait_databases::tokenizer::Syntax;
 use strait_databases::{Database, TableInfo};
 use strait_runtime::{Login, Result};
-use strait_schemas::TableName;
+use strait_schemas::{Column, TableName};
 
 #[async_trait]
 pub trait Dialect: Sync {
@@ -33,6 +33,16 @@ pub trait Dialect: Sync {
 
     /// The steps that have a table of this engine behave as another engine's does, in its columns' types and updates.
     fn imitate(&self, pair: &TablePair<'_>, features: &Features, target: &Inventory) -> Vec<Step>;
+
+    /// What comes before a statement that adds another engine's check to the table.
+    fn check_prelude(&self, _table: &TableName, _target: &Inventory) -> String {
+        String::new()
+    }
+
+    /// Whether the column can be part of a foreign key.
+    fn can_refer_by(&self, _column: &Column) -> bool {
+        true
+    }
 
     fn rename_index_sql(&self, table: &TableName, old: &str, new: &str) -> String;
 

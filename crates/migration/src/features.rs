@@ -1,6 +1,7 @@
 //! What a table's text says that a stream does not carry. No I/O.
 
 use strait_databases::tokenizer::{Syntax, Token, Tokenizer};
+use strait_schemas::{Column, Kind};
 
 pub struct Check {
     /// None for one that is part of a column.
@@ -17,7 +18,7 @@ pub struct Features {
     pub checks: Vec<Check>,
     /// The columns of numbers that stand for booleans.
     pub flags: Vec<String>,
-    /// The columns that hold JSON.
+    /// The columns of text that hold JSON.
     pub documents: Vec<String>,
     /// The columns whose comparisons ignore case.
     pub caseless: Vec<String>,
@@ -80,7 +81,39 @@ fn group(tokenizer: &mut Tokenizer<'_>) -> Vec<Token> {
     tokens
 }
 
+/// How a column's values behave, beyond what a plain type of their kind does.
+#[derive(PartialEq, Eq)]
+pub enum Behaviour<'a> {
+    Labels(&'a [String]),
+    Document,
+    Flag,
+    Caseless,
+    Plain,
+}
+
+impl Behaviour<'_> {
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::Labels(_) => "an enum",
+            Self::Document => "JSON",
+            Self::Flag => "a boolean",
+            Self::Caseless => "text that ignores case",
+            Self::Plain => "a plain type",
+        }
+    }
+}
+
 impl Features {
+    pub fn behaviour<'a>(&self, column: &'a Column) -> Behaviour<'a> {
+        match column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum) {
+            Some(listed) => Behaviour::Labels(&listed.labels),
+            None if column.ty.kind == Kind::Json || self.documents.contains(&column.name) => Behaviour::Document,
+            None if column.ty.kind == Kind::Bool || self.flags.contains(&column.name) => Behaviour::Flag,
+            None if self.caseless.contains(&column.name) => Behaviour::Caseless,
+            None => Behaviour::Plain,
+        }
+    }
+
     pub fn labels(&self) -> impl Iterator<Item = String> {
         let updating = self.self_updating.iter().map(|column| format!("ON UPDATE of {column}"));
         self.checks.iter().map(Check::label).chain(updating).chain(self.others.iter().map(|(label, _)| label.clone()))

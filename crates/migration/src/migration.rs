@@ -179,10 +179,9 @@ impl Migration {
         let is_extra = |object: &&Object| {
             self.is_within_engine() && !object.drop_sql.is_empty() && self.inventory.find(object).is_none()
         };
-        Ok(Plan {
-            extras: target.objects.iter().filter(is_extra).map(Object::label).collect(),
-            ..self.plan_for(&target)
-        })
+        let mut plan = self.plan_for(&target);
+        plan.extras.extend(target.objects.iter().filter(is_extra).map(Object::label));
+        Ok(plan)
     }
 
     /// Gives those that have worked. One that the target refuses is noted, and the others go on.

@@ -304,7 +304,8 @@ impl ReplicateRequest {
             for choice in &self.column_types {
                 let malformed =
                     || invalid(format!("--type has {choice:?}")).remedy("write TYPE=TYPE, or TABLE.COLUMN=TYPE");
-                let (subject, ty) = choice.split_once('=').ok_or_else(malformed)?;
+                let (subject, ty) =
+                    choice.split_once('=').filter(|(_, ty)| !ty.trim().is_empty()).ok_or_else(malformed)?;
                 let _ = writeln!(text, "COLUMNTYPE {} {}", quoted(subject.trim())?, quoted(ty.trim())?);
             }
             let _ = writeln!(text, "MAP {}.*, TARGET {}.*;", default_schema(source), default_schema(target));

@@ -77,7 +77,8 @@ impl TableLoad<'_> {
 
     /// Whether readers have a whole earlier copy. A log's is replaced record by record.
     async fn replaces_rows(&self) -> Result<bool> {
-        if self.checkpoint.loaded_csn.is_none() || self.checkpoint.load.part.is_some() || self.route.is_log() {
+        let Checkpoint { loaded_csn, load, .. } = &self.checkpoint;
+        if loaded_csn.is_none() || load.part.is_some() || load.is_partial || self.route.is_log() {
             return Ok(false);
         }
         let (mut session, slot) = self.loader.pool.take().await?;

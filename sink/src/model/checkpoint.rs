@@ -191,7 +191,7 @@ impl Checkpoint {
     pub(crate) fn mark_for_reload(&mut self) {
         self.state = TableState::Loading;
         self.loaded_csn = Some(0);
-        self.load.part = None;
+        self.load.is_partial |= self.load.part.take().is_some();
     }
 
     pub(crate) fn is_before(&self, end: Cursor) -> bool {

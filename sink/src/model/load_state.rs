@@ -17,6 +17,9 @@ pub struct LoadState {
     /// The table was made without its ordinary indexes, which its load is to build.
     pub owes_indexes: bool,
     pub part: Option<LoadedPart>,
+    /// The table has the first chunks of a load that cannot resume, and so no copy that a reader could use.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 /// The rows that a load has committed so far.

@@ -149,8 +149,12 @@ impl<'a> Script<'a> {
         let ty = self.postgres.column_type_sql(def, column);
         let is_native = def.engine == Engine::Postgres && ty == column.ty.native;
         // The server's own parser decides that this text is a type's name and nothing more.
+        let malformed = |error: Error| match error.is_retryable() {
+            true => error,
+            false => error.context(format_args!("{ty:?} is no type")).remedy("correct COLUMNTYPE or --type"),
+        };
         if !self.known_types.contains(&ty)
-            && !self.holds(format!("to_regtype({}) IS NOT NULL", quote_text(&ty))).await?
+            && !self.holds(format!("to_regtype({}) IS NOT NULL", quote_text(&ty))).await.map_err(malformed)?
         {
             let target = &self.postgres.login;
             let name = &column.name;

@@ -15,6 +15,12 @@ struct Uses {
     /// To MySQL, a date in a sum is a number.
     dates: bool,
     arithmetic: bool,
+    /// The places of the words that are columns of integers. Engines differ in when a sum of those overflows.
+    integers: Vec<usize>,
+}
+
+fn is_operator(word: &str) -> bool {
+    KEYWORDS.contains(&word) || word.starts_with(['(', ',', '=', '<', '>'])
 }
 
 /// `columns` are the target's. None if it does not translate.
@@ -28,7 +34,8 @@ pub fn translate(mut tokens: &[Token], columns: &[Column], quote: impl Fn(&str) 
             // PostgreSQL prints the casts that it has added, and MySQL the character set of a string.
             (Token::Symbol(':'), [Token::Symbol(':'), Token::Word(ty), rest @ ..]) => {
                 let is_of_literal = words.last().is_some_and(|word| word.starts_with('\''));
-                (["numeric", "text"].contains(&&**ty) || is_of_literal).then_some(())?;
+                let is_sized = rest.first() == Some(&Token::Symbol('('));
+                ((["numeric", "text"].contains(&&**ty) || is_of_literal) && !is_sized).then_some(())?;
                 tokens = rest;
                 continue;
             }
@@ -43,7 +50,8 @@ pub fn translate(mut tokens: &[Token], columns: &[Column], quote: impl Fn(&str) 
                 let is_measured = words.iter().rfind(|word| *word != "(").is_some_and(|word| word == LENGTH);
                 let ty = &column(name)?.ty;
                 match ty.kind {
-                    Kind::Int { .. } | Kind::Decimal { .. } | Kind::Numeric | Kind::Float64 => {}
+                    Kind::Int { .. } => uses.integers.push(words.len()),
+                    Kind::Decimal { .. } | Kind::Numeric | Kind::Float64 => {}
                     Kind::Date | Kind::Timestamp { .. } => uses.dates = true,
                     Kind::Text { .. } | Kind::Char { .. } | Kind::Enum => uses.text |= !is_measured,
                     Kind::Other if ty.native.ends_with("citext") => uses.text |= !is_measured,
@@ -61,11 +69,17 @@ pub fn translate(mut tokens: &[Token], columns: &[Column], quote: impl Fn(&str) 
             }
             (Token::Symbol(symbol @ ('(' | ')' | ',' | '=' | '<' | '>' | '+' | '-' | '*')), _) => {
                 uses.order |= matches!(symbol, '<' | '>');
-                uses.arithmetic |= matches!(symbol, '+' | '-' | '*');
+                let is_sign = *symbol == '-'
+                    && matches!(rest, [Token::Number(_), ..])
+                    && words.last().is_some_and(|word| is_operator(word));
+                uses.arithmetic |= matches!(symbol, '+' | '-' | '*') && !is_sign;
                 symbol.to_string()
             }
             _ => return None,
         });
+    }
+    for at in uses.integers.into_iter().filter(|_| uses.arithmetic) {
+        words[at] = format!("CAST({} AS DECIMAL(65))", words[at]);
     }
     let differs = (uses.text && uses.order) || (uses.arithmetic && (uses.text || uses.dates));
     // To MySQL, a function's name with a blank after it may be another.
@@ -99,6 +113,7 @@ mod tests {
         );
         assert_eq!(translated(&MySqlDialect, "`s` in (_utf8mb4'it''s','b')").unwrap(), "(sIN('it''s','b'))");
         assert_eq!(translated(&PostgresDialect, "(s)::text <> ''::text").unwrap(), "((s)<>'')");
+        assert_eq!(translated(&MySqlDialect, "`n` - 1 < 9").unwrap(), "(CAST(nASDECIMAL(65))-1<9)");
         for condition in ["`s` > 'a'", "`d` + 1 > `d`", "`n` / 2 = 1", "`n` <=> 1", "`b` in (0,1)", "`s` like 'a'"] {
             assert_eq!(translated(&MySqlDialect, condition), None, "{condition}");
         }

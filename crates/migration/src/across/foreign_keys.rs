@@ -4,8 +4,9 @@ use crate::comparison::Comparison;
 use crate::dialect::Dialect;
 use crate::inventory::{FOREIGN_KEY, Object};
 use crate::plan::{Stage, Step};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use strait_databases::tokenizer::{Syntax, Token, Tokenizer};
+use strait_databases::{IndexInfo, IndexKind};
 use strait_schemas::TableName;
 
 const ACTIONS: [&str; 4] = ["CASCADE", "RESTRICT", "NO ACTION", "SET NULL"];
@@ -80,10 +81,26 @@ impl<'a> ForeignKeys<'a> {
     pub fn step(&self, object: &Object) -> Result<Option<Step>, &'static str> {
         let read = ForeignKey::read(object, self.from.syntax()).zip(object.table.as_ref());
         let (key, child) = read.ok_or("Strait does not understand it")?;
-        let child = &self.comparison.pair(child)?.target.def.name;
-        let parent = &self.comparison.pair(&key.parent).map_err(|_| "its parent is not on the target")?.target.def.name;
+        let child_table = self.comparison.pair(child)?.target;
+        let parent_table = self.comparison.pair(&key.parent).map_err(|_| "its parent is not on the target")?.target;
+        let [child, parent] = [child_table, parent_table].map(|table| &table.def.name);
         if let Some((_, present)) = self.present.get(&(child, key.columns.clone())).filter(|(own, _)| own == parent) {
             return Ok(self.to.validation(present));
+        }
+        let is_key = |index: &IndexInfo| {
+            index.kind != IndexKind::Plain
+                && BTreeSet::from_iter(&index.columns) == BTreeSet::from_iter(&key.parent_columns)
+        };
+        if !parent_table.indexes.iter().any(is_key) {
+            return Err("its parent has no unique key on those columns on the target");
+        }
+        if child_table
+            .def
+            .columns
+            .iter()
+            .any(|column| key.columns.contains(&column.name) && !self.to.can_refer_by(column))
+        {
+            return Err("a column's type on the target is too long for a key; --type gives it a shorter one");
         }
         let options = key.portable_options().ok_or("it has an option that the target's engine lacks")?;
         let quote = |name: &String| self.to.quote_name(name);

@@ -44,15 +44,16 @@ impl<'a> Planner<'a> {
         self.plan.leftovers.push(Leftover { label, why: why.into(), sql });
     }
 
-    fn add_checks(&mut self, pair: &TablePair<'_>, wanted: &[Check]) {
+    fn add_checks(&mut self, pair: &TablePair<'_>, wanted: &[Check], mut present: Vec<Check>) {
         let to = self.to;
         let table = &pair.target.def;
         let translate = |check: &Check| checks::translate(&check.tokens, &table.columns, |name| to.quote_name(name));
         let bare = |sql: &str| sql.replace(['(', ')', ' '], "");
-        let present = to.features(self.target_parts.get(&table.name).map_or(&[], Vec::as_slice), pair.target).checks;
+        let prelude = to.check_prelude(&table.name, self.comparison.target);
         for check in wanted {
             let label = format!("{} of {}", check.label(), pair.source.def.name);
             let Some(condition) = translate(check) else {
+                present.retain(|own| own.name.is_none() || own.name != check.name);
                 self.leave(label, "it may not mean the same to another engine", check.sql.clone());
                 continue;
             };
@@ -60,20 +61,34 @@ impl<'a> Planner<'a> {
             let name =
                 check.name.clone().unwrap_or_else(|| format!("{stem}_{:08x}_check", stable_hash(&condition) >> 32));
             let sql = format!(
-                "ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
+                "{prelude}ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
                 self.quote_table(&table.name),
                 to.quote_name(&name)
             );
             let is_alike = |own: &Check| translate(own).is_some_and(|own| bare(&own) == bare(&condition));
             let has_namesake = present.iter().any(|own| own.name.as_ref() == Some(&name));
             // A server may print a condition in other words than it was given.
-            if present.iter().any(is_alike) || (has_namesake && self.comparison.copies.has_run(&sql)) {
-                continue;
+            let is_made = present.iter().any(is_alike) || (has_namesake && self.comparison.copies.has_run(&sql));
+            present.retain(|own| !is_alike(own) && own.name.as_ref() != Some(&name));
+            match (is_made, has_namesake) {
+                (true, _) => {}
+                (false, true) => self.leave(label, TARGET_HAS_ANOTHER, check.sql.clone()),
+                (false, false) => self.plan.steps.push(Step::running(label, Stage::Before, sql)),
             }
-            match has_namesake {
-                true => self.leave(label, TARGET_HAS_ANOTHER, check.sql.clone()),
-                false => self.plan.steps.push(Step::running(label, Stage::Before, sql)),
-            }
+        }
+        self.plan.extras.extend(present.iter().map(|own| format!("{} of {}", own.label(), table.name)));
+    }
+
+    /// For the columns that no step would change, as when the source's have changed since an earlier run.
+    fn compare_columns(&mut self, pair: &TablePair<'_>, wanted: &Features, present: &Features) {
+        for (column, own) in pair.column_pairs() {
+            let [source, target] = [wanted.behaviour(column), present.behaviour(own)];
+            let why = match [source.describe(), target.describe()] {
+                _ if source == target => continue,
+                [kind, other] if kind == other => "the target's enum has other labels, or another order".into(),
+                [kind, other] => format!("it is {kind} on the source, and {other} on the target"),
+            };
+            self.leave(format!("column {} of {}", column.name, pair.source.def.name), &why, String::new());
         }
     }
 
@@ -103,11 +118,25 @@ impl<'a> Planner<'a> {
         pair.check_verbatim()?;
         parts.iter().find_map(|part| part.doubt).map_or(Ok(()), Err)?;
         let features = self.from.features(parts, pair.source);
-        self.plan.steps.extend(self.to.imitate(&pair, &features, self.comparison.target));
-        let Features { checks, others, .. } = features;
-        self.add_checks(&pair, &checks);
+        let present =
+            self.to.features(self.target_parts.get(&pair.target.def.name).map_or(&[], Vec::as_slice), pair.target);
+        let steps = self.to.imitate(&pair, &features, self.comparison.target);
+        // What a check means depends on its columns' types.
+        if steps.iter().any(|step| step.stage == Stage::Before) {
+            for check in &features.checks {
+                let why = "whether it can be made shows once --prepare has given the table its types";
+                self.leave(format!("{} of {name}", check.label()), why, check.sql.clone());
+            }
+        } else {
+            self.compare_columns(&pair, &features, &present);
+            self.add_checks(&pair, &features.checks, present.checks);
+        }
+        self.plan.steps.extend(steps);
         self.name_indexes(&pair);
-        others.into_iter().for_each(|(label, sql)| self.leave(format!("{label} of {name}"), OTHER_ENGINE, sql));
+        features
+            .others
+            .into_iter()
+            .for_each(|(label, sql)| self.leave(format!("{label} of {name}"), OTHER_ENGINE, sql));
         Ok(())
     }
 }

@@ -29,22 +29,32 @@ pub fn features(parts: &[&Object], table: &TableInfo, syntax: Syntax) -> Feature
     Features {
         checks,
         flags: names(|column| column.ty.native == "tinyint(1)" && !column.identity).collect(),
-        documents: names(|column| column.ty.kind == Kind::Json)
-            .chain(of_documents.iter().filter_map(document_column))
-            .collect(),
+        documents: of_documents.iter().filter_map(document_column).collect(),
         caseless: names(|column| column.collation.as_ref().is_some_and(|name| name.ends_with("_ci"))).collect(),
         self_updating: definition.self_updating_columns(),
         others: definition.special_parts(|name| table.indexes.iter().any(|index| index.name == name)),
     }
 }
 
-/// Gives a table the source's enums. MySQL takes the blanks from a label's end, so an enum with such a label stays text.
+/// Gives a table the source's enums. MySQL takes the blanks from a label's end, and cannot print one with a character
+/// such as an emoji, so an enum with such a label stays text.
 pub fn step(pair: &TablePair<'_>, target: &Inventory) -> Option<Step> {
     let table = &pair.target.def.name;
     let definition = Definition::parse(&target.of_kind(TABLE).find(|own| own.table.as_ref() == Some(table))?.sql)?;
     let clause = |(column, own): (&Column, &Column)| {
-        let labels = column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum)?.labels.clone();
-        let is_keepable = !labels.is_empty() && labels.iter().all(|label| !label.ends_with(' '));
+        let mut labels = column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum)?.labels.clone();
+        // Rows may have those that the source has renamed.
+        let former: Vec<_> = own
+            .ty
+            .enumeration
+            .iter()
+            .flat_map(|own| &own.labels)
+            .filter(|label| !labels.contains(label))
+            .cloned()
+            .collect();
+        labels.extend(former);
+        let is_plain = |label: &String| !label.ends_with(' ') && label.chars().all(|c| c.len_utf8() < 4);
+        let is_keepable = !labels.is_empty() && labels.iter().all(is_plain);
         let ty = DataType { name: "enum", sizes: Vec::new(), labels, is_unsigned: false };
         let name = quote_name(&own.name);
         let rest = definition.column(&own.name)?.0.strip_prefix(&format!("{name} {}", own.ty.native))?;

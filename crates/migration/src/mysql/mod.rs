@@ -16,7 +16,7 @@ use strait_databases::mysql::{MySql, quote_name, sql};
 use strait_databases::tokenizer::Syntax;
 use strait_databases::{Database, TableInfo};
 use strait_runtime::{Code, Error, Login, Result};
-use strait_schemas::TableName;
+use strait_schemas::{Column, TableName};
 
 /// A stored program's text sets some of these otherwise, so each step begins with them. Under them an ALTER cuts no value and
 /// renumbers no row, and adding a foreign key reads none.
@@ -62,6 +62,10 @@ impl Dialect for MySqlDialect {
 
     fn imitate(&self, pair: &TablePair<'_>, _: &Features, target: &Inventory) -> Vec<Step> {
         Vec::from_iter(imitation::step(pair, target))
+    }
+
+    fn can_refer_by(&self, column: &Column) -> bool {
+        !sql::DataType::parse(&column.ty.native).is_some_and(|ty| ty.is_large())
     }
 
     fn rename_index_sql(&self, table: &TableName, old: &str, new: &str) -> String {

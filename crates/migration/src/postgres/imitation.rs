@@ -1,7 +1,7 @@
 //! Has a table behave as MySQL's does: booleans, enums, documents, comparisons that ignore case, and `ON UPDATE`. No I/O.
 
 use crate::comparison::TablePair;
-use crate::features::Features;
+use crate::features::{Behaviour, Features};
 use crate::inventory::Inventory;
 use crate::plan::{Stage, Step};
 use strait_databases::postgres::{quote_name, quote_table, quote_text};
@@ -34,6 +34,16 @@ fn repeated_keys_query(table: &str, column: &str) -> String {
     )
 }
 
+/// Where the target has that extension, or is to get it for this table, as SQL.
+pub fn citext_schema(table: &TableName, target: &Inventory) -> String {
+    let extension = target.of_kind("EXTENSION").find(|extension| extension.name == "citext");
+    match extension.and_then(|extension| extension.sql.trim_end().strip_suffix(';')?.split_once(" WITH SCHEMA ")) {
+        Some((_, schema)) if schema.starts_with('"') => schema.into(),
+        Some((_, schema)) => quote_name(schema),
+        None => quote_name(&table.schema),
+    }
+}
+
 impl Imitation<'_> {
     /// For an object beside the table. The server would cut a long name, and two might then be one.
     fn name(&self, own: String) -> TableName {
@@ -53,11 +63,8 @@ impl Imitation<'_> {
     /// A collation that ignores case takes no LIKE before version 18. The length is a domain's, and not a check of the
     /// table's, so that it goes when the application alters the column's type.
     fn caseless_type(&mut self, column: &Column) -> String {
-        let extension = self.target.of_kind("EXTENSION").find(|extension| extension.name == "citext");
-        let schema =
-            extension.and_then(|extension| extension.sql.trim_end().strip_suffix(';')?.split_once(" WITH SCHEMA "));
-        let schema = schema.map_or_else(|| quote_name(&self.table.schema), |(_, schema)| schema.into());
-        if extension.is_none() {
+        let schema = citext_schema(self.table, self.target);
+        if self.target.of_kind("EXTENSION").all(|extension| extension.name != "citext") {
             let sql = format!("CREATE EXTENSION IF NOT EXISTS citext WITH SCHEMA {schema};\n");
             self.steps.push(Step::running("extension citext".into(), Stage::Before, sql));
         }
@@ -74,22 +81,24 @@ impl Imitation<'_> {
         let mut clauses = Vec::new();
         for (column, own) in pair.plain_columns() {
             let name = quote_name(&column.name);
-            let ty = if let Some(listed) = column.ty.enumeration.as_ref().filter(|_| column.ty.kind == Kind::Enum) {
-                let labels: Vec<_> = listed.labels.iter().map(|label| quote_text(label)).collect();
-                let name = self.name(format!("{}_{}_enum", self.table.table, column.name));
-                self.provide("TYPE", &name, &format!("ENUM ({})", labels.join(", ")))
-            } else if features.documents.contains(&column.name) {
-                let why = "has a key twice in a document, and jsonb would drop one";
-                guards += &guard(&repeated_keys_query(&table, &name), self.table, &column.name, why);
-                "jsonb".into()
-            } else if features.flags.contains(&column.name) {
-                let others = format!("SELECT FROM {table} WHERE {name} NOT IN (0, 1)");
-                guards += &guard(&others, self.table, &column.name, "has other numbers than a boolean's 0 and 1");
-                "boolean".into()
-            } else if features.caseless.contains(&column.name) {
-                self.caseless_type(column)
-            } else {
-                continue;
+            let ty = match features.behaviour(column) {
+                Behaviour::Labels(labels) => {
+                    let labels: Vec<_> = labels.iter().map(|label| quote_text(label)).collect();
+                    let name = self.name(format!("{}_{}_enum", self.table.table, column.name));
+                    self.provide("TYPE", &name, &format!("ENUM ({})", labels.join(", ")))
+                }
+                Behaviour::Document => {
+                    let why = "has a key twice in a document, and jsonb would drop one";
+                    guards += &guard(&repeated_keys_query(&table, &name), self.table, &column.name, why);
+                    "jsonb".into()
+                }
+                Behaviour::Flag => {
+                    let others = format!("SELECT FROM {table} WHERE {name} NOT IN (0, 1)");
+                    guards += &guard(&others, self.table, &column.name, "has other numbers than a boolean's 0 and 1");
+                    "boolean".into()
+                }
+                Behaviour::Caseless => self.caseless_type(column),
+                Behaviour::Plain => continue,
             };
             clauses.push(format!("ALTER {name} DROP DEFAULT, ALTER {name} TYPE {ty} USING {name}::text::{ty}"));
             match &own.default {
@@ -115,8 +124,13 @@ impl Imitation<'_> {
                 continue;
             };
             let name = TableName::new(&present.schema, &present.name);
-            let add = |label: &String| format!("ALTER TYPE {} ADD VALUE {};\n", quote_table(&name), quote_text(label));
-            let sql: String = wanted.labels.iter().filter(|label| !present.labels.contains(label)).map(add).collect();
+            let add = |(at, label): (usize, &String)| {
+                let next = wanted.labels[at..].iter().find(|label| present.labels.contains(label));
+                let place = next.map(|next| format!(" BEFORE {}", quote_text(next))).unwrap_or_default();
+                format!("ALTER TYPE {} ADD VALUE {}{place};\n", quote_table(&name), quote_text(label))
+            };
+            let new = wanted.labels.iter().enumerate().filter(|(_, label)| !present.labels.contains(label));
+            let sql: String = new.map(add).collect();
             self.steps
                 .extend((!sql.is_empty()).then(|| Step::running(format!("the labels of {name}"), Stage::Before, sql)));
         }

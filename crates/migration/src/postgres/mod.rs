@@ -66,7 +66,7 @@ impl Dialect for PostgresDialect {
         let root = parts.iter().find(is_root).map_or("", |root| &root.sql);
         let is_plain = |part: &Object| {
             let own = part.name.strip_prefix(&format!("{} ", name.table)).unwrap_or(&part.name);
-            table.indexes.iter().any(|index| index.name == own)
+            table.indexes.iter().any(|index| index.name == own) && !part.sql.contains(" NULLS NOT DISTINCT")
         };
         let is_other = |part: &&&Object| match &*part.kind {
             // A partition's indexes go with it.
@@ -76,8 +76,10 @@ impl Dialect for PostgresDialect {
         let other = |part: &&Object| {
             (part.label().replacen("table", "partition", usize::from(part.kind == TABLE)), part.sql.clone())
         };
+        let caseless = table.def.columns.iter().filter(|column| column.ty.native.ends_with("citext"));
         Features {
             checks: Check::all_in(root, self.syntax()),
+            caseless: caseless.map(|column| column.name.clone()).collect(),
             others: parts.iter().filter(is_other).map(other).collect(),
             ..Features::default()
         }
@@ -85,6 +87,11 @@ impl Dialect for PostgresDialect {
 
     fn imitate(&self, pair: &TablePair<'_>, features: &Features, target: &Inventory) -> Vec<Step> {
         imitation::steps(pair, features, target)
+    }
+
+    /// With no path to its operators, `citext` would be compared as text.
+    fn check_prelude(&self, table: &TableName, target: &Inventory) -> String {
+        format!("SET LOCAL search_path = {};\n", imitation::citext_schema(table, target))
     }
 
     /// A constraint is renamed with its index.

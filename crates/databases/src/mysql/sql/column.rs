@@ -129,6 +129,11 @@ fn constant(tokens: &[Token], ty: &DataType, session: &Session<'_>) -> Option<St
         Kind::Char { .. } if is_text || is_integer => Some(text.trim_end_matches(' ').into()),
         Kind::Text { .. } if is_text || is_integer => Some(text),
         Kind::Enum | Kind::Other if is_text && (ty.labels.contains(&text) || text.is_empty()) => Some(text),
+        // The server would sort the members as their labels stand.
+        Kind::Other if is_text && ty.name == "set" => {
+            let mut labels = ty.labels.iter();
+            text.split(',').all(|member| labels.any(|label| label == member)).then_some(text)
+        }
         Kind::Bytes if is_text && ty.name != "binary" && text.is_ascii() => Some(format!("\\x{}", hex::encode(text))),
         Kind::Date if is_text => parsed(text),
         Kind::Time { digits } | Kind::Timestamp { digits } if is_text && places <= digits.into() => parsed(text),
