@@ -23,13 +23,10 @@ impl Engine {
         }
     }
 
-    /// Whether [`Self::spell_for`] may change a name on its way to or from this engine, or drop its container.
-    pub fn respells_names(self) -> bool {
-        self == Self::Oracle
-    }
-
     /// One of its names, for `target`. What needs no quotes in Oracle is upper case there, and lower case elsewhere.
+    /// PostgreSQL keeps only the start of a long name.
     pub fn spell_for(self, target: Self, name: &str) -> String {
+        let name = if target == Self::Postgres { &name[..name.floor_char_boundary(63)] } else { name };
         let lower = name.to_ascii_lowercase();
         let upper = name.to_ascii_uppercase();
         match (self == Self::Oracle, target == Self::Oracle) {

@@ -11,7 +11,7 @@ use strait_test_support::{
 
 const XA: &str = "mysql-xa";
 
-/// The scripts of `tests/cases/` in which rows change and the log does not show it. All of `wrong/` may do so.
+/// The scripts of `tests/cases/` in which rows change and the log does not show it. All of its subfolders' may do so.
 const RELOADING: &[&str] = &["pg-ddl-retype", "pg-ddl-tables", "mysql-ddl-reorder", "mysql-ddl-rewrites"];
 
 struct Script {
@@ -202,6 +202,16 @@ fn wrong_mysql_with_capture_stopped() {
 #[test]
 fn wrong_mysql_with_capture_keeping_up() {
     run_folder("cases/wrong", Engine::MySql, false);
+}
+
+#[test]
+fn stops_with_capture_stopped() {
+    ENGINES.into_iter().for_each(|source| run_folder("cases/stops", source, true));
+}
+
+#[test]
+fn stops_with_capture_keeping_up() {
+    ENGINES.into_iter().for_each(|source| run_folder("cases/stops", source, false));
 }
 
 /// The scripts that depend most on a server's version, or under `tests/run --full` all of `tests/cases/`.

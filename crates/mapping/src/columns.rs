@@ -2,12 +2,14 @@ use strait_params::{ColumnName, NamePart, Place, nearest};
 use strait_runtime::{Code, Error, Result};
 use strait_schemas::{Column, TableDef};
 
-/// For each source column, the target's of that name. Letter case counts only where it tells two columns apart.
+/// For each source column, the target's of that name, as far as the target keeps it. Letter case counts only where it tells two columns apart.
 pub fn pair_columns(source: &TableDef, target: &TableDef) -> Vec<Option<usize>> {
     let mut places = Vec::new();
     for column in &source.columns {
         let loosely = || {
-            let alike = |other: &Column| other.name.to_lowercase() == column.name.to_lowercase();
+            let names =
+                [column.name.to_lowercase(), source.engine.spell_for(target.engine, &column.name).to_lowercase()];
+            let alike = |other: &Column| names.contains(&other.name.to_lowercase());
             let found =
                 target.columns.iter().position(|other| alike(other) && source.column_index(&other.name).is_none());
             found.filter(|found| !places.contains(&Some(*found)))

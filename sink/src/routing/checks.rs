@@ -158,16 +158,19 @@ pub fn check_type_choices(config: &SinkConfig, records: &BTreeMap<TableId, Table
     }
 }
 
-/// Refuses a wildcard that would send two tables to one, because their names differ only in case or in their container.
+/// Refuses a wildcard that would send two tables to one, because their names differ only in case, in their container,
+/// or past the length that the target keeps.
 pub fn check_namesakes(config: &SinkConfig, mapped: &[(&TableRecord, MapGroup<'_>)], findings: &mut Findings) {
-    if !config.engines().into_iter().flatten().any(Engine::respells_names) {
+    let [Some(from), Some(to)] = config.engines() else { return };
+    let respells = |part: &String| from == Engine::Oracle || to == Engine::Oracle || from.spell_for(to, part) != *part;
+    if !mapped.iter().flat_map(|(record, _)| [&record.def.name.schema, &record.def.name.table]).any(respells) {
         return;
     }
     let mut first_of = BTreeMap::new();
     for (record, maps) in mapped.iter().filter(|(record, _)| record.left.is_none()) {
         let name = &record.def.name;
         let rule = maps.rules[0].0;
-        let lower = [&name.schema, &name.table].map(|part| part.to_lowercase());
+        let lower = [&name.schema, &name.table].map(|part| from.spell_for(to, part).to_lowercase());
         let first = *first_of.entry((&maps.target, std::ptr::from_ref(rule).addr(), lower)).or_insert(name);
         if first != name && (first.container == name.container || rule.source.container.is_none()) {
             let message = format!("{rule} would put both {first} and {name} in {}", maps.target);

@@ -108,6 +108,9 @@ pub fn assert_same_schema(source: &Database, target: &Database) {
     for table in source.tables() {
         let [expected, found] = [source, target].map(|database| {
             let mut names: Vec<_> = database.columns(&table).into_iter().map(|(name, _)| name).collect();
+            if target.engine == Engine::Postgres {
+                names.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(63)));
+            }
             if (source.engine, target.engine) != (Engine::MySql, Engine::MySql) {
                 names.sort();
             }

@@ -1,10 +1,11 @@
 //! The statements that take a table from one definition to the next. No I/O.
 
-use super::ddl::{ColumnLine, Flavour, KeyLine};
+use super::ddl::{ColumnLine, FILLER, Flavour, KeyLine, has_unprintable_label};
 use super::quote_name;
 use super::sql::DataType;
 use crate::{IndexKind, Reshape, Rows};
 use strait_runtime::Result;
+use strait_schemas::Kind;
 
 /// All goes in one statement, so that the table is rebuilt once and never lacks its key. A second one follows where an
 /// added column's default is not what its older rows get.
@@ -23,6 +24,13 @@ pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> R
         clauses.extend((!clauses.contains(&clause)).then_some(clause));
     }
     clauses.extend(reshape.dropped().map(|column| format!("DROP COLUMN {}", quote_name(&column.name))));
+    match (present.column_index(FILLER), new.is_empty()) {
+        (Some(_), false) => clauses.push(format!("DROP COLUMN {FILLER}")),
+        (None, true) if reshape.dropped().count() == present.columns.len() => {
+            clauses.push(format!("ADD COLUMN {FILLER} TINYINT"))
+        }
+        _ => {}
+    }
 
     let kept = |lines: &[ColumnLine], others: &[ColumnLine]| -> Vec<String> {
         lines
@@ -51,7 +59,12 @@ pub fn statements(flavour: Flavour<'_>, table: &str, reshape: &Reshape<'_>) -> R
             (_, Some(own)) => {
                 let mut line = line.clone();
                 // The target may have a type of its own, which stays unless the source's has changed.
-                if let Some(ty) = DataType::parse(&own.ty.native).filter(|_| was.is_none_or(|was| was.ty == line.ty)) {
+                // A number's may differ only because other columns have come before it, and a narrower one would round.
+                let is_same = |was: &ColumnLine| {
+                    was.ty == line.ty || (was.source == line.source && was.source.kind == Kind::Numeric)
+                };
+                let stays = was.is_none_or(is_same) && !has_unprintable_label(own);
+                if let Some(ty) = DataType::parse(&own.ty.native).filter(|_| stays) {
                     let collation = own.collation.as_ref().map(|name| format!(" COLLATE {name}"));
                     line.ty = ty.sql(false) + &collation.unwrap_or_default();
                 }

@@ -11,6 +11,10 @@ const KEY_CHARACTERS: u32 = 768;
 const ROW_CHARACTERS: u32 = 15_000;
 /// Half a page holds the columns that are too short to be moved out of it, which are those under 256 bytes.
 const PAGE_CHARACTERS: u32 = 1_500;
+/// So many numbers of no fixed size get the widest DECIMAL. With more of those, a row would not fit in its page.
+const WIDEST_NUMBERS: usize = 100;
+/// A table must have a column, so one that the source has with none gets this.
+pub const FILLER: &str = "strait_empty";
 
 #[derive(Clone, Copy)]
 pub enum Room {
@@ -54,6 +58,7 @@ fn type_of_kind(kind: Kind, room: Room) -> String {
         (Kind::Float32, ..) => "FLOAT".into(),
         (Kind::Float64, ..) => "DOUBLE".into(),
         (Kind::Decimal { precision, scale }, ..) => format!("DECIMAL({precision},{scale})"),
+        (Kind::Numeric, _, Room::Outside) => "DECIMAL(36,18)".into(),
         (Kind::Numeric, ..) => "DECIMAL(65,30)".into(),
         (Kind::Date, ..) => "DATE".into(),
         (Kind::Time { digits }, ..) => format!("TIME({digits})"),
@@ -62,12 +67,26 @@ fn type_of_kind(kind: Kind, room: Room) -> String {
     }
 }
 
-/// The characters that each of a key's long columns gets, after the short ones have had theirs.
-fn key_share(source: &TableDef, columns: &[usize]) -> u32 {
+/// The characters that one of a key's columns may take. The long ones share what the short ones leave.
+fn key_share(source: &TableDef, columns: &[usize], own: usize) -> u32 {
     let even = KEY_CHARACTERS / columns.len().max(1) as u32;
+    if let Some(length) = text_length(source.columns[own].ty.kind).flatten().filter(|length| *length <= even) {
+        return length.max(1);
+    }
     let needs = columns.iter().map(|index| text_length(source.columns[*index].ty.kind).unwrap_or(Some(8)));
     let short: Vec<_> = needs.flatten().filter(|length| *length <= even).collect();
     KEY_CHARACTERS.saturating_sub(short.iter().sum()) / (columns.len() - short.len()).max(1) as u32
+}
+
+/// Whether it has a label of four bytes, or may have: the catalog prints those as question marks.
+pub fn has_unprintable_label(column: &Column) -> bool {
+    let mut characters = column.ty.enumeration.iter().flat_map(|listed| &listed.labels).flat_map(|label| label.chars());
+    column
+        .collation
+        .as_deref()
+        .map(charset_of)
+        .is_some_and(|name| ["utf8mb4", "utf16", "utf16le", "utf32", "gb18030"].contains(&name))
+        && characters.any(|c| c == '?' || c.len_utf8() == 4)
 }
 
 /// What the target server has.
@@ -158,10 +177,13 @@ impl Flavour<'_> {
         let collation = column.collation.as_ref().filter(|_| ty.has_charset());
         let collation =
             collation.and_then(|name| if self.collations.has(name) { Some(name.clone()) } else { fallback(name) });
+        let collation = collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
         Some(match ty.name {
             "vector" if is_missing => "LONGBLOB".into(),
             _ if is_missing => "VARCHAR(45)".into(),
-            _ => ty.sql(false) + &collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default(),
+            "enum" if has_unprintable_label(column) => format!("VARCHAR(255){collation}"),
+            "set" if has_unprintable_label(column) => format!("TEXT{collation}"),
+            _ => ty.sql(false) + &collation,
         })
     }
 
@@ -176,14 +198,17 @@ impl Flavour<'_> {
         let primary = primary.map_or(&source.key, |key| &key.columns);
         let mut in_row = KEY_CHARACTERS;
         let mut in_page = 0;
+        let mut numbers = 0;
         let mut columns = Vec::new();
         let mut bounded = Vec::new();
         for (index, column) in source.columns.iter().enumerate() {
             let keys = [primary, &source.key].into_iter().filter(|key| key.contains(&index));
             let length = text_length(column.ty.kind).flatten().unwrap_or(0);
             let on_page = if length < 64 { length } else { 0 };
-            let room = match keys.map(|key| key_share(source, key)).min() {
+            numbers += usize::from(column.ty.kind == Kind::Numeric);
+            let room = match keys.map(|key| key_share(source, key, index)).min() {
                 Some(share) => Room::Key(if length == 0 { share } else { share.min(length) }),
+                None if column.ty.kind == Kind::Numeric && numbers > WIDEST_NUMBERS => Room::Outside,
                 None if length > 0
                     && (in_row.saturating_add(length) > ROW_CHARACTERS || in_page + on_page > PAGE_CHARACTERS) =>
                 {
@@ -261,8 +286,13 @@ impl Flavour<'_> {
 
     pub fn create_table(&self, source: &TableDef, name: &str) -> String {
         let (columns, keys) = self.lay_out(source);
-        let lines: Vec<_> =
-            columns.iter().map(|line| line.sql(None)).chain(keys.into_iter().map(|key| key.sql)).collect();
+        let filler = columns.is_empty().then(|| format!("{FILLER} TINYINT"));
+        let lines: Vec<_> = columns
+            .iter()
+            .map(|line| line.sql(None))
+            .chain(filler)
+            .chain(keys.into_iter().map(|key| key.sql))
+            .collect();
         // Keys that differ in letter case or trailing blanks stay different.
         let collation = if self.is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
         format!(
