@@ -119,7 +119,7 @@ fn first_exercise(engine: Engine) {
     assert_eq!([stats(&world, "eora", "TOTAL"), stats(&world, "rora", "TOTAL")], [[3, 1, 1]; 2]);
     let password = format!(":{}@", world.source.login()[1]);
     assert!(!(first.all + &second.all + &world.ggsci("VIEW PARAMS eora")).contains(&password));
-    assert_has(&world.ggsci("DELETE ER *!\nUNREGISTER EXTRACT eora DATABASE\nSTOP MGR!"), &["Manager stopped."]);
+    assert_has(&world.ggsci("DELETE ER *!\nUNREGISTER EXTRACT eora DATABASE!\nSTOP MGR!"), &["Manager stopped."]);
 }
 
 #[test]

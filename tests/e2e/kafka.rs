@@ -116,6 +116,7 @@ fn a_failing_registry_holds_the_stream_visibly_and_loses_nothing() {
     let capture = format!("{}_out", world.name);
     for (mode, shown) in [
         (RegistryMode::Down, "[unavailable] cannot alter public.notes: add stars integer"),
+        (RegistryMode::Unrouted, "behind whatever has answered"),
         (RegistryMode::ReadOnly, "read-only mode"),
         (RegistryMode::Forgetful, "does not return that schema"),
         (RegistryMode::Incompatible, "[registry-refused] cannot alter public.notes: add stars integer"),
@@ -131,4 +132,13 @@ fn a_failing_registry_holds_the_stream_visibly_and_loses_nothing() {
 
     world.write("GLOBALS", "");
     world.run(&["dump", &world.name]).expect(2, &["keeps its schemas in the registry at http://127.0.0.1"]);
+}
+
+#[test]
+fn a_limit_on_messages_stops_no_reader() {
+    let world = kafka_world(NOTES);
+    world.write("GLOBALS", "KAFKAOPTION message.max.bytes 8388608");
+    let (target, _strait) = following(&world, Engine::Postgres);
+    world.source.run("INSERT INTO notes VALUES (3, 'three')");
+    assert_caught_up(&world, &world.name, &target);
 }

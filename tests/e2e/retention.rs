@@ -44,7 +44,8 @@ fn keepfor_holds_what_a_consumer_group_has_not_read() {
     let world = kafka_world(NOTES);
     let reader = format!("reader-{}", world.name);
     let topic = format!("{}.public.notes", world.name);
-    let _capture = world.capture_with(&format!("{PURGE}\nKEEPFOR {reader}\nTABLE S.*;"));
+    world.write("GLOBALS", PURGE);
+    let _capture = world.capture_with(&format!("KEEPFOR {reader}\nTABLE S.*;"));
     world.source.run("INSERT INTO notes SELECT n, 'new' FROM generate_series(3, 7) n");
     world.wait_for("ext");
     world.await_status("ext", "that group has no offset in it");

@@ -294,3 +294,20 @@ fn a_target_that_goes_silent_is_given_up_and_connected_anew() {
     backends.iter().for_each(|pid| freeze(*pid, false));
     assert_caught_up(&world, &world.name, &target);
 }
+
+#[test]
+fn a_servers_limit_on_statements_stops_no_sink() {
+    let stack = strait_test_support::Stack::private(&["mysql"]);
+    let world = world(NOTES);
+    let target = world.target_on(&stack, Engine::MySql);
+    let mut blocker = target.session();
+    target.run("SET GLOBAL max_statement_time = 0.5");
+    let _strait = world.replicated(&[&target]);
+    blocker.run("BEGIN; SELECT * FROM notes FOR UPDATE");
+    world.source.run("DELETE FROM notes WHERE id = 1");
+    target.await_true(
+        "SELECT count(*) > 0 FROM information_schema.processlist WHERE info LIKE 'DELETE%' AND time_ms > 1000",
+    );
+    blocker.run("COMMIT");
+    assert_caught_up(&world, &world.name, &target);
+}

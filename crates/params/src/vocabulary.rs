@@ -103,7 +103,7 @@ pub const PARAMETERS: &[Entry] = &[
     ("FETCHOPTIONS", EXTRACT, Noted("capture reads a row again only for a large object that was edited in part")),
     ("DDL DDLOPTIONS", GROUPS, Works),
     ("DDLERROR", GROUPS, Noted("what a target already has is passed over, and any other error in DDL stops the sink")),
-    ("PURGEOLDEXTRACTS", GROUPS | MANAGER, Works),
+    ("PURGEOLDEXTRACTS", ANYWHERE, Works),
     (
         "PORT AUTOSTART AUTORESTART BOOTDELAYMINUTES LAGINFOSECONDS LAGINFOMINUTES LAGINFOHOURS LAGCRITICALSECONDS \
          LAGCRITICALMINUTES LAGCRITICALHOURS LAGREPORTSECONDS LAGREPORTMINUTES LAGREPORTHOURS",

@@ -48,7 +48,8 @@ pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: 
     let advice = match error.code {
         Code::MissingRow => &restore,
         Code::DuplicateRow => {
-            "something else has changed the target, or its keys are stricter: remove the row in the way"
+            "if the target has a unique key that the source lacks, or that ignores more, drop that key. \
+             If something else has written the row that is in the way, remove it"
         }
         Code::ValueDoesNotFit => "alter the target's column so that it holds the value",
         Code::Mapping => "correct the MAP",

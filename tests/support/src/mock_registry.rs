@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex};
 pub enum RegistryMode {
     Working,
     Down,
+    /// A proxy answers, and knows no way to it.
+    Unrouted,
     ReadOnly,
     /// Hands out ids and stores nothing.
     Forgetful,
@@ -61,6 +63,7 @@ fn serve(mut socket: &TcpStream, mode: RegistryMode, schemas: &mut Vec<Value>) -
     let refuse = |code: u32, message: &str| (code / 100, json!({"error_code": code, "message": message}));
     let (status, answer) = match (&request[..], mode) {
         (_, RegistryMode::Down) => return Ok(()),
+        (_, RegistryMode::Unrouted) => (404, json!("no route")),
         _ if !head.iter().any(|line| line == MockRegistry::AUTHORIZATION) => refuse(40101, "Unauthorized"),
         (["POST", ..], RegistryMode::ReadOnly) => refuse(42205, "Subject is in read-only mode"),
         (["POST", ..], RegistryMode::Incompatible) => refuse(40901, "Schema is incompatible with an earlier schema"),

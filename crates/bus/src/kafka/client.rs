@@ -95,6 +95,10 @@ where
     for (name, value) in &config.kafka_options {
         client.set(name, value.expose());
     }
+    // It limits what is sent. A consumer would refuse one that is above its own small fetches.
+    if client.get("group.id").is_some() {
+        client.remove("message.max.bytes");
+    }
     client.create_with_context(context).map_err(options_error)
 }
 
@@ -260,10 +264,8 @@ impl Kafka {
             // librdkafka has one code for all that ends a login, and one for all that ends a TLS handshake, outages
             // among them. So its message is the only evidence of a refusal.
             _ => match self.0.context.complaint() {
-                Some(reason) if reason.contains("SASL authentication error") || reason.contains("Unsupported SASL") => {
-                    Error::new(Code::Denied, format!("{place}: {reason}"))
-                        .remedy("check KAFKAOPTION sasl.mechanism, sasl.username and sasl.password")
-                }
+                Some(reason) if is_login_refused(&reason) => Error::new(Code::Denied, format!("{place}: {reason}"))
+                    .remedy("check KAFKAOPTION sasl.mechanism, sasl.username and sasl.password"),
                 Some(reason) if reason.contains("certificate verify failed") => {
                     Error::new(Code::Tls, format!("{place}: {reason}")).remedy(
                         "name the broker's CA with KAFKAOPTION ssl.ca.location, and its host as its certificate does",
@@ -274,6 +276,12 @@ impl Kafka {
             },
         }
     }
+}
+
+/// librdkafka gives a login that got no answer, as when its connection is cut, the same first words as one that was refused.
+fn is_login_refused(reason: &str) -> bool {
+    let is_of_login = reason.contains("SASL authentication error") || reason.contains("Unsupported SASL");
+    is_of_login && !reason.contains("SaslAuthenticateRequest failed: Local:")
 }
 
 /// Whether librdkafka gets over a consumer's error by itself.
@@ -291,5 +299,18 @@ pub fn passes(error: &KafkaError) -> bool {
                 | KafkaCode::GroupAuthorizationFailed
         ),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_login_refused;
+
+    #[test]
+    fn a_login_that_is_cut_off_is_not_refused() {
+        assert!(is_login_refused("SASL authentication error: Authentication failed: Invalid username or password"));
+        assert!(!is_login_refused(
+            "SASL authentication error: SaslAuthenticateRequest failed: Local: Broker transport failure"
+        ));
     }
 }

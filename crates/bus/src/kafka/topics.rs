@@ -21,6 +21,8 @@ const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 /// With three replicas, of which two must have each record, one broker can be lost and the stream goes on whole.
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
+/// The controller refuses a request that comes to over 10,000 records, and each topic, partition and setting is one.
+const TOPICS_AT_ONCE: usize = 100;
 
 /// The cluster, as far as this login may see it.
 pub struct Layout {
@@ -220,11 +222,13 @@ impl Kafka {
             requests.push(settings.fold(request, |request, (name, value)| request.set(name, value)));
         }
         let admin = self.admin()?;
-        let results = admin.create_topics(&requests, &admin_options()).await;
-        for result in results.map_err(|error| self.error("cannot create topics", &error))? {
-            if let Err((topic, code)) = result
-                && code != KafkaCode::TopicAlreadyExists
-            {
+        for requests in requests.chunks(TOPICS_AT_ONCE) {
+            let results = admin.create_topics(requests, &admin_options()).await;
+            let mut refused = results
+                .map_err(|error| self.error("cannot create topics", &error))?
+                .into_iter()
+                .filter_map(Result::err);
+            if let Some((topic, code)) = refused.find(|(_, code)| *code != KafkaCode::TopicAlreadyExists) {
                 return Err(self.error(format_args!("cannot create topic {topic}"), &KafkaError::AdminOp(code)));
             }
         }

@@ -69,6 +69,8 @@ impl External {
         };
         let message = format!("the registry at {}: {doing}: {}: {detail}", self.address, error.error);
         match status_of(error) {
+            Some(404) if !is_registrys_own(error) => Error::new(Code::Unavailable, message)
+                .remedy("check that the registry is up behind whatever has answered, and its URL"),
             Some(401) => Error::new(Code::Denied, message)
                 .remedy("give its login as REGISTRY https://user:password@host, or end the URL with ?token=TOKEN"),
             Some(400..=499) => Error::new(Code::RegistryRefused, message).remedy(
@@ -95,7 +97,7 @@ impl External {
     pub async fn schema(&self, id: u32) -> Result<Option<Arc<str>>> {
         match get_schema_by_id(id, &self.settings).await {
             Ok(found) => Ok(Some(found.schema.into())),
-            Err(error) if status_of(&error) == Some(404) => Ok(None),
+            Err(error) if status_of(&error) == Some(404) && is_registrys_own(&error) => Ok(None),
             Err(error) => Err(self.error(&format!("cannot fetch schema {id}"), &error)),
         }
     }
@@ -152,6 +154,11 @@ impl External {
             (None, None) => request,
         }
     }
+}
+
+/// Whether the answer has a registry's error code, which a proxy's lacks. The client gives that only in its text.
+fn is_registrys_own(error: &SRCError) -> bool {
+    error.cause.as_ref().is_some_and(|cause| !cause.starts_with("error_code: 0,"))
 }
 
 /// The client gives the HTTP status only in its message.

@@ -152,8 +152,10 @@ fn server_error(login: &Login, number: u16, message: &str) -> Error {
         1044 | 1095 | 1142 | 1143 | 1227 => {
             error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
         }
-        1049 => error(Code::NoSuchDatabase)
-            .remedy(format!("check the URL, or run: CREATE DATABASE {};", quote_name(&login.path))),
+        1049 => error(Code::NoSuchDatabase).remedy(format!(
+            "check the name in the URL. If it is a target that is yet to be made, run: CREATE DATABASE {};",
+            quote_name(&login.path)
+        )),
         3159 => error(Code::Tls).remedy("end the URL with ?sslmode=require"),
         1062 | 1586 => error(Code::DuplicateRow),
         1048 | 1264 | 1265 | 1292 | 1364 | 1366 | 1367 | 1406 | 1690 | 3140 | 3819 | 4025 => {
@@ -240,6 +242,9 @@ impl MySql {
         mysql.has_explicit_timestamps = server.flag(3);
         mysql.max_packet = server.parse(1)?;
         mysql.ignores_name_case = server.text(2) != "0";
+        // Loads and large transactions take as long as they take.
+        let limit = if mysql.is_mariadb { "max_statement_time" } else { "max_execution_time" };
+        mysql.execute(format!("SET SESSION {limit} = 0")).await?;
         Ok(mysql)
     }
 

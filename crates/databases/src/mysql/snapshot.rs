@@ -75,8 +75,7 @@ impl TableSnapshots {
         let point = restart.clone();
         let (mut mysql, restart) = MySql::connect_to_captured(login, &point).await?;
         let sql = "SET SESSION net_write_timeout = 86400; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
-        let unlimited = if mysql.is_mariadb { "max_statement_time" } else { "max_execution_time" };
-        mysql.execute(format!("{sql}; SET SESSION {unlimited} = 0")).await?;
+        mysql.execute(sql.into()).await?;
         Ok(Self { mysql, restart, point })
     }
 

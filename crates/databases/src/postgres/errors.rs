@@ -51,8 +51,10 @@ pub fn server_error(login: &Login, refusal: &Refusal<'_>) -> Error {
         ("42501", _) => {
             error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
         }
-        ("3D000", _) => error(Code::NoSuchDatabase)
-            .remedy(format!("check the URL, or run: CREATE DATABASE {};", quote_name(&login.path))),
+        ("3D000", _) => error(Code::NoSuchDatabase).remedy(format!(
+            "check the name in the URL. If it is a target that is yet to be made, run: CREATE DATABASE {};",
+            quote_name(&login.path)
+        )),
         ("23505" | "23P01", _) => error(Code::DuplicateRow),
         ("23502" | "23514", _) | (_, "22") => error(Code::ValueDoesNotFit),
         (_, "23" | "P0") => error(Code::Rejected),

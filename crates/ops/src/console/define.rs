@@ -296,7 +296,7 @@ impl Console {
             ("UNREGISTER", _, None) => return Err(inventory::no_such_group(&name)),
             ("UNREGISTER", _, Some(entry)) => {
                 let question = "That removes its stream too, with the changes that it holds. Are you sure";
-                if !words.is_forced && self.input.is_typed() && !self.input.confirm(question) {
+                if !(words.is_forced || (self.input.is_typed() && self.input.confirm(question))) {
                     return Err(usage("nothing was removed", "answer y, or end the command in !"));
                 }
                 crate::drop_group(&home, &name, true, false).await?;

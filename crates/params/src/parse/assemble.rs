@@ -220,7 +220,9 @@ impl Draft {
         }
         let manager = crate::manager::file(setting.home).and_then(|path| Text::read(&path, setting.home).ok());
         let managers = manager.map_or(Ok(Vec::new()), |text| parse_purges(&text, setting.globals));
-        let purges = [self.findings.keep(managers).unwrap_or_default(), self.purges.clone()].concat();
+        let purges =
+            [setting.globals.purges.clone(), self.findings.keep(managers).unwrap_or_default(), self.purges.clone()]
+                .concat();
         if !self.has("TABLE") {
             self.lacks(setting, "TABLE", "TABLE schema.table;");
         }

@@ -30,6 +30,7 @@ pub(crate) struct Globals {
     pub quoting: Quoting,
     pub checkpoint_schema: Option<NamePart>,
     pub variables: Variables,
+    pub purges: Vec<crate::Purge>,
 }
 
 #[derive(Default)]
@@ -204,7 +205,7 @@ fn recover(scanner: &mut Scanner<'_>, start: usize, keyword: &str) {
 pub(crate) fn parse_globals(text: &Text) -> Result<(Globals, Vec<String>)> {
     let mut draft = Draft::read(text, &Globals::default());
     draft.refuse_misplaced(GLOBALS, "GLOBALS");
-    draft.findings.take_result().map(|()| (draft.globals, draft.findings.warnings))
+    draft.findings.take_result().map(|()| (Globals { purges: draft.purges, ..draft.globals }, draft.findings.warnings))
 }
 
 pub(crate) fn parse_manager(text: &Text, globals: &Globals) -> Result<ManagerConfig> {
