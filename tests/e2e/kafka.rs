@@ -1,7 +1,7 @@
 //! What can go wrong in Kafka and in a registry.
 
 use crate::{NOTES, assert_caught_up, following, kafka_world};
-use strait_test_support::{Engine, MockRegistry, RegistryMode};
+use strait_test_support::{Engine, MockRegistry, Process, RegistryMode};
 
 #[test]
 fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
@@ -26,6 +26,36 @@ fn records_that_expire_under_a_stopped_sink_stop_it_with_the_tables_to_load() {
         let _sink = world.start(&["sink", &group]);
         assert_caught_up(&world, &group, &target);
     }
+}
+
+#[test]
+fn a_deleted_topic_stops_capture_with_a_way_out() {
+    for topic in ["public.notes", "_commits"] {
+        let world = kafka_world(NOTES);
+        let (target, strait) = following(&world, Engine::Postgres);
+        strait.stop();
+        let mut capture = world.start(&["capture", &format!("{}_out", world.name)]);
+        capture.await_log("capturing");
+        let topic = format!("{}.{topic}", world.name);
+        world.kafka().delete_topics(&topic);
+        world.source.run("INSERT INTO notes VALUES (3, 'has nowhere to go')");
+        capture.finish().expect(1, &["[stream-gap]", &format!("{topic} has been deleted"), "strait drop"]);
+
+        world.run(&["drop", &world.name, "--yes"]).expect_status(0);
+        let mut again = Process::start(world.replicate_command(&[&target]).arg("--overwrite"), None);
+        again.await_log("applying stream");
+        assert_caught_up(&world, &world.name, &target);
+    }
+}
+
+#[test]
+fn drop_names_the_topics_that_it_cannot_prove_to_be_the_streams() {
+    let world = kafka_world(NOTES);
+    world.capture().stop();
+    world.kafka().delete_topics(&format!("{}._state", world.name));
+    let topic = format!("{}.public.notes", world.name);
+    world.run(&["drop", "ext", "--yes"]).expect(0, &[&format!("Topic {topic} stays")]);
+    assert_eq!(world.kafka().topics(&format!("{}.", world.name)), [topic]);
 }
 
 #[test]

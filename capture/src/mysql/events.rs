@@ -8,6 +8,8 @@ pub const HEADER_LEN: usize = 19;
 /// No server logs a larger event.
 pub const LARGEST_EVENT: usize = 1 << 30;
 const FORMAT_DESCRIPTION: u8 = 15;
+/// The server's word that a replica which does not know the event loses nothing by passing over it. Aurora's own have it.
+pub const IGNORABLE: u16 = 0x80;
 
 pub struct Header {
     pub seconds: u32,
@@ -16,6 +18,7 @@ pub struct Header {
     pub size: u32,
     /// The low 32 bits of the offset at which it ends. Zero for one that is not in the file.
     pub end: u32,
+    pub flags: u16,
 }
 
 #[derive(Debug, Default)]
@@ -123,6 +126,7 @@ impl Header {
             server: event.get_u32_le(),
             size: event.get_u32_le(),
             end: event.get_u32_le(),
+            flags: event.get_u16_le(),
         })
     }
 
@@ -296,6 +300,7 @@ pub fn parse(header: &Header, event: &Bytes) -> Option<Event> {
         // and the variables and files of statements, which are judged by themselves.
         3 | FORMAT_DESCRIPTION | 27 | 41 | 35 | 163 | 161 | 164 | 36 | 37 | 28 | 29 | 160 | 5 | 13 | 14 | 9 | 11
         | 17 => Event::Aside,
+        _ if header.flags & IGNORABLE != 0 => Event::Aside,
         _ => return None,
     })
 }

@@ -244,8 +244,10 @@ mod tests {
     fn an_unknown_event_is_refused_and_noise_never_panics() {
         let mut random = fastrand::Rng::with_seed(6);
         let mut values = 0;
-        let header = |kind| Header { seconds: 0, kind, server: 1, size: 0, end: 0 };
+        let header = |kind| Header { seconds: 0, kind, server: 1, size: 0, end: 0, flags: 0 };
         assert!(events::parse(&header(99), &vec![0; 40].into()).is_none());
+        let ignorable = Header { flags: events::IGNORABLE, ..header(99) };
+        assert!(matches!(events::parse(&ignorable, &vec![0; 40].into()), Some(Event::Aside)));
         let ty = DataType::parse("set('a')").unwrap();
         for _ in 0..100_000 {
             let mut byte = || if random.bool() { random.u8(..4) } else { random.u8(..) };

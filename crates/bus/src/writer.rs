@@ -17,7 +17,7 @@ use crate::store::{Isolation, Producer, Receipts, gap};
 use crate::tallies::Tallies;
 use crate::{Cursor, Omission, State, Stream, TableRecord, Uncovered, unreadable};
 use foldhash::HashMap;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
@@ -29,6 +29,8 @@ use strait_schemas::{
     Change, CommitRecord, Csn, Ddl, FORMAT, Op, Position, Progress, Reload, ReloadStage, RestartPoint, TableEvents,
     TableId, Truncation,
 };
+
+const START_ANEW: &str = "run `strait drop` on the stream's groups and load again";
 
 /// A restart point that the store has committed. Only a writer can make one, so a source cannot be told too early.
 pub struct Durable(RestartPoint);
@@ -94,6 +96,7 @@ impl Writer {
         let name = stream.bus().names().transactional_id(stream.name());
         let producer = Arc::new(Mutex::new(blocking(move || bus.store().take_over(&name)).await?));
         let state = stream.state().await?;
+        check_topics(stream, &state).await?;
         let ids = stream.register(&stream.commit_subjects()).await?;
         let (scan_from, last) = read_back(stream, state.progress.clone()).await?;
         let stream = stream.clone();
@@ -289,6 +292,21 @@ impl Writer {
     }
 }
 
+/// A write to a deleted topic only times out, as in an outage, and would be tried again for ever.
+async fn check_topics(stream: &Stream, state: &State) -> Result<()> {
+    let listed = BTreeSet::from_iter(stream.store().topics().await?);
+    let captured = state.tables.values().filter(|table| table.left.is_none()).map(|table| table.topic.clone());
+    for topic in captured.chain([stream.commits_topic()]).filter(|topic| !listed.contains(topic)) {
+        let bus = stream.bus().clone();
+        let deleted = gap(format!("topic {topic} has been deleted")).remedy(START_ANEW);
+        // The list also lacks a topic that this login may not see, and that is another error.
+        if !blocking(move || bus.store().has_topic(&topic)).await? {
+            return Err(deleted);
+        }
+    }
+    Ok(())
+}
+
 /// The last commit record and its offset. The state's copy counts only where retention has taken the original.
 async fn read_back(stream: &Stream, hint: Option<ProgressRecord>) -> Result<(i64, Option<CommitRecord>)> {
     let bus = stream.bus().clone();
@@ -297,9 +315,9 @@ async fn read_back(stream: &Stream, hint: Option<ProgressRecord>) -> Result<(i64
     let (start, found) = blocking(move || {
         let Range { start: low, end: high } = bus.store().offsets(&topic)?;
         if hinted.is_some_and(|offset| offset > high) {
-            return Err(gap(format!("{topic} ends at offset {high}, before what was published")).remedy(
-                "the topic was emptied or made anew; run `strait drop` on the stream's groups and load again",
-            ));
+            let message =
+                format!("{topic} ends at offset {high}, before what was published: it was emptied or made anew");
+            return Err(gap(message).remedy(START_ANEW));
         }
         let start = hinted.unwrap_or(low).max(low);
         let mut found = None;

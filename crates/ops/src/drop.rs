@@ -65,6 +65,17 @@ async fn plan_stream(capture: Capture, going: &[String], list: &mut Vec<String>)
     // Other programs name their topics as Strait does, so only the state makes a topic this stream's.
     let is_ours =
         |topic: &String| *topic == stream.commits_topic() || state.tables.values().any(|table| table.topic == *topic);
+    if state.stream.is_none() && topics.contains(&stream.commits_topic()) {
+        let prefix = stream.bus().names().stream_prefix(stream.name());
+        let is_doubtful =
+            |topic: &&String| topic.starts_with(&prefix) && !is_ours(topic) && **topic != stream.state_topic();
+        for topic in topics.iter().filter(is_doubtful) {
+            say(format_args!(
+                "Topic {topic} stays, since the state that would show it to be this stream's is gone. If it is, run: \
+                 kafka-topics.sh --delete --topic {topic}"
+            ));
+        }
+    }
     topics.retain(is_ours);
     list.extend(
         topics.iter().cloned().chain(has_state.then(|| stream.state_topic())).map(|topic| format!("topic {topic}")),
