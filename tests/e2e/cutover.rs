@@ -85,8 +85,9 @@ fn run_postgres_application(world: &World, target: &Database, programs: Option<&
         "INSERT INTO films (title) VALUES ('Later'); CREATE INDEX shortest_first ON films (minutes);
          CREATE TABLE payments_2026 PARTITION OF payments FOR VALUES FROM ('2026-01-01') TO ('2027-01-01')",
     );
-    cutover_with(world, programs, &["--prepare", "--yes"])
-        .expect(0, &["table public.payments", "indexes of public.films"]);
+    cutover_with(world, programs, &["--prepare", "--yes"]).expect(0, &["indexes of public.films"]);
+    // The sink or the command has made it, whichever came to it first.
+    assert_eq!(target.number("SELECT count(*) FROM pg_class WHERE relname = 'payments_2026' AND relispartition"), 1);
     source.run("INSERT INTO payments (paid, rental, amount) VALUES ('2026-05-01', 1, 4)");
     let output = cutover_with(world, programs, &["--yes"]).expect(0, &["Start the application", "whole schema"]);
     assert_lacks(&output.all, &["To make or redefine"]);
