@@ -2,9 +2,10 @@
 
 use crate::{NOTES, assert_caught_up, managed, world};
 use std::os::unix::fs::MetadataExt;
-use strait_test_support::{Browser, Engine, Process, ask, assert_has, assert_lacks, root};
+use strait_test_support::{Browser, Engine, Process, ask, assert_has, assert_lacks, eventually, root};
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
+const ESCAPE: &str = "\u{e00c}";
 
 #[track_caller]
 fn assert_fits(browser: &Browser, name: &str) {
@@ -42,6 +43,7 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
     target.run("DELETE FROM notes WHERE id = 1");
     world.source.run(&format!("UPDATE notes SET body = '{MARKUP}' WHERE id = 1"));
     browser.await_text("#discards", "public.notes");
+    browser.await_text("#verdict", "1 group has discarded changes");
     world.run(&["verify", &group, "--tables", "notes"]).expect_status(1);
     browser.await_text("#verify", "public.notes");
 
@@ -55,12 +57,18 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
 
     target.run(&format!("DELETE FROM \"{MARKUP}\"; INSERT INTO notes VALUES (1, '{MARKUP}')"));
     browser.click("#start");
-    browser.await_text("#verdict", "All data is flowing");
+    browser.await_text(&format!("#topology [data-group={group}][data-state=running]"), "");
+    browser.await_text("#verdict", "1 group differs from its source");
+    assert_eq!(browser.text("#outcome").unwrap_or_default(), "");
     writes.kill();
     world.source.await_true(
         "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'pgbench' AND datname = current_database()",
     );
     assert_caught_up(&world, &group, &target);
+    world.run(&["verify", &group]).expect_status(0);
+    browser.await_text("#verdict", "All data is flowing");
+    browser.click("#stop");
+    browser.type_into("#cancel", ESCAPE);
     browser.click("#stop");
     browser.click("#confirm-stop");
     browser.await_text("#verdict", "1 group is stopped");
@@ -70,6 +78,72 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
 
     world.kill_managed("MGR");
     browser.await_text("#verdict", "The server cannot be reached");
+}
+
+/// Has the page get the server's groups as a script leaves them, for states that a real sink is in too briefly.
+fn rewrite_groups(browser: &Browser, script: &str) {
+    browser.value_of(&format!(
+        "void (window.ownFetch ??= fetch.bind(window), window.fetch = async (path, options) => {{
+           const response = await ownFetch(path, options);
+           if (path !== 'api/groups') return response;
+           const answer = await response.json(), sink = answer.groups.find((g) => g.kind === 'sink');
+           {script};
+           return Response.json(answer);
+         }})"
+    ));
+}
+
+#[test]
+fn the_page_shows_loads_parked_tables_and_a_group_that_has_gone() {
+    let keyed = |name| format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1);");
+    let world = world(&["first", "second"].map(keyed).concat());
+    let (target, group) = managed(&world, "", "REPERROR (DEFAULT, PARK)");
+    let browser = Browser::start();
+    browser.open(&format!("{}/#token={}", world.manager_url(), world.token()));
+    browser.resize(390, 700);
+    browser.click(&format!("#topology [data-group={group}]"));
+    let top = "document.getElementById('details').getBoundingClientRect().top";
+    eventually("the group is in view", || browser.value_of(&format!("Math.abs({top}) < 350")) == true);
+    browser.resize(1280, 1500);
+
+    target.run("DELETE FROM first; DELETE FROM second");
+    world.source.script("DELETE FROM first; DELETE FROM second;");
+    browser.await_text("#problems", "public.first");
+    browser.await_text("#problems", "public.second");
+    assert_eq!(browser.value_of("document.querySelectorAll('#problems .remedy').length"), 2);
+    browser.keep_screenshot("parked");
+
+    let load = "{table: 'public.first', rows: 7000, estimated_rows: 1, rows_per_second: 3500, seconds_left: 0}";
+    let tables = "for (const t of sink.tables) Object.assign(t, {state: 'loading', detail: null, error: null})";
+    rewrite_groups(
+        &browser,
+        &format!("Object.assign(sink, {{state: 'loading', error: null, loads: [{load}]}}); {tables}"),
+    );
+    browser.await_text("#tables", "7,000 rows · 3,500/s");
+    browser.await_text("#topology", "3,500 rows/s");
+    browser.keep_screenshot("loading");
+    browser.type_into("#filter", "waiting");
+    browser.await_text("#table-count", "1 of 2");
+    browser.await_text("#tables", "public.second");
+
+    rewrite_groups(&browser, "answer.groups = answer.groups.filter((g) => g !== sink)");
+    browser.await_text("#gone", "not here");
+    assert_eq!(browser.text("#stop"), None);
+}
+
+#[test]
+fn the_page_names_kafka_when_it_is_down_and_makes_up_no_counts() {
+    let world = world(NOTES);
+    world.capture_file("TABLE S.*;");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut manager = world.start(&["manager", "--kafka", &silent.local_addr().unwrap().to_string()]);
+    let url = manager.word_after("The web page is at ");
+    let browser = Browser::start();
+    browser.open(&format!("{url}/#token={}", world.token()));
+    browser.await_text("#verdict", "Kafka cannot be read");
+    browser.await_text("#tables", "Not known.");
+    browser.await_text("#group dl", "Changes\n–");
+    browser.keep_screenshot("outage");
 }
 
 #[test]

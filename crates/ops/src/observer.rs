@@ -147,6 +147,7 @@ impl Observer {
         let (state, rows) = tokio::join!(in_time("the stream", asking_store), in_time(&report.database, asking_target));
         report.store = self.stream.as_ref().map(|stream| (stream.place(), stream.store().size()));
         report.unreached = state.as_ref().err().or(rows.as_ref().err()).cloned();
+        report.is_stream_unreached = state.is_err();
         if let Ok(state) = &state {
             add_state(&mut report, state);
         }

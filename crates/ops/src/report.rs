@@ -66,6 +66,8 @@ pub struct Report {
     pub members: Vec<Member>,
     pub is_undivided: bool,
     pub unreached: Option<Error>,
+    /// That error is the stream's, and not the target's.
+    pub is_stream_unreached: bool,
     /// The manager's latest for it.
     pub process: Option<Process>,
 }
@@ -173,6 +175,7 @@ impl Report {
                 "conflicts": counters.conflicts,
                 "owner": self.members.iter().map(Member::name).find(|name| *name == table.owner),
                 "detail": table.detail,
+                "error": table.detail.as_deref().and_then(Error::parse).as_ref().map(error_json),
             })
         };
         let worker = |member: &Member| {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value as Json, json};
 use std::path::{Path, PathBuf};
-use strait_params::{Home, write_private};
+use std::time::{Duration, UNIX_EPOCH};
+use strait_params::{Home, SinkConfig, write_private};
 use strait_runtime::process::now_ms;
 use strait_verify::{Kind, TableReport};
 
@@ -44,4 +45,16 @@ pub fn keep_result(home: &Home, sink: &str, reports: &[TableReport], is_whole: b
 pub fn kept_result(home: &Path, sink: &str) -> Json {
     let kept = std::fs::read(result_file(home, sink)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
     kept.unwrap_or_else(|| json!({"finished_ms": null, "equal": null, "tables": []}))
+}
+
+/// Why a sink that runs well may have a wrong target all the same. Only a later comparison that finds it equal ends that.
+pub fn doubt(home: &Path, sink: &SinkConfig, has_discarded: bool) -> Option<&'static str> {
+    let result = kept_result(home, &sink.name);
+    if result["equal"] == false {
+        return Some("differs");
+    }
+    let equal_at = result["finished_ms"].as_u64().filter(|_| result["equal"] == true);
+    let discarded_at = std::fs::metadata(&sink.discards.path).and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);
+    let is_mended = equal_at.is_some_and(|ms| UNIX_EPOCH + Duration::from_millis(ms) > discarded_at);
+    (has_discarded && !is_mended).then_some("discarded")
 }

@@ -58,7 +58,7 @@ function chart(id, label, lines, column, now) {
     svg("g", {}, ...axes), ...paths));
 }
 
-/** @param {Overview} overview @param {Answer<{series: Series[]}>} history @param {Group} selected */
+/** @param {Overview} overview @param {Answer<{series: Series[]}>} history @param {Group | undefined} selected */
 export function drawCharts({ groups, now_ms }, history, selected) {
   const lines = groups.map((g, index) => ({
     key: keyOf(g),

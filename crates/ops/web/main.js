@@ -32,8 +32,9 @@ function selection() {
   const groups = overview.value?.groups ?? [];
   const hash = new URLSearchParams(location.hash.slice(1));
   const named = groups.filter((g) => g.group === hash.get("group"));
-  return named.find((g) => g.stream === hash.get("stream")) ?? named.at(0)
-    ?? groups.find((g) => g.error || toneOf(g.state) === "bad")
+  // No other group stands in for one that has gone, or Stop would be pressed for the wrong one.
+  if (hash.has("group")) return named.find((g) => g.stream === hash.get("stream")) ?? named.at(0);
+  return groups.find((g) => g.error || toneOf(g.state) === "bad")
     ?? groups.find((g) => g.kind === "sink") ?? groups.at(0);
 }
 
@@ -67,13 +68,16 @@ function draw() {
     token.focus();
   }
   byId("empty").hidden = !value || groups.length > 0;
-  byId("data").hidden = !selected;
-  if (!value || !selected) return;
+  byId("data").hidden = !groups.length;
+  byId("details").hidden = !selected;
+  byId("gone").hidden = Boolean(selected);
+  if (!value || !groups.length) return;
   render("topology", ...topology(groups, selected));
   drawCharts(value, series, selected);
+  if (!selected) return;
   drawGroup(selected, actions.get(selected.group) ?? {}, Boolean(trouble));
   drawTables(selected, filter.value);
-  drawReports(selected, reports.get(selected.group) ?? {});
+  drawReports(selected, reports.get(selected.group) ?? {}, filter.value);
 }
 
 /**
@@ -102,6 +106,10 @@ function refresh() {
     overview = { value: overview.value, ...answer };
     if (!answer.value) return;
     heardAt = Date.now();
+    for (const { group, state } of answer.value.groups) {
+      const action = actions.get(group);
+      if (action?.fault && (action.state ??= state) !== state) actions.delete(group);
+    }
     poll("history", (/** @type {typeof series} */ history) => (series = { value: series.value, ...history }));
     pollReports();
   });
@@ -117,7 +125,9 @@ function advance(group, action, focus) {
 /** @param {string} group @param {"start" | "stop"} step */
 async function command(group, step) {
   advance(group, { step }, "outcome");
-  actions.set(group, await ask(groupPath(group, step), "POST"));
+  // The group's state tells of a success, and goes on being true.
+  const { fault } = await ask(groupPath(group, step), "POST");
+  actions.set(group, { fault });
   draw();
   refresh();
 }
@@ -138,6 +148,10 @@ byId("details").addEventListener("click", ({ target }) => {
   if (id === "cancel") advance(g.group, {}, "stop");
   if (id === "confirm-stop") command(g.group, "stop");
 });
+addEventListener("keydown", ({ key }) => {
+  const g = selection();
+  if (key === "Escape" && g && actions.get(g.group)?.step === "confirm") advance(g.group, {}, "stop");
+});
 filter.addEventListener("input", draw);
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -149,6 +163,8 @@ addEventListener("hashchange", () => {
   for (const [group, { step }] of actions) if (step !== "start" && step !== "stop") actions.delete(group);
   filter.value = "";
   draw();
+  // In one column the details are several screens below the topology.
+  if (matchMedia("(max-width: 900px)").matches) byId("details").scrollIntoView();
   pollReports();
 });
 addEventListener("resize", draw);

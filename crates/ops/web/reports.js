@@ -2,7 +2,7 @@
 
 import { h, render } from "./dom.js";
 import { moment, plural } from "./format.js";
-import { badge, grid, mapping, notice, numberCell } from "./widgets.js";
+import { badge, grid, mapping, matches, notice, numberCell } from "./widgets.js";
 
 const MOST_ROWS = 50;
 
@@ -10,7 +10,8 @@ const MOST_ROWS = 50;
 function discards(g, { file, discards }) {
   if (!discards.length) return [h("p", "muted", "None on file.")];
   return [
-    h("p", "muted", "The latest changes that could not be applied. To apply them later: ",
+    h("p", "muted", `The latest ${plural(discards.length, "change")} that could not be applied, replayed or not. `,
+      "The file has the rest. To apply those that still wait: ",
       h("code", "", `strait sink ${g.group} --replay ${file}`)),
     grid("Discards", ["Committed", "Table", "Change", "Position", "Error"], discards.map((d) =>
       h("tr", { "data-key": d.position }, h("td", "", d.committed_ms ? moment(d.committed_ms) : ""),
@@ -39,34 +40,38 @@ function comparison(t) {
     ...[t.missing, t.extra, t.different].map((n) => numberCell(n, true)), numberCell(t.repaired));
 }
 
-/** @param {Group} g @param {Verification} report */
-function verification(g, { finished_ms, equal, tables }) {
+/** @param {Group} g @param {Verification} report @param {string} filter */
+function verification(g, { finished_ms, equal, tables }, filter) {
   if (finished_ms === null) {
     return [h("p", "muted", "Never run. To compare the target with its source: ",
       h("code", "", `strait verify ${g.group}`))];
   }
   const rank = (/** @type {Comparison} */ t) => (t.error || t.unknown || differing(t) ? 0 : t.skipped ? 1 : 2);
   const heads = ["#Source rows", "#Target rows", "#In flight", "#Missing", "#Extra", "#Different", "#Repaired"];
+  const found = tables.filter((t) => matches(filter, t.source, t.target)).sort((a, b) => rank(a) - rank(b));
   const known = equal ? badge("equal", "good") : badge("not equal", "bad");
   return [
     h("p", "", equal === null ? badge("not known for every table", "warn") : known,
       h("span", "muted", ` as of ${moment(finished_ms)}`)),
-    grid("Verification", ["Table", "Result", ...heads],
-      [...tables].sort((a, b) => rank(a) - rank(b)).slice(0, MOST_ROWS).map(comparison)),
-    tables.length > MOST_ROWS && h("p", "muted", `And ${plural(tables.length - MOST_ROWS, "more table")}.`),
+    found.length > 0 && grid("Verification", ["Table", "Result", ...heads], found.slice(0, MOST_ROWS).map(comparison)),
+    found.length > MOST_ROWS
+      && h("p", "muted", `${plural(found.length - MOST_ROWS, "more table")} can be found with the filter.`),
   ];
 }
 
-/** @param {Group} g @param {{discards?: Answer<Discards>, verify?: Answer<Verification>}} reports */
-export function drawReports(g, reports) {
+/**
+ * @param {Group} g @param {{discards?: Answer<Discards>, verify?: Answer<Verification>}} reports
+ * @param {string} filter
+ */
+export function drawReports(g, reports, filter) {
   /**
    * @template T @param {string} id @param {string} title @param {Answer<T> | undefined} answer
-   * @param {(g: Group, value: T) => Child[]} body
+   * @param {(g: Group, value: T, filter: string) => Child[]} body
    */
   const part = (id, title, answer, body) => render(id, ...(g.kind !== "sink" ? [] : [
     h("h3", "", title),
     answer?.fault && notice("warn", "Could not be read", answer.fault),
-    ...(answer?.value ? body(g, answer.value) : [!answer && h("p", "muted", "Reading…")]),
+    ...(answer?.value ? body(g, answer.value, filter) : [!answer && h("p", "muted", "Reading…")]),
   ]));
   part("discards", "Discards", reports.discards, discards);
   part("verify", "Verification", reports.verify, verification);

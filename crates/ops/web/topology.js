@@ -1,8 +1,8 @@
 // One row for each stream: what writes it on the left, what reads it on the right.
 
 import { h, svg } from "./dom.js";
-import { duration, rate } from "./format.js";
-import { badge, condition, keyOf, roleOf, toneOf } from "./widgets.js";
+import { duration } from "./format.js";
+import { badge, condition, keyOf, roleOf, throughput, toneOf } from "./widgets.js";
 
 const ENGINES = new Map([
   ["postgres", "PostgreSQL"], ["postgresql", "PostgreSQL"], ["mysql", "MySQL"], ["mariadb", "MariaDB"],
@@ -27,10 +27,11 @@ function end(g) {
   return node(DATABASE, name || host, ENGINES.get(scheme) ?? scheme, name && host);
 }
 
-/** @param {Group} g @param {Group} selected */
+/** @param {Group} g @param {Group | undefined} selected */
 function link(g, selected) {
   const state = condition(g);
-  const isMoving = Boolean(g.changes_per_second) && ["running", "lagging", "loading", "parked"].includes(state);
+  const isMoving = (Boolean(g.changes_per_second) || g.loads.length > 0) && !g.unreached
+    && ["running", "loading", "parked"].includes(g.state);
   return h("div", `link ${toneOf(state)}${isMoving ? " moving" : ""}`, h("a", {
     href: `#${keyOf(g)}`, "data-group": g.group, "data-state": g.state, "aria-current": g === selected && "true",
   },
@@ -38,7 +39,7 @@ function link(g, selected) {
   h("small", "line-up", h("span", "", roleOf(g)), h("span", g.is_lagging ? "alert" : "",
     g.lag_seconds === null ? "" : `lag ${duration(g.lag_seconds)}`,
     g.lag_seconds !== null && g.changes_per_second !== null && " · ",
-    g.changes_per_second === null ? "" : rate(g.changes_per_second)))));
+    g.changes_per_second === null ? "" : throughput(g)))));
 }
 
 /** A pump's stream comes after the one that it reads. @param {Group[]} groups */
@@ -56,7 +57,7 @@ function streamsInOrder(groups) {
   return [...order];
 }
 
-/** @param {Group[]} groups @param {Group} selected */
+/** @param {Group[]} groups @param {Group | undefined} selected */
 export function topology(groups, selected) {
   const known = groups.filter((g) => g.kind !== "unknown");
   const rows = streamsInOrder(known).map((name) => {

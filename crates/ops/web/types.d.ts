@@ -8,6 +8,7 @@ interface Group {
   lag_seconds: number | null; is_lagging: boolean; changes: number; changes_per_second: number | null; skipped: number;
   workers: { name: string; state: string; detail: string | null; tables: string[] }[]; most_workers: number;
   process: { pid: number; started_ms: number } | null; can_start: boolean; can_stop: boolean;
+  store: string | null; is_stream_unreached: boolean; doubt: "differs" | "discarded" | null;
   loads: Load[]; tables: Table[];
 }
 
@@ -20,6 +21,7 @@ type Counter = "loaded_rows" | "inserts" | "updates" | "deletes" | "truncates" |
 
 interface Table extends Record<Counter, number> {
   source: string; target: string | null; state: string; owner: string | null; detail: string | null;
+  error: Fault | null;
 }
 
 interface Overview { version: string; server: string; host: string; now_ms: number; groups: Group[] }
@@ -44,8 +46,8 @@ interface Verification { finished_ms: number | null; equal: boolean | null; tabl
 /** What came of a request: one of the two, or neither while it is under way. */
 interface Answer<T> { value?: T; fault?: Fault }
 
-/** Where a group's start or stop has got to. */
-interface Action extends Answer<{ message: string }> { step?: "confirm" | "start" | "stop" }
+/** Where a group's start or stop has got to. A fault holds for as long as the group is in `state`. */
+interface Action { step?: "confirm" | "start" | "stop"; fault?: Fault; state?: string }
 
 type Tone = "good" | "busy" | "warn" | "bad" | "idle";
 type Child = Node | string | null | undefined | false;

@@ -1,13 +1,13 @@
 // Pieces that several parts of the page share.
 
 import { h, svg } from "./dom.js";
-import { count } from "./format.js";
+import { count, rate } from "./format.js";
 
 /** @type {Record<string, Tone>} */
 const TONES = {
   running: "good", following: "good", starting: "busy", loading: "busy", altering: "busy",
   lagging: "warn", parked: "warn", retrying: "warn", unknown: "warn", failed: "bad", down: "bad",
-  uncovered: "bad",
+  uncovered: "bad", differs: "bad", discarded: "warn",
 };
 
 /** Each tone has an outline and a mark of its own, for readers who cannot tell the colours apart. */
@@ -23,11 +23,21 @@ const SHAPES = {
 /** @param {string} state */
 export const toneOf = (state) => TONES[state] ?? "idle";
 
-/** A group that runs is not well if it is behind, has an error or could not be asked. @param {Group} g */
+/** A group that runs is not well if it is behind, has an error, was not asked or is in doubt. @param {Group} g */
 export function condition(g) {
   if (g.state !== "running") return g.state;
-  return g.unreached || g.error ? "unknown" : g.is_lagging ? "lagging" : "running";
+  return g.unreached || g.error ? "unknown" : g.doubt ?? (g.is_lagging ? "lagging" : "running");
 }
+
+/** @param {Group} g */
+export const loadRate = (g) => g.loads.reduce((sum, load) => sum + load.rows_per_second, 0);
+
+/** A load's rows are no changes, so they have a rate of their own. @param {Group} g */
+export const throughput = (g) => (g.loads.length ? `${count(loadRate(g))} rows/s` : rate(g.changes_per_second));
+
+/** A list that is cut is narrowed by this. @param {string} filter @param {(string | null)[]} texts */
+export const matches = (filter, ...texts) =>
+  filter.toLowerCase().split(/\s+/).every((word) => texts.join(" ").toLowerCase().includes(word));
 
 /** Also the URL's hash. A capture with several trails has one name for them all. @param {Group | Series} g */
 export const keyOf = (g) => new URLSearchParams({ group: g.group, stream: g.stream }).toString();

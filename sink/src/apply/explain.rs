@@ -37,9 +37,8 @@ pub fn name_change(mut error: Error, task: &Task<'_>, target: &dyn Transaction) 
     ))
 }
 
-/// Adds the ways past an error. `table` is the source's, and `csn` its transaction, if that is in the stream.
-pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
-    let group = &config.handle;
+/// What to mend, so that the change can be applied. `table` is the source's.
+pub(super) fn mending(error: &Error, config: &SinkConfig, table: &TableName) -> String {
     let table = shell_word(table.pattern());
     let restore = format!(
         "something else has changed the target: put the row back, or load the table again: strait load {} {table}",
@@ -56,7 +55,13 @@ pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: 
         _ => "mend the target",
     };
     let own = error.remedy.as_ref().map(|fix| fix.replace("strait load SINK", &format!("strait load {}", config.name)));
-    let mut ways = vec![own.unwrap_or_else(|| advice.into()), format!("and start again: strait sink {group}")];
+    own.unwrap_or_else(|| advice.into())
+}
+
+/// Adds the ways past an error. `table` is the source's, and `csn` its transaction, if that is in the stream.
+pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
+    let group = &config.handle;
+    let mut ways = vec![mending(&error, config, table), format!("and start again: strait sink {group}")];
     ways.extend(csn.map(|csn| {
         format!("or move its transaction to the discard file: strait sink {group} --skiptransaction={csn}")
     }));

@@ -8,6 +8,7 @@
 
 use super::connection::Connection;
 use super::context::Context;
+use super::explain::mending;
 use super::feed::{Feed, Needs, name_lost_tables};
 use super::paths::Paths;
 use super::span::{SpanTransaction, after_span};
@@ -565,6 +566,7 @@ impl<'r, 'a> Run<'r, 'a> {
         // Only its state says that a table still awaits its load.
         parked.retain(|at| !self.tables.routes[*at].needs_load);
         let table = self.tables.routes[halt.route].record.def.name.clone();
+        let remedy = mending(&halt.error, self.context().config, &table) + "\nThe sink tries it again by itself.";
         let is_relapse = transaction.swapped.get(&halt.route).is_some_and(|row| row.state == TableState::Parked);
         let reloads = Some(halt.route).filter(|at| halt.error.cause == Some(Cause::Unlogged) && self.may_reload(*at));
         let mut wanted = BTreeMap::new();
@@ -576,7 +578,7 @@ impl<'r, 'a> Run<'r, 'a> {
             } else if parked.contains(at) {
                 row.state = TableState::Parked;
                 row.detail = Some(match *at == halt.route {
-                    true => format!("{:.2000}", halt.error.to_string()),
+                    true => format!("{:.2000}", halt.error.clone().remedy(&remedy).to_string()),
                     false => format!("it is tied to {table}"),
                 });
             }
