@@ -10,8 +10,8 @@ const MOST_ROWS = 50;
 function discards(g, { file, discards }) {
   if (!discards.length) return [h("p", "muted", "None on file.")];
   return [
-    h("p", "muted", `The latest ${plural(discards.length, "change")} that could not be applied, replayed or not. `,
-      "The file has the rest. To apply those that still wait: ",
+    h("p", "muted", `The file ends with ${plural(discards.length, "discard")}, replayed or not. `,
+      "To apply all that still wait in it: ",
       h("code", "", `strait sink ${g.group} --replay ${file}`)),
     grid("Discards", ["Committed", "Table", "Change", "Position", "Error"], discards.map((d) =>
       h("tr", { "data-key": d.position }, h("td", "", d.committed_ms ? moment(d.committed_ms) : ""),

@@ -18,7 +18,7 @@ const PHRASES = [
 ];
 
 const DOUBTS = {
-  differs: ["The last comparison found differences.", "mend them, or pass --repair"],
+  differs: ["The last comparison found differences.", "mend them, as strait verify --repair does"],
   discarded: ["Changes were discarded, and no comparison has found the target equal since.", "replay them"],
 };
 const MOST_PARKED = 10;
@@ -79,7 +79,7 @@ function problemsOf(g) {
   if (g.unreached && !g.unreached.startsWith(`[${g.error?.code}]`)) found.push(["warn", { message: g.unreached }]);
   if (g.doubt) {
     const [message, first] = DOUBTS[g.doubt];
-    found.push([toneOf(g.doubt), { message, remedy: `${first}, and run: strait verify ${g.group}` }]);
+    found.push([toneOf(g.doubt), { message, remedy: `${first}, and compare again: strait verify ${g.group}` }]);
   }
   for (const message of g.warnings) found.push(["warn", { message }]);
   return found;
