@@ -82,6 +82,7 @@ install_readers() {
   [ ! -f "$folder/is-installed" ] || return 0
   say "Installing ClickHouse's engine"
   python3 -m venv --clear "$folder"
-  "$folder/bin/pip" install -q chdb
+  # The embedded engine of 26.12 never polls a Kafka table.
+  "$folder/bin/pip" install -q chdb==4.6.0 chdb-core==26.11.1
   touch "$folder/is-installed"
 }

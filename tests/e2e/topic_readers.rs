@@ -336,7 +336,7 @@ fn full_clickhouse_ends_equal_to_the_source_with_the_guides_statements() {
     changed(&world, &[&topics]);
     let query =
         "SELECT id, toDecimalString(total, 2), ifNull(note, '-'), toString(placed_at) FROM orders FINAL ORDER BY id";
-    world.write("setup.sql", &from_guide("5. ClickHouse", "sql", &topics));
+    world.write("setup.sql", &from_guide("5. ClickHouse", "sql", &topics).replace("clickhouse-orders", &world.name));
     let mut python = Command::new(tool("clickhouse/bin/python"));
     python
         .arg(root().join("tests/outside/clickhouse.py"))
