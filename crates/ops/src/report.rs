@@ -4,6 +4,7 @@ use crate::process::Process;
 use crate::state::State;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use strait_bus::{Cursor, Member, Uncovered};
 use strait_params::{Group, Input};
 use strait_runtime::process::now_ms;
@@ -41,6 +42,8 @@ pub struct Report {
     /// A pump's.
     pub input_stream: Option<String>,
     pub database: String,
+    /// A sink's.
+    pub discard_file: Option<PathBuf>,
     pub state: State,
     pub reached: Option<Reached>,
     /// Stands in for the time in `reached` while that cannot be read.
@@ -91,6 +94,7 @@ impl Report {
             stream: group.stream().into(),
             input_stream,
             database,
+            discard_file: if let Group::Sink(config) = group { Some(config.discards.path.clone()) } else { None },
             ..Self::default()
         }
     }

@@ -1,9 +1,10 @@
 //! The result of a sink's latest `strait verify`, kept in the home folder for the web page.
 
+use crate::report::Report;
 use serde_json::{Value as Json, json};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
-use strait_params::{Home, SinkConfig, write_private};
+use strait_params::{Home, write_private};
 use strait_runtime::process::now_ms;
 use strait_verify::{Kind, TableReport};
 
@@ -48,13 +49,15 @@ pub fn kept_result(home: &Path, sink: &str) -> Json {
 }
 
 /// Why a sink that runs well may have a wrong target all the same. Only a later comparison that finds it equal ends that.
-pub fn doubt(home: &Path, sink: &SinkConfig, has_discarded: bool) -> Option<&'static str> {
-    let result = kept_result(home, &sink.name);
+pub fn doubt(home: &Path, report: &Report) -> Option<&'static str> {
+    let discard_file = report.discard_file.as_ref()?;
+    let result = kept_result(home, &report.group);
     if result["equal"] == false {
         return Some("differs");
     }
     let equal_at = result["finished_ms"].as_u64().filter(|_| result["equal"] == true);
-    let discarded_at = std::fs::metadata(&sink.discards.path).and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);
+    let discarded_at = std::fs::metadata(discard_file).and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);
     let is_mended = equal_at.is_some_and(|ms| UNIX_EPOCH + Duration::from_millis(ms) > discarded_at);
+    let has_discarded = report.tables.iter().any(|table| table.counters.discards > 0);
     (has_discarded && !is_mended).then_some("discarded")
 }

@@ -86,21 +86,13 @@ impl App {
 async fn groups(State(app): State<App>) -> Answer {
     let server = app.group_control.server();
     let lag_limit = app.group_control.lag_limit().unwrap_or(LAGGING);
-    let (configs, _) = app.monitor.groups();
-    let doubt = |report: &Report| {
-        let sink = configs.iter().find_map(|group| match group {
-            Group::Sink(config) if config.name == report.group => Some(config),
-            _ => None,
-        })?;
-        crate::verdict::doubt(app.monitor.home(), sink, report.tables.iter().any(|table| table.counters.discards > 0))
-    };
     let group = |GroupSample { report, changes_per_second }: &GroupSample| {
         let mut json = report.json();
         let (can_start, can_stop) = app.choices(report);
         json["is_lagging"] = report.lag_seconds().is_some_and(|lag| lag > lag_limit.as_secs_f64()).into();
         json["changes_per_second"] = (*changes_per_second).into();
         json["is_stream_unreached"] = report.is_stream_unreached.into();
-        json["doubt"] = doubt(report).into();
+        json["doubt"] = crate::verdict::doubt(app.monitor.home(), report).into();
         json["can_start"] = can_start.into();
         json["can_stop"] = can_stop.into();
         json
