@@ -18,6 +18,10 @@ pub trait Dialect: Sync {
 
     fn quote_name(&self, name: &str) -> String;
 
+    fn quote_table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.quote_name(&name.schema), self.quote_name(&name.table))
+    }
+
     /// Fails if the login could miss an object. `schemas` are those that count besides the URL's own, where a server's other
     /// schemas are other applications'. The inventory's tables are left to the caller.
     async fn objects(&self, login: &Login, schemas: &BTreeSet<String>) -> Result<Inventory>;

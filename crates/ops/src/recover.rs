@@ -7,7 +7,7 @@
 use crate::load::{LoadCommand, load};
 use crate::run::while_running;
 use crate::sources::{captures_of, with_source};
-use crate::terminal::{confirm, say};
+use crate::terminal::{require_consent, say};
 use crate::wait::wait;
 use std::time::Duration;
 use strait_bus::LogLost;
@@ -104,9 +104,7 @@ async fn accept_loss(capture: &Capture, sinks: &[SinkConfig], agreed: bool) -> R
         finding.message,
         stream.name()
     ));
-    if !agreed && !confirm("Go ahead?").await {
-        return Err(Error::new(Code::Usage, "nothing was changed").remedy("answer y, or pass --yes"));
-    }
+    require_consent(agreed, "Go ahead?").await?;
     stream.set_log_lost(Some(&LogLost { is_accepted: true, ..finding })).await
 }
 

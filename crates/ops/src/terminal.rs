@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
-use strait_runtime::{one_line, printable};
+use strait_runtime::{Code, Error, Result, one_line, printable};
 
 /// Returns false once nobody reads any more, as after `| head`.
 pub fn say(text: impl std::fmt::Display) -> bool {
@@ -20,6 +20,14 @@ pub async fn confirm(question: &str) -> bool {
         let _ = writeln!(std::io::stderr());
     }
     answer.is_some_and(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Fails unless the user has `agreed` with --yes, or agrees now.
+pub async fn require_consent(agreed: bool, question: &str) -> Result<()> {
+    if agreed || confirm(question).await {
+        return Ok(());
+    }
+    Err(Error::new(Code::Usage, "nothing was changed").remedy("answer y, or pass --yes"))
 }
 
 /// Rows as left-aligned columns.

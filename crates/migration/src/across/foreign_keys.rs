@@ -104,14 +104,13 @@ impl<'a> ForeignKeys<'a> {
         }
         let options = key.portable_options().ok_or("it has an option that the target's engine lacks")?;
         let quote = |name: &String| self.to.quote_name(name);
-        let table = |name: &TableName| format!("{}.{}", quote(&name.schema), quote(&name.table));
         let list = |names: &[String]| names.iter().map(quote).collect::<Vec<_>>().join(", ");
         let sql = format!(
             "ALTER TABLE {} ADD CONSTRAINT {} FOREIGN KEY ({}) REFERENCES {} ({}) {options}{};\n",
-            table(child),
+            self.to.quote_table(child),
             quote(&key.name),
             list(&key.columns),
-            table(parent),
+            self.to.quote_table(parent),
             list(&key.parent_columns),
             self.to.unchecked_clause()
         );

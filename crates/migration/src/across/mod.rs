@@ -36,10 +36,6 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn quote_table(&self, name: &TableName) -> String {
-        format!("{}.{}", self.to.quote_name(&name.schema), self.to.quote_name(&name.table))
-    }
-
     fn leave(&mut self, label: String, why: &str, sql: String) {
         self.plan.leftovers.push(Leftover { label, why: why.into(), sql });
     }
@@ -62,7 +58,7 @@ impl<'a> Planner<'a> {
                 check.name.clone().unwrap_or_else(|| format!("{stem}_{:08x}_check", stable_hash(&condition) >> 32));
             let sql = format!(
                 "{prelude}ALTER TABLE {} ADD CONSTRAINT {} CHECK {condition};\n",
-                self.quote_table(&table.name),
+                to.quote_table(&table.name),
                 to.quote_name(&name)
             );
             let is_alike = |own: &Check| translate(own).is_some_and(|own| bare(&own) == bare(&condition));

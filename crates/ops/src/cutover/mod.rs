@@ -12,7 +12,7 @@ mod way_back;
 
 use crate::run::the_sink;
 use crate::sources::{source, with_source};
-use crate::terminal::{confirm, say};
+use crate::terminal::{require_consent, say};
 use crate::wait::wait;
 use std::time::{Duration, Instant};
 use strait_bus::Cutover;
@@ -88,10 +88,7 @@ impl Run<'_> {
     }
 
     async fn ask(&self, question: &str) -> Result<()> {
-        if self.request.agreed || confirm(question).await {
-            return Ok(());
-        }
-        Err(Error::new(Code::Usage, "nothing was changed").remedy("answer y, or pass --yes"))
+        require_consent(self.request.agreed, question).await
     }
 
     async fn prepare(&self) -> Result<()> {
