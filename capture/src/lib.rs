@@ -23,3 +23,11 @@ pub use engines::{finds_tables_at_marks, prepare_source};
 pub use oracle::{recorded_end, sql_redo};
 pub use service::Capture;
 pub use source::{Alteration, Inspection};
+
+/// The parsers that `fuzz/` drives.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::mysql::{events, json, rows, values};
+    pub use crate::oracle::ddl as oracle_ddl;
+    pub use crate::postgres::pgoutput;
+}

@@ -4,15 +4,15 @@ mod audit;
 mod cascades;
 mod catalog;
 mod continuity;
-mod events;
-mod json;
+pub mod events;
+pub mod json;
 mod packed;
 mod prerequisites;
-mod rows;
+pub mod rows;
 mod spelling;
 mod stream;
 mod tables;
-mod values;
+pub mod values;
 
 use crate::numbering::Numbering;
 use crate::source::{

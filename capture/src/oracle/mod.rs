@@ -1,7 +1,7 @@
 //! Oracle, through LogMiner with the online catalog. Nothing is made on the source.
 
 mod changes;
-mod ddl;
+pub mod ddl;
 mod emission;
 mod history;
 mod logs;

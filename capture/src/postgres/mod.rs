@@ -6,7 +6,7 @@ mod decode;
 mod definitions;
 mod generated;
 mod membership;
-mod pgoutput;
+pub mod pgoutput;
 mod prerequisites;
 mod slot;
 mod stream;

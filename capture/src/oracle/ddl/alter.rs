@@ -52,7 +52,7 @@ impl Altering {
         let columns = match column {
             _ if nullable.is_some() => Vec::new(),
             // A check or a foreign key, which says nothing that is needed.
-            _ if !is_primary && !is_unique => cursor.next().map(|_| Vec::new())?,
+            _ if !is_primary && !is_unique => cursor.take().map(|_| Vec::new())?,
             Some(at) => vec![self.shape.columns[at].id],
             None => column_ids(&self.shape, cursor.list()?)?,
         };
@@ -67,7 +67,7 @@ impl Altering {
             }
             is_deferrable |= cursor.is_at_any("DEFERRABLE DEFERRED");
             holds &= !cursor.is_at_any("DISABLE NOVALIDATE");
-            cursor.next();
+            cursor.take();
         }
         if let Some(((_, nullable), at)) = nullable.zip(column) {
             self.shape.columns[at].nullable = nullable || is_deferrable || !holds;
@@ -217,7 +217,7 @@ impl Altering {
     }
 
     fn rename(&mut self, mut cursor: Cursor<'_, '_>) -> Option<()> {
-        let what = cursor.next()?.word();
+        let what = cursor.take()?.word();
         let old = cursor.name()?;
         let new = cursor.eat("TO").then(|| cursor.name()).flatten();
         match what {
@@ -241,7 +241,7 @@ impl Altering {
         if cursor.eat("RENAME") {
             return self.rename(cursor);
         }
-        while let Some(verb) = cursor.next().map(|node| node.word()) {
+        while let Some(verb) = cursor.take().map(|node| node.word()) {
             let mut clause = cursor.until("ADD MODIFY DROP");
             match verb {
                 "ADD" if clause.is_at_any("PARTITION SUBPARTITION OVERFLOW") => return Some(()),

@@ -3,7 +3,7 @@
 mod alter;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub mod tree;
 
 use super::row::RedoRow;
 use super::tables::{Table, Tables, obstacles, selects};
@@ -19,7 +19,7 @@ use tree::Cursor;
 const ONLY_THE_CATALOG: &str = "only the catalog could say what a DDL statement did";
 
 /// CREATE TABLE's list and what follows it.
-fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
+pub fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
     let mut altering = Altering { shape: Shape::default(), effect: Effect::default() };
     if body.has_undecodable() {
         return None;
@@ -36,7 +36,7 @@ fn created(mut body: Cursor<'_, '_>) -> Option<Shape> {
     Some(altering.shape).filter(|shape| !is_query && !shape.columns.is_empty())
 }
 
-fn altered(shape: &Shape, clauses: Cursor<'_, '_>) -> Option<Altering> {
+pub fn altered(shape: &Shape, clauses: Cursor<'_, '_>) -> Option<Altering> {
     let mut altering = Altering { shape: shape.clone(), effect: Effect::default() };
     if clauses.has_undecodable() {
         return None;
@@ -52,7 +52,7 @@ struct Step<'a> {
 }
 
 /// Most DDL is of other objects, and comes to nothing.
-pub async fn apply(row: &RedoRow, tables: &mut Tables, entries: &mut Vec<Entry>) -> Result<()> {
+pub(super) async fn apply(row: &RedoRow, tables: &mut Tables, entries: &mut Vec<Entry>) -> Result<()> {
     let mut step = Step { row, tables, entries };
     let nodes = tree::parse(&row.sql, row.is_garbled);
     let understood = match &nodes {

@@ -68,14 +68,14 @@ impl<'t, 'a> Cursor<'t, 'a> {
         self.0.first().map_or("", Node::word)
     }
 
-    pub fn next(&mut self) -> Option<&'t Node<'a>> {
+    pub fn take(&mut self) -> Option<&'t Node<'a>> {
         self.0.split_off_first()
     }
 
     /// Passes over these words if they all come next.
     pub fn eat(&mut self, words: &str) -> bool {
         let mut ahead = *self;
-        let is_there = words.split(' ').all(|word| ahead.next().is_some_and(|node| node.word() == word));
+        let is_there = words.split(' ').all(|word| ahead.take().is_some_and(|node| node.word() == word));
         *self = if is_there { ahead } else { *self };
         is_there
     }
@@ -85,7 +85,7 @@ impl<'t, 'a> Cursor<'t, 'a> {
     }
 
     pub fn name(&mut self) -> Option<String> {
-        match &self.next()?.kind {
+        match &self.take()?.kind {
             Kind::Word(word) => Some(word.clone()),
             Kind::Quoted(name) => Some(name.clone()),
             _ => None,
@@ -98,14 +98,14 @@ impl<'t, 'a> Cursor<'t, 'a> {
         if self.0.first().is_none_or(|node| node.text != ".") {
             return Some((None, first));
         }
-        self.next();
+        self.take();
         Some((Some(first), self.name()?))
     }
 
     /// The parts of a bracketed list, if one comes next.
     pub fn list(&mut self) -> Option<Vec<Self>> {
         let Kind::Group(nodes) = &self.0.first()?.kind else { return None };
-        self.next();
+        self.take();
         Some(nodes.split(|node| node.text == ",").map(Cursor).collect())
     }
 

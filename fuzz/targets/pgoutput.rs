@@ -1,0 +1,28 @@
+//! A replication message, and each of its values read as every kind.
+
+#![no_main]
+
+use strait_capture::parsers::pgoutput::{Field, Message, parse};
+use strait_schemas::{Kind, Value};
+
+const KINDS: [Kind; 9] = [
+    Kind::Int { bits: 64 },
+    Kind::Float32,
+    Kind::Float64,
+    Kind::Numeric,
+    Kind::Bytes,
+    Kind::Date,
+    Kind::Time { digits: 6 },
+    Kind::Timestamp { digits: 6 },
+    Kind::Instant { digits: 6 },
+];
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some(Message::Row(row)) = parse(input.to_vec().into()) else { return };
+    for field in row.new.iter().flatten() {
+        let Field::Text(text) = field else { continue };
+        for value in KINDS.into_iter().filter_map(|kind| Value::parse(kind, text.clone())) {
+            value.write_text(&mut Vec::new());
+        }
+    }
+});
