@@ -3,7 +3,7 @@
 # Both stages must have one Debian release, since the binary links its OpenSSL.
 FROM rust:1.94-slim-trixie AS build
 RUN apt-get update \
- && apt-get install -y --no-install-recommends build-essential libssl-dev pkg-config zlib1g-dev \
+ && apt-get install -y --no-install-recommends build-essential cmake libssl-dev pkg-config zlib1g-dev \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .

@@ -84,6 +84,9 @@ pub enum Command {
         /// Load over at most this many connections to each target [default: 4]
         #[arg(long, value_name = "N", value_parser = parallelism())]
         load_parallelism: Option<u8>,
+        /// Let a load hold up a MySQL table's writers for this long, where it cannot read the table otherwise
+        #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=LoadOptions::LONGEST_LOCK_SECONDS))]
+        load_lock: Option<u64>,
         #[command(flatten)]
         listen: Listen,
     },

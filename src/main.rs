@@ -38,8 +38,9 @@ async fn run(Arguments { command, bus }: Arguments, is_ggsci: bool) -> Result<()
         Command::Capture { group, managed: true, .. } => {
             strait_ops::run_managed(&site, Kind::Extract, &group, Start::default()).await
         }
-        Command::Sink { group, managed: true, atcsn, aftercsn, skiptransaction, .. } => {
-            strait_ops::run_managed(&site, Kind::Replicat, &group, start(atcsn, aftercsn, skiptransaction)).await
+        Command::Sink { group, managed: true, atcsn, aftercsn, skiptransaction, accept_gap, .. } => {
+            let start = Start { accepted_gap: accept_gap, ..start(atcsn, aftercsn, skiptransaction) };
+            strait_ops::run_managed(&site, Kind::Replicat, &group, start).await
         }
         Command::Completions { shell } => {
             // Written straight to a pipe that closes early, it would panic.
@@ -71,11 +72,13 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
             no_ddl,
             load_rate: rate,
             load_parallelism,
+            load_lock,
             listen,
         } => {
             let source = Secret::new(source);
             let targets = targets.into_iter().map(Secret::new).collect();
-            let load = LoadOptions { rate, parallelism: load_parallelism.map(usize::from) };
+            let lock = load_lock.map(Duration::from_secs);
+            let load = LoadOptions { rate, parallelism: load_parallelism.map(usize::from), lock };
             let first_load = match (no_load, overwrite) {
                 (true, _) => FirstLoad::None,
                 (_, true) => FirstLoad::Overwriting,
@@ -115,7 +118,7 @@ async fn run_in(home: &Home, command: Command) -> Result<()> {
         Command::Recover { name, yes } => strait_ops::recover(home, &name, yes).await,
         Command::Move { name, cancel } => strait_ops::move_stream(home, &name, cancel).await,
         Command::Load { group, tables, overwrite, rate, parallelism, csv, .. } => {
-            let options = LoadOptions { rate, parallelism: parallelism.map(usize::from) };
+            let options = LoadOptions { rate, parallelism: parallelism.map(usize::from), lock: None };
             strait_ops::load(home, &LoadCommand { group, tables, overwrite, options, csv }).await
         }
         Command::Cutover { name, check, prepare, reverse, force, yes: agreed } => {

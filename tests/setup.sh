@@ -40,12 +40,18 @@ install_prometheus() {
   [ -x "$STRAIT_TOOLS/prometheus/bin/prometheus" ] || conda_install "$STRAIT_TOOLS/prometheus" prometheus
 }
 
+# compile_java JARS_FOLDER OUTPUT_FOLDER FILE
+compile_java() {
+  java -m jdk.compiler/com.sun.tools.javac.Main -Xlint:all,-path,-classfile -Werror -proc:none -cp "$(printf '%s:' "$1"/*.jar)" -d "$2" "$3"
+}
+
 # All that no test can do without.
 install_test_tools() {
   need pgbouncer:pgbouncer mariadb-dump:mariadb-client sysbench:sysbench chromium:chromium chromedriver:chromium-driver
   install_python_client
   install_apicurio
   "$STRAIT_ROOT/deploy/stack" up
+  compile_java "$STRAIT_TOOLS/kafka" "$STRAIT_TOOLS/kafka-plugins" "$STRAIT_ROOT/tests/kafka/CloudPolicy.java"
   install_orafce
 }
 
@@ -77,8 +83,7 @@ install_readers() {
   local folder=$STRAIT_TOOLS/clickhouse
   install_debezium
   maven_fetch tests/flink/pom.xml "$STRAIT_TOOLS/flink"
-  java -m jdk.compiler/com.sun.tools.javac.Main -Xlint:all,-path,-classfile -Werror -proc:none -cp "$(printf '%s:' "$STRAIT_TOOLS"/flink/*.jar)" \
-    -d "$STRAIT_TOOLS/flink" tests/flink/Statements.java
+  compile_java "$STRAIT_TOOLS/flink" "$STRAIT_TOOLS/flink" tests/flink/Statements.java
   [ ! -f "$folder/is-installed" ] || return 0
   say "Installing ClickHouse's engine"
   python3 -m venv --clear "$folder"

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_bus::StreamRecord;
 use strait_databases::{Opened, Part, Snapshot, mark_log, open_snapshot, parents_first};
+use strait_params::LoadOptions;
 use strait_runtime::{Code, Error, Login, Phase, Result, Throttle};
 use strait_schemas::{Csn, Event, RestartPoint, Row, TableDef, TableId};
 use tokio::sync::mpsc;
@@ -50,17 +51,17 @@ pub async fn publish(
     publisher: &mut Publisher,
     log: &mut dyn Log,
     (source, stream): (&Login, &StreamRecord),
-    rate: Option<u64>,
+    options: LoadOptions,
     has_owned: &AtomicBool,
 ) -> Result<()> {
     publisher.begin_load()?;
     let mut load = Load { loaded: Some(BTreeSet::new()), ..Load::again(publisher, log, source) };
-    load.limit_to(rate);
+    load.limit_to(options.rate);
     let mut csn = load.advance(None).await?;
     load.publisher.commit().await?;
     has_owned.store(true, Ordering::Relaxed);
     load.report_progress("taking a snapshot, which may wait for the source's open transactions to end".into());
-    let mut snapshot = open_snapshot(source, &load.restart_point()).await?;
+    let mut snapshot = open_snapshot(source, &load.restart_point(), options.lock).await?;
     stream.check_source(source, &snapshot.source_identity())?;
     // Tables may join while others are read.
     while let tables @ [_, ..] = &load.waiting()[..] {

@@ -179,7 +179,7 @@ impl Publisher {
                         self.omissions.settle(table, takes, csn, &mut self.writer)?;
                     }
                 }
-                self.table_topics.change_tables(changes, None, &mut self.writer).await?;
+                self.table_topics.change_tables(changes, None, false, &mut self.writer).await?;
             }
             Entry::Uncovered(tables) => self.set_uncovered(tables)?,
             Entry::Omissions(table, omissions) => self.omissions.replace(table, omissions, &mut self.writer)?,
@@ -364,7 +364,7 @@ impl Publisher {
             let reason = "a name now stands for another of its columns".into();
             change.reload_marker.get_or_insert(ReloadMarker { csn: position.csn, reason });
         }
-        let changed = self.table_topics.change_tables(vec![change], Some(position), &mut self.writer).await;
+        let changed = self.table_topics.change_tables(vec![change], Some(position), is_drop, &mut self.writer).await;
         changed.map_err(|error| error.context(format_args!("cannot {ddl}")))?;
         if is_change && (is_wanted || ddl.kind() == DdlKind::RenameTable) && position > self.last {
             self.service.info(format_args!("DDL at {position}: {ddl}"));

@@ -94,7 +94,7 @@ impl Reloads<'_> {
             let opening = async {
                 let mut open = match snapshot.take() {
                     Some(open) => open,
-                    None => open_snapshot(self.source, &restart).await?,
+                    None => open_snapshot(self.source, &restart, self.config.load.lock).await?,
                 };
                 state.stream.iter().try_for_each(|owner| owner.check_source(self.source, &open.source_identity()))?;
                 Ok::<_, Error>((open.open_table(&def).await?, open))

@@ -13,9 +13,11 @@ use crate::retention::trim_for_ever;
 use crate::source::{Alteration, Entry, Inspection, Provenance, Source, TableChange};
 use crate::topics::TableTopics;
 use crate::transformer::Transformer;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use strait_bus::{Announcer, CAPTURES, LogLost, Membership, Purpose, State, Stream, StreamRecord, TableRecord, Writer};
+use strait_databases::while_alive;
 use strait_params::{CaptureConfig, Input};
 use strait_runtime::process::unique_id;
 use strait_runtime::{Code, Error, Phase, Result, Service, Shutdown, failpoint};
@@ -149,9 +151,9 @@ impl Capture {
         let topics = TableTopics::topics_for(&self.stream, &state.tables, &defs).await?;
         // A running capture may have begun a topic since the state was read.
         if state.members_of(CAPTURES).next().is_none() {
-            let is_new = |topic: &&String| state.tables.values().all(|record| record.topic != **topic);
+            let known: BTreeSet<_> = state.tables.values().map(|record| &record.topic).collect();
             let commits = state.stream.is_none().then(|| self.stream.commits_topic());
-            let new: Vec<_> = topics.iter().filter(is_new).cloned().chain(commits).collect();
+            let new: Vec<_> = topics.iter().filter(|topic| !known.contains(topic)).cloned().chain(commits).collect();
             inspection.findings.keep(self.stream.bus().refuse_foreign(&new).await);
         }
         let topics = topics.into_iter().map(|topic| (topic, Purpose::Rows)).chain(self.stream.own_topics());
@@ -241,7 +243,8 @@ impl Capture {
             }
             false => error.remedy.unwrap_or_default(),
         };
-        let finding = LogLost { capture, message: error.message, remedy, is_accepted: false };
+        let finding =
+            LogLost { capture, message: error.message, remedy, is_managed: self.config.is_managed, is_accepted: false };
         let storing = async {
             let earlier = self.stream.state().await?.log_lost;
             if earlier.is_none() {
@@ -409,7 +412,11 @@ impl Capture {
         let ended_there = |last| {
             if owes_load { CommitRecord { boundary: true, open_transaction: String::new(), ..last } } else { last }
         };
-        let log = source.start(&state, published.map(ended_there), acknowledgements, service.clone()).await?;
+        let starting = source.start(&state, published.map(ended_there), acknowledgements, service.clone());
+        let log = match &self.config.input {
+            Input::Database(login) => while_alive(login, Some(service), starting).await?,
+            Input::Stream(_) => starting.await?,
+        };
         let log = &mut ReadAhead::start(log);
         let table_topics = TableTopics::new(self.stream.clone(), state.tables.clone());
         let mut publisher = Publisher::new(writer, table_topics, transformer, &state, acknowledge, service.clone());
@@ -434,14 +441,14 @@ impl Capture {
             self.stream.set_log_lost(None).await?;
         }
         if let Some(record) = state.stream.as_ref().filter(|_| owes_load) {
-            let load = crate::load::publish(&mut publisher, log, (login, record), self.config.load.rate, has_owned);
-            strait_databases::while_alive(login, load).await?;
+            let load = crate::load::publish(&mut publisher, log, (login, record), self.config.load, has_owned);
+            while_alive(login, Some(service), load).await?;
             if record.ends_with_load {
                 return Ok(());
             }
         }
         let reloads = Reloads { config: &self.config, stream: &self.stream, source: login };
-        strait_databases::while_alive(login, reloads.follow(&mut publisher, log, state)).await
+        while_alive(login, Some(service), reloads.follow(&mut publisher, log, state)).await
     }
 
     /// Keeps checking that the stream holds nothing that the pump would have left out.

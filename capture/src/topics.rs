@@ -1,10 +1,10 @@
 //! What capture keeps for each table that it publishes: its topic, its schemas and its record in the state.
 
 use crate::source::TableChange;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use strait_bus::{Purpose, Stream, TableRecord, Writer};
+use strait_bus::{Purpose, Stream, TableRecord, Taken, Writer};
 use strait_runtime::{Error, Result};
 use strait_schemas::codec::{KEY_SCHEMA, RowCodec, value_schema};
 use strait_schemas::{Position, ReloadStage, TableDef, TableId};
@@ -27,13 +27,16 @@ impl TableTopics {
         Self { stream, records, encoders: HashMap::default(), has_new_marker: false }
     }
 
-    /// A topic for each table that collides with none of `taken`, nor with another.
-    pub fn name_topics(stream: &Stream, mut taken: Vec<String>, tables: &[&TableDef]) -> Vec<String> {
-        let known = taken.len();
-        for table in tables {
-            taken.push(stream.bus().names().table(stream.name(), &table.name, taken.iter().map(String::as_str)));
-        }
-        taken.split_off(known)
+    /// A topic for each table that collides with none of `existing`, nor with another.
+    pub fn name_topics(stream: &Stream, existing: Vec<String>, tables: &[&TableDef]) -> Vec<String> {
+        let mut taken = Taken::default();
+        existing.into_iter().for_each(|topic| taken.add(topic));
+        let name = |table: &&TableDef| {
+            let topic = stream.bus().names().table(stream.name(), &table.name, &taken);
+            taken.add(topic.clone());
+            topic
+        };
+        tables.iter().map(name).collect()
     }
 
     /// A table keeps the topic that it has, whatever it is renamed to.
@@ -43,17 +46,41 @@ impl TableTopics {
         tables: &[&TableDef],
     ) -> Result<Vec<String>> {
         let new: Vec<_> = tables.iter().copied().filter(|table| !records.contains_key(&table.id)).collect();
-        let taken = if new.is_empty() { Vec::new() } else { stream.store().topics().await? };
-        let mut named = Self::name_topics(stream, taken, &new).into_iter();
+        let existing = if new.is_empty() { Vec::new() } else { stream.store().topics().await? };
+        let used: HashSet<_> = records.values().take_while(|_| !new.is_empty()).map(|record| &record.topic).collect();
+        let mut named = Self::name_topics(stream, existing, &new).into_iter();
         let mut topic_of = |table: &&TableDef| match records.get(&table.id) {
             Some(record) => Some(record.topic.clone()),
             // A table that takes the name of an earlier one must not share its topic: each has its own order.
-            None => named.next().map(|topic| match records.values().any(|record| record.topic == topic) {
-                true => format!("{}--{}", &topic[..topic.len().min(220)], table.id.0),
-                false => topic,
-            }),
+            None => named.next().map(|topic| if used.contains(&topic) { numbered(&topic, table.id.0) } else { topic }),
         };
         Ok(tables.iter().filter_map(&mut topic_of).collect())
+    }
+
+    /// The topic of each change, which exists once this returns.
+    async fn make_topics(&self, changes: &[TableChange], writer: &Writer) -> Result<Vec<String>> {
+        let defs: Vec<_> = changes.iter().map(|change| &*change.def).collect();
+        let mut topics = Self::topics_for(&self.stream, &self.records, &defs).await?;
+        let comes_back = |change: &TableChange| {
+            change.left.is_none() && self.records.get(&change.def.id).is_some_and(|record| record.left.is_some())
+        };
+        let existing = if changes.iter().any(comes_back) { self.stream.store().topics().await? } else { Vec::new() };
+        let existing = HashSet::from_iter(existing);
+        let mut new = Vec::new();
+        for (change, topic) in changes.iter().zip(&mut topics) {
+            if comes_back(change) && !existing.contains(topic) {
+                // Made again under its name, it would give offsets that earlier commit records and retention have too.
+                *topic = numbered(topic, writer.cursor().offset);
+            } else if self.records.contains_key(&change.def.id) {
+                continue;
+            }
+            new.push(topic.clone());
+        }
+        if !new.is_empty() {
+            self.stream.bus().refuse_foreign(&new).await?;
+            self.stream.store().create(&Vec::from_iter(new.into_iter().map(|topic| (topic, Purpose::Rows)))).await?;
+        }
+        Ok(topics)
     }
 
     pub fn record(&self, table: TableId) -> Option<&TableRecord> {
@@ -70,11 +97,12 @@ impl TableTopics {
     }
 
     /// Makes the topics and registers the schemas first, so that the state never names what does not exist.
-    /// `taken` is the position of a change that has one.
+    /// `taken` is the position of a change that has one, and `is_drop` says that it drops its table.
     pub async fn change_tables(
         &mut self,
         mut changes: Vec<TableChange>,
         taken: Option<Position>,
+        is_drop: bool,
         writer: &mut Writer,
     ) -> Result<()> {
         // Each change makes every sink start over, so one that changes nothing is dropped.
@@ -90,15 +118,7 @@ impl TableTopics {
         if changes.is_empty() {
             return Ok(());
         }
-        let defs: Vec<_> = changes.iter().map(|change| &*change.def).collect();
-        let topics = Self::topics_for(&self.stream, &self.records, &defs).await?;
-        let is_new = |topic: &&String| self.records.values().all(|record| record.topic != **topic);
-        let wanted: Vec<_> = topics.iter().filter(is_new).map(|topic| (topic.clone(), Purpose::Rows)).collect();
-        if !wanted.is_empty() {
-            let names: Vec<_> = wanted.iter().map(|(topic, _)| topic.clone()).collect();
-            self.stream.bus().refuse_foreign(&names).await?;
-            self.stream.store().create(&wanted).await?;
-        }
+        let topics = self.make_topics(&changes, writer).await?;
         let mut active = Vec::new();
         for (TableChange { def, left, reload_marker, source_note, shaping }, topic) in changes.into_iter().zip(topics) {
             let earlier = self.records.remove(&def.id);
@@ -112,6 +132,8 @@ impl TableTopics {
             });
             let former_columns = names.filter(|name| source.column_index(name).is_none()).cloned().collect();
             let republished = earlier.as_ref().and_then(|earlier| earlier.republished.clone());
+            let was_dropped = earlier.as_ref().and_then(|earlier| earlier.dropped_csn).filter(|_| left.is_some());
+            let dropped_csn = taken.filter(|_| is_drop).map(|position| position.csn).or(was_dropped);
             let marked = earlier.as_ref().and_then(|earlier| earlier.reload_marker.as_ref()).map(|marker| marker.csn);
             let needed = reload_marker.as_ref().map(|marker| marker.csn).filter(|csn| Some(*csn) > marked);
             let reload_marker = reload_marker
@@ -130,6 +152,7 @@ impl TableTopics {
                 ddl_positions,
                 shaping,
                 republished,
+                dropped_csn,
             };
             if let Some(csn) = needed {
                 writer.add_reload(&record, csn, ReloadStage::Needed);
@@ -168,6 +191,10 @@ impl TableTopics {
         }
         self.records.get(&def.id).zip(self.encoders.get(&def.id)).ok_or_else(|| unannounced(def))
     }
+}
+
+fn numbered(topic: &str, number: i64) -> String {
+    format!("{}--{number}", &topic[..topic.len().min(220)])
 }
 
 fn unannounced(def: &TableDef) -> Error {

@@ -78,7 +78,7 @@ install_rust() {
 }
 
 install_build_tools() {
-  need gcc:build-essential g++:build-essential make:build-essential pkg-config:pkg-config
+  need gcc:build-essential g++:build-essential make:build-essential cmake:cmake pkg-config:pkg-config
   pkg-config --exists openssl zlib || apt_install libssl-dev zlib1g-dev
   install_rust
 }

@@ -1,5 +1,5 @@
 use strait_loadtest::race::{backlog, latency};
-use strait_loadtest::{cutover, fanout, faults, load, scale};
+use strait_loadtest::{cutover, fanout, faults, load, many_tables, scale};
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -18,6 +18,7 @@ fn main() {
         ("cutover", cutover::run),
         ("sinks", scale::run_sinks),
         ("tables", scale::run_tables),
+        ("many_tables", many_tables::run),
         ("failover", scale::run_failover),
         ("faults", faults::run),
         ("topics", backlog::run_topics),

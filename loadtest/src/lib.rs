@@ -4,6 +4,7 @@ pub mod cutover;
 pub mod fanout;
 pub mod faults;
 pub mod load;
+pub mod many_tables;
 pub mod race;
 pub mod scale;
 

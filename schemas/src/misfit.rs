@@ -8,6 +8,7 @@ pub enum Misfit {
     EmptyAsNull,
     TooLong,
     OutOfRange,
+    CharacterZero,
     Other(&'static str),
 }
 
@@ -24,7 +25,7 @@ impl Misfit {
             Self::Null | Self::EmptyAsNull => Some("23502"),
             Self::TooLong => Some("22001"),
             Self::OutOfRange => Some("22003"),
-            Self::Other(_) => None,
+            Self::CharacterZero | Self::Other(_) => None,
         }
     }
 }
@@ -36,6 +37,7 @@ impl fmt::Display for Misfit {
             Self::EmptyAsNull => "the target takes an empty value for NULL, and it is NOT NULL",
             Self::TooLong => "it is too long",
             Self::OutOfRange => "it is out of range",
+            Self::CharacterZero => "PostgreSQL's text has no character zero",
             Self::Other(reason) => reason,
         })
     }

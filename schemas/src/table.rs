@@ -64,8 +64,17 @@ impl TableName {
 impl TableName {
     /// As a parameter file or a command names it. A `?` stands for each character that cannot be typed there.
     pub fn pattern(&self) -> String {
+        self.pattern_with(false)
+    }
+
+    /// The same in quotes, so that it names no table whose letters have another case.
+    pub fn quoted_pattern(&self) -> String {
+        self.pattern_with(true)
+    }
+
+    fn pattern_with(&self, quotes: bool) -> String {
         let part = |part: &str| {
-            let is_plain = part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let is_plain = !quotes && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             let is_typable =
                 |c: char| !c.is_control() && c != '*' && c != '$' && !('\u{2028}'..='\u{2069}').contains(&c);
             let typed: String = part.chars().map(|c| if is_typable(c) { c } else { '?' }).collect();

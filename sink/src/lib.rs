@@ -30,8 +30,9 @@ mod targets;
 #[cfg(test)]
 mod simulation;
 
-pub use apply::{Discarded, latest_discards};
-pub use commands::{Copies, LoadRequest, MappedTable, Mend, Pause, Repair, Replayed, RouteCopy, Sink, TableCopy};
+pub use commands::{
+    Copies, Discarded, LoadRequest, MappedTable, Mend, Pause, Repair, Replayed, RouteCopy, Sink, TableCopy, Waiting,
+};
 pub use model::{Checkpoint, Counters, LoadState, LoadedPart, Skip, Start, TableState};
 
 use destination::{Address, Connector};

@@ -252,3 +252,19 @@ fn a_shared_target_takes_a_new_table_and_stops_at_a_column_that_its_sources_fill
         assert_eq!(target.text("SELECT * FROM merged ORDER BY id"), "1|4|5\n2|4|6");
     }
 }
+
+#[test]
+fn a_sink_that_never_loads_drops_a_table_once() {
+    for rules in ["DDL\nCREATETABLES", "CREATETABLES"] {
+        let world = crate::world("CREATE TABLE gone (id int PRIMARY KEY); CREATE TABLE kept (id int PRIMARY KEY)");
+        let _capture = world.capture_with("DDL\nTABLE S.*;");
+        let target = world.target(Engine::Postgres);
+        let group = world.sink_file(&target, rules);
+        let sink = world.sink(&group);
+        world.source.script("INSERT INTO gone VALUES (1); DROP TABLE gone; INSERT INTO kept VALUES (1)");
+        world.wait_for(&group);
+        let log = sink.stop().all + &world.sink(&group).stop().all;
+        assert_eq!(log.matches("drop public.gone").count(), 1, "{log}");
+        assert_eq!(target.number("SELECT count(*) FROM kept"), 1);
+    }
+}

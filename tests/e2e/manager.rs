@@ -110,3 +110,15 @@ fn its_kafka_flags_reach_the_groups_unseen_and_its_file_cannot_hold_them() {
         assert!(!arguments.contains("s3cret"), "{arguments}");
     }
 }
+
+#[test]
+fn setenv_in_the_managers_file_reaches_its_groups() {
+    let world = world(NOTES);
+    world.write("dirprm/mgr.prm", &format!("PORT 0\nSETENV (SHOP = '{}')", world.source.url));
+    world
+        .write("dirprm/ext.prm", &format!("EXTRACT ext\nSOURCEDB ${{SHOP}}\nEXTTRAIL {}\nTABLE public.*;", world.name));
+    world.ggsci("START MGR\nSTART ext");
+    world.source.run("INSERT INTO notes VALUES (3, 'three')");
+    world.wait_for("ext");
+    world.run(&["dump", &world.name]).expect(0, &["three"]);
+}

@@ -1,7 +1,8 @@
 //! What a stream keeps, and for whom.
 
-use crate::{NOTES, assert_caught_up, crash_at, kafka_world, source_on, world};
-use strait_test_support::{Engine, Stack, eventually};
+use crate::{NOTES, assert_caught_up, crash_at, following, kafka_world, source_on, world};
+use std::collections::HashMap;
+use strait_test_support::{Engine, Process, Stack, eventually};
 
 const PURGE: &str = "PURGEOLDEXTRACTS ./dirdat/*, USECHECKPOINTS, MINKEEPMINUTES 0, FREQUENCYSECONDS 1";
 
@@ -83,4 +84,66 @@ fn fullrows_gives_whole_images_or_refuses() {
     world.source.script("ALTER TABLE docs REPLICA IDENTITY DEFAULT; UPDATE docs SET n = 3;");
     capture.finish().expect(1, &["FULLROWS cannot hold"]);
     assert_eq!(world.run(&["dump", &world.name]).stdout.lines().filter(|line| line.contains("update")).count(), 1);
+}
+
+#[test]
+fn dropped_tables_and_their_ddl_go_with_the_old_records() {
+    let world = world(NOTES);
+    world.write("GLOBALS", PURGE);
+    let (target, strait) = following(&world, Engine::Postgres);
+    let scratch = |n| format!("CREATE TABLE scratch_{n} (id int PRIMARY KEY); INSERT INTO scratch_{n} VALUES ({n});");
+    world.source.script(&[1, 2, 3].map(scratch).concat());
+    world.wait();
+    world.source.script("DROP TABLE scratch_1, scratch_2, scratch_3; ALTER TABLE notes ADD stars int");
+    let capture = format!("{}_out", world.name);
+    eventually("the stream has forgotten them", || {
+        world.source.run("UPDATE notes SET stars = coalesce(stars, 0) + 1");
+        !world.status(&capture).to_string().contains("scratch")
+    });
+    if world.has_kafka() {
+        assert_eq!(world.kafka().topics(&format!("{}.public.", world.name)).len(), 1);
+        eventually("its state has no DDL", || {
+            let state: HashMap<_, _> = world.kafka().read(&format!("{}._state", world.name)).into_iter().collect();
+            state.iter().all(|(key, value)| !key.starts_with(b"ddl") || matches!(&value[..], b"" | b"null"))
+        });
+    }
+    strait.stop();
+    world.source.script(&scratch(1));
+    let late = world.target(Engine::MySql);
+    let _strait = world.replicated(&[&target, &late]);
+    for target in [&target, &late] {
+        assert_caught_up(&world, &world.name, target);
+    }
+}
+
+#[test]
+fn a_table_comes_back_after_its_topic_was_deleted() {
+    let world = kafka_world(&format!("{NOTES} CREATE TABLE other (id int PRIMARY KEY)"));
+    let (target, strait) = following(&world, Engine::Postgres);
+    world.source.run("INSERT INTO notes VALUES (3, 'three')");
+    world.wait();
+    strait.stop();
+    let strait = Process::start(world.replicate_command(&[&target]).args(["--exclude", "public.notes"]), None);
+    world.source.script("DELETE FROM notes WHERE id = 1; INSERT INTO other VALUES (1)");
+    target.await_true("SELECT count(*) = 1 FROM other");
+    strait.stop();
+    world.kafka().delete_topics(&format!("{}.public.notes", world.name));
+    let _strait = world.replicated(&[&target]);
+    world.source.run("INSERT INTO notes VALUES (4, 'four')");
+    assert_caught_up(&world, &world.name, &target);
+}
+
+/// A replica that was away for longer than tombstones are kept would bring the sink back.
+#[test]
+fn a_dropped_sink_leaves_a_record_and_no_tombstone() {
+    let world = kafka_world(NOTES);
+    let _capture = world.capture();
+    let target = world.target(Engine::Postgres);
+    let group = world.loading_sink_file(&target);
+    world.sink(&group).stop();
+    world.run(&["drop", &group, "--yes"]).expect_status(0);
+    let mut records = world.kafka().read(&format!("{}._state", world.name));
+    records.retain(|(key, _)| key.ends_with(group.as_bytes()));
+    assert_eq!(records.last().unwrap().1, b"null");
+    assert!(records.iter().all(|(_, value)| !value.is_empty()));
 }

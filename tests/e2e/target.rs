@@ -285,7 +285,7 @@ fn a_target_that_goes_silent_is_given_up_and_connected_anew() {
     let target = world.target_on(&stack, Engine::Postgres);
     let mut strait = world.replicated(&[&target]);
     let connections = "FROM pg_stat_activity WHERE application_name = 'strait'";
-    target.await_true(&format!("SELECT count(*) = 1 {connections} AND query = 'SELECT 1'"));
+    target.await_true(&format!("SELECT count(*) = 1 {connections} AND query LIKE '%pg_blocking_pids%'"));
     let backends: Vec<u32> =
         target.text(&format!("SELECT pid {connections}")).lines().map(|pid| pid.parse().unwrap()).collect();
     backends.iter().for_each(|pid| freeze(*pid, true));

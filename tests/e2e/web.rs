@@ -50,7 +50,7 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
     let insert = format!("INSERT INTO \"{MARKUP}\" VALUES ('{MARKUP}')");
     [&target, &world.source].into_iter().for_each(|side| drop(side.run(&insert)));
     browser.await_text("#verdict", "1 group has failed");
-    assert_has(&browser.text("#problems").unwrap(), &[MARKUP, "skiptransaction"]);
+    assert_has(&browser.text("#problems").unwrap(), &[MARKUP, "SKIPTRANSACTION"]);
     browser.await_text(&format!("#topology [data-group={group}][data-state=failed]"), "");
     assert_fits(&browser, "failing");
     assert_eq!(browser.value_of("document.images.length"), 0);
@@ -78,6 +78,52 @@ fn the_page_shows_a_pipeline_that_flows_fails_and_is_started_again() {
 
     world.kill_managed("MGR");
     browser.await_text("#verdict", "The server cannot be reached");
+}
+
+#[test]
+fn an_operator_skips_replays_loads_and_compares_on_the_page() {
+    let world = world(NOTES);
+    let (target, group) = managed(&world, "", "");
+    let browser = Browser::start();
+    browser.open(&format!("{}/#token={}", world.manager_url(), world.token()));
+    browser.resize(1280, 1500);
+    browser.click(&format!("#topology [data-group={group}]"));
+    let confirm = |button: &str, deed: &str, question: &str| {
+        browser.click(button);
+        browser.await_text("#outcome", question);
+        browser.keep_screenshot(&format!("ask-{deed}"));
+        browser.click(&format!("#confirm-{deed}"));
+    };
+    target.run("INSERT INTO notes SELECT n, 'in the way' FROM generate_series(3, 122) n");
+    world.source.run("INSERT INTO notes SELECT n, 'new' FROM generate_series(3, 122) n");
+    browser.await_text("#verdict", "1 group has failed");
+    browser.click("#skip");
+    browser.click("#cancel");
+    assert_eq!(world.status(&group)["state"], "failed");
+    confirm("#skip", "skip", "Move the whole transaction");
+    browser.await_text("#discards", "120 waiting");
+    browser.click(r#"#discards [data-from="100"]"#);
+    browser.await_text("#discards", "101 to 120");
+    browser.keep_screenshot("discards");
+
+    confirm("#compare", "verify", "Compare every table");
+    browser.await_text("#verify", "public.notes");
+    browser.await_text("#outcome", "has ended");
+    browser.keep_screenshot("compared");
+    target.run("DELETE FROM notes WHERE id > 2");
+    confirm("#replay", "replay", "Apply the discards");
+    browser.await_text("#outcome", "The replay");
+    browser.await_text("#discards", "None waits");
+    assert_caught_up(&world, &group, &target);
+
+    target.run("UPDATE notes SET body = 'drifted'");
+    confirm("#tables [data-deed]", "load", "public.notes");
+    browser.await_text("#outcome", "loaded 122 rows");
+    assert_caught_up(&world, &group, &target);
+    confirm("#compare", "verify", "Compare every table");
+    browser.await_text("#verdict", "All data is flowing");
+    assert_fits(&browser, "mended");
+    assert_eq!(browser.errors(), Vec::<serde_json::Value>::new());
 }
 
 /// Has the page get the server's groups as a script leaves them, for states that a real sink is in too briefly.

@@ -159,7 +159,7 @@ impl Catalog {
                 if record.left.is_none() { &mut tables } else { &mut deselected }.insert(table.def.name.clone(), table);
             }
         }
-        let last_id = state.tables.keys().last().map_or(0, |id| id.0);
+        let last_id = state.last_table_id();
         let unchecked = tables.keys().cloned().collect();
         Ok(Self {
             config,

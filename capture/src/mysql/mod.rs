@@ -8,6 +8,7 @@ pub mod events;
 pub mod json;
 mod packed;
 mod prerequisites;
+mod rds;
 pub mod rows;
 mod spelling;
 mod stream;
@@ -97,7 +98,8 @@ impl Source for MySqlSource {
         let all = self.mysql.table_names().await?;
         let tables = self.live_tables(&mut catalog).await?;
         let names: Vec<_> = tables.iter().map(|(name, _)| name.clone()).collect();
-        if prerequisites::check_server(&mut self.mysql, &self.config, &names, findings).await?
+        if prerequisites::check_server(&mut self.mysql, &self.config, &names, state.progress.is_none(), findings)
+            .await?
             && let Some(progress) = state.progress.as_ref().filter(|_| !state.is_recovering())
         {
             continuity::prove(&mut self.mysql, &progress.commit.complete).await?;

@@ -1,5 +1,6 @@
 //! What capture needs of the server and the login, each with what provides it.
 
+use super::rds;
 use std::collections::BTreeSet;
 use strait_databases::Database;
 use strait_databases::mysql::{Binlog, MySql, Place};
@@ -16,6 +17,7 @@ pub async fn check_server(
     mysql: &mut MySql,
     config: &CaptureConfig,
     tables: &[TableName],
+    is_first_start: bool,
     findings: &mut Findings,
 ) -> Result<bool> {
     let source = &config.input;
@@ -25,15 +27,28 @@ pub async fn check_server(
     }
     let sql = "SELECT @@log_bin, @@global.binlog_format, @@global.binlog_row_metadata";
     let server = mysql.query_one(sql.into()).await?;
+    let is_rds = rds::is_rds(mysql).await?;
     if !server.flag(0) {
-        findings.error(unready(
-            format!("{source} writes no binlog"),
-            "put log_bin in the server's configuration, and restart it",
-        ));
+        let fix = match is_rds {
+            true => {
+                "turn the instance's automated backups on; on Aurora, set binlog_format in the cluster's parameter group"
+            }
+            false => "put log_bin in the server's configuration, and restart it",
+        };
+        findings.error(unready(format!("{source} writes no binlog"), fix));
+    }
+    if is_rds {
+        match rds::log_kept(mysql).await {
+            // To stop a stream that has begun would bring the loss about.
+            Err(error) if error.code == Code::SourceSetup && !is_first_start => findings.warn(error.to_string()),
+            Err(error) if error.code == Code::SourceSetup => findings.error(error),
+            kept => drop(kept?),
+        }
     }
     for (column, setting, wanted) in [(1, "binlog_format", "ROW"), (2, "binlog_row_metadata", "FULL")] {
         if server.text(column) != wanted {
             let fix = match is_mariadb {
+                _ if is_rds => format!("in the instance's parameter group, set {setting} to {wanted}"),
                 true => format!("SET GLOBAL {setting} = {wanted}; -- and the same in the server's configuration"),
                 false => format!("SET PERSIST {setting} = {wanted};"),
             };

@@ -8,6 +8,7 @@
 use super::audit::Audit;
 use super::events::{self, Event, HEADER_LEN, Header, LARGEST_EVENT, Opening, Query};
 use super::prerequisites::check_replica;
+use super::rds;
 use super::tables::Tables;
 use crate::source::{Entry, Log, log_lost};
 use async_trait::async_trait;
@@ -82,6 +83,8 @@ pub struct BinlogStream {
     time_ms: i64,
     /// A time on the source's clock, and the CSN at which its log ended then.
     probe: Option<(i64, Csn)>,
+    /// None until the server has been asked.
+    is_rds: Option<bool>,
     has_resumed: bool,
     next_tick: Instant,
     silent_ticks: u32,
@@ -124,6 +127,7 @@ impl BinlogStream {
             nested: Vec::new(),
             prepared: Vec::new(),
             probe: None,
+            is_rds: None,
             has_resumed: false,
             next_tick: Instant::now(),
             silent_ticks: 0,
@@ -169,7 +173,12 @@ impl BinlogStream {
         let row =
             mysql.query_one("SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000), @@binlog_expire_logs_seconds".into()).await?;
         let now = row.parse(0)?;
-        self.service.set_log_kept(row.parse(1).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs));
+        let is_rds = match self.is_rds {
+            Some(known) => known,
+            None => *self.is_rds.insert(rds::is_rds(mysql).await?),
+        };
+        let kept = row.parse(1).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs);
+        self.service.set_log_kept(if is_rds { rds::log_kept(mysql).await.ok() } else { kept });
         let end = self.restart.csn_at(&mysql.log_end().await?)?;
         let unlogged = check_replica(mysql).await?;
         self.progress()?;

@@ -2,8 +2,8 @@
 
 use super::pgoutput::{Field, Relation, RowMessage};
 use std::sync::Arc;
-use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Cell, Change, Kind, Op, Position, Row, TableDef, Value};
+use strait_runtime::{Code, Error, Result, leave_out};
+use strait_schemas::{Cell, Change, Column, Kind, Op, Position, Row, TableDef, Value};
 
 /// Where a relation's columns stand in its table's definition. A partition may have an order of its own.
 pub struct Layout {
@@ -23,6 +23,17 @@ impl Layout {
         Error::new(Code::Unreadable, format!("the log holds a row of {} with {what}", self.def.name))
     }
 
+    /// A database in SQL_ASCII stores any bytes as text. `row` has the columns that come before this one.
+    fn undecodable(&self, column: &Column, row: &Row) -> Error {
+        let name = &self.def.name;
+        let key = self.def.describe_key(row);
+        let message = format!("column {} of row {key} of {name} holds bytes that are not UTF-8", column.name);
+        Error::new(Code::Unreadable, message).remedy(format!(
+            "{} and start again. Once the value is mended, put the table back; sinks then load it anew",
+            leave_out(name)
+        ))
+    }
+
     fn row(&self, fields: Vec<Field>, is_whole: bool) -> Result<Row> {
         if fields.len() != self.places.len() {
             return Err(self.unreadable("the wrong number of columns"));
@@ -34,10 +45,9 @@ impl Layout {
             row[place] = match field {
                 Field::Null if is_whole || *is_key => Cell::Null,
                 Field::Null | Field::Unchanged => Cell::Absent,
-                Field::Text(text) => Cell::Value(
-                    Value::parse(column.ty.kind, text)
-                        .ok_or_else(|| self.unreadable(&format!("a malformed value in column {}", column.name)))?,
-                ),
+                Field::Text(text) => {
+                    Cell::Value(Value::parse(column.ty.kind, text).ok_or_else(|| self.undecodable(column, &row))?)
+                }
             };
         }
         Ok(row)

@@ -12,7 +12,7 @@ use super::pgoutput::Relation;
 use super::trigger::Announcement;
 use crate::numbering::Numbering;
 use crate::source::{Entry, Redefinition};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use strait_bus::ReloadMarker;
 use strait_databases::postgres::{Lsn, Postgres};
@@ -288,20 +288,29 @@ impl Membership {
                 .map(|member| member.drop_table(context))
                 .transpose()?;
         }
-        let ids: Vec<_> = look.tables.iter().map(|info| info.def.id).collect();
-        let mut tables = context.postgres.describe_ids(&ids).await?;
-        tables.retain(|info| look.tables.iter().any(|earlier| is_same_table(earlier, info)));
-        self.signatures.retain(|id, _| !ids.contains(id) || tables.iter().any(|info| info.def.id == *id));
+        let earlier: BTreeMap<_, _> = look.tables.iter().map(|info| (info.def.id, info)).collect();
+        let mut tables = VecDeque::from(context.postgres.describe_ids(&Vec::from_iter(earlier.keys().copied())).await?);
+        tables.retain(|info| earlier.get(&info.def.id).is_some_and(|earlier| is_same_table(earlier, info)));
+        let unchanged: BTreeSet<_> = tables.iter().map(|info| info.def.id).collect();
+        self.signatures.retain(|id, _| !earlier.contains_key(id) || unchanged.contains(id));
         // A name must be free before another table takes it. Tables that swap theirs go by way of a third.
+        let name_of = |id: &TableId| Some((*id, self.members.get(id)?.def.name.clone()));
+        let mut holders: BTreeSet<_> = unchanged.iter().filter_map(name_of).map(|(id, name)| (name, id)).collect();
         while !tables.is_empty() {
             let holder = |info: &TableInfo| {
-                let holds_name =
-                    |other: &&TableInfo| self.members.get(&other.def.id).is_some_and(|m| m.def.name == info.def.name);
-                tables.iter().filter(|other| other.def.id != info.def.id).find(holds_name).map(|other| other.def.id)
+                let namesakes = holders.range((info.def.name.clone(), TableId(i64::MIN))..);
+                namesakes
+                    .take_while(|(name, _)| *name == info.def.name)
+                    .map(|(_, id)| *id)
+                    .find(|id| *id != info.def.id)
             };
-            if let Some(free) = tables.iter().position(|info| holder(info).is_none()) {
-                self.take(tables.remove(free), context).await?;
+            if let Some(free) = tables.iter().position(|info| holder(info).is_none()).and_then(|at| tables.remove(at)) {
+                if let Some(member) = self.members.get(&free.def.id) {
+                    holders.remove(&(member.def.name.clone(), free.def.id));
+                }
+                self.take(free, context).await?;
             } else if let Some(member) = holder(&tables[0]).and_then(|id| self.members.get_mut(&id)) {
+                holders.remove(&(member.def.name.clone(), member.def.id));
                 let name = TableName::new(&member.def.name.schema, format!("swapped_{}", member.def.id.0));
                 member.redefine(TableDef { name, ..(*member.def).clone() }, None, Rewrite::None, context).await?;
             }

@@ -11,6 +11,7 @@ use crate::source::{RECOVERED, TableChange, log_lost, unreadable_note};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use strait_bus::{ReloadMarker, TableRecord, Uncovered};
 use strait_databases::postgres::{Lsn, Postgres};
 use strait_databases::{Database, Storage, TableInfo};
@@ -89,6 +90,8 @@ pub struct Membership {
     /// The relations whose rows were passed over because they belonged to no member.
     pub passed_over: BTreeSet<TableId>,
     pub warnings: Vec<String>,
+    /// What listing the tables takes. It at most doubles from one look to the next, since a stall says nothing of that.
+    pub survey_time: Duration,
     uncovered: Vec<Uncovered>,
     /// As they were last announced.
     announced_uncovered: Option<Vec<Uncovered>>,
@@ -154,6 +157,7 @@ impl Membership {
             joining,
             passed_over,
             warnings,
+            survey_time: Duration::MAX,
             uncovered: Vec::new(),
             announced_uncovered: None,
             triggers_told: false,
@@ -200,6 +204,9 @@ impl Membership {
 
     /// The table that a relation's rows belong to. A table that has left still owns what the log holds from before.
     pub fn owner_of(&self, relation: TableId) -> Option<TableId> {
+        if self.members.get(&relation).is_some_and(|own| own.is_active() && own.note.leaves == [relation]) {
+            return Some(relation);
+        }
         let holders = self.members.values().filter(|member| member.note.leaves.contains(&relation));
         holders.max_by_key(|member| member.is_active()).map(|member| member.def.id)
     }
@@ -232,7 +239,9 @@ impl Membership {
     /// Adds and drops tables until the publication lists those that are wanted and safe to publish.
     async fn publish(&mut self, postgres: &mut Postgres) -> Result<Vec<Table>> {
         self.warnings.clear();
+        let started = Instant::now();
         let mut tables = survey::tables(postgres, &self.publication).await?;
+        self.survey_time = started.elapsed().min(self.survey_time.saturating_mul(2));
         let may_alter =
             |table: &&Table| self.config.adds_trandata && is_selected(&self.config, table) && table.obstacle.is_none();
         let is_wanting = |table: &&Table| self.config.wants_whole_rows || self.wanting_whole_rows.contains(&table.id);

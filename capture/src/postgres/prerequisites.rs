@@ -5,6 +5,7 @@ use super::membership::with_root_key;
 use super::survey::Table;
 use super::{slot, survey, trigger};
 use crate::source::{Alteration, Inspection, check_names, lacks_whole_rows, refuse_excluded_users};
+use std::fmt::Display;
 use strait_bus::{State, TableRecord};
 use strait_databases::Database;
 use strait_databases::postgres::{Postgres, quote_name};
@@ -110,9 +111,15 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
         current_setting('max_wal_senders'), (SELECT count(*) FROM pg_stat_replication),
         current_setting('synchronous_standby_names') ~* '\\*|\\mstrait\\M',
         current_setting('synchronized_standby_slots', true) = ''
-          AND EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL)";
+          AND EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL),
+        EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication')";
     let server = postgres.query_one(sql.into()).await?;
     let source = postgres.login();
+    let is_rds = server.flag(12);
+    let set = |setting: &str, value: &dyn Display| match is_rds {
+        true => format!("in the instance's parameter group, set {setting} to {value}, and reboot the instance"),
+        false => format!("ALTER SYSTEM SET {setting} = {value}; -- then restart the server"),
+    };
     let version: u32 = server.parse(0)?;
     if version < 140_000 {
         return Err(unready(format!("{source} is older than PostgreSQL 14"), "upgrade it"));
@@ -142,13 +149,18 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
     }
     if server.text(1) != "logical" {
         let message = format!("{source} has wal_level = {}", server.text(1));
-        findings.error(unready(message, "ALTER SYSTEM SET wal_level = logical; -- then restart the server"));
+        findings.error(unready(
+            message,
+            if is_rds { set("rds.logical_replication", &1) } else { set("wal_level", &"logical") },
+        ));
     }
     if !server.flag(4) {
-        let fix = format!(
-            "ALTER ROLE {0} REPLICATION; -- on Amazon RDS: GRANT rds_replication TO {0};",
-            quote_name(server.text(3))
-        );
+        let user = quote_name(server.text(3));
+        let fix = if is_rds {
+            format!("GRANT rds_replication TO {user};")
+        } else {
+            format!("ALTER ROLE {user} REPLICATION;")
+        };
         findings.error(unready(format!("{source} may not read the log"), fix));
     }
     for (setting, column) in [("max_replication_slots", 6), ("max_wal_senders", 8)] {
@@ -156,10 +168,7 @@ async fn check_server(postgres: &mut Postgres, is_first_start: bool, findings: &
         if is_first_start && limit - used < 2 {
             let message =
                 format!("{source} has {setting} = {limit} with {used} in use; capture needs one, and a load another");
-            findings.error(unready(
-                message,
-                format!("ALTER SYSTEM SET {setting} = {}; -- then restart the server", used + 10),
-            ));
+            findings.error(unready(message, set(setting, &(used + 10))));
         }
     }
     Ok(server.flag(5))

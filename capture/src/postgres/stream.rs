@@ -32,6 +32,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the catalog is looked at, and a heartbeat given.
 const TICK: Duration = Duration::from_secs(1);
+/// A look at the catalog is followed by a rest of this many times its length, which matters from some thousand tables.
+const SURVEY_REST: u32 = 30;
 /// The server answers each status, but may be slow to while it decodes a huge transaction.
 const SILENT_TICKS_ALLOWED: u32 = 300;
 /// The slot stays before its witness, the commit by which [`super::continuity`] proves the log. After this long,
@@ -39,6 +41,7 @@ const SILENT_TICKS_ALLOWED: u32 = 300;
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
 /// Work that takes no transaction id, such as a vacuum, counts from this many bytes of log.
 const MOST_HELD_BYTES: i64 = 64 << 20;
+const UNDEFINED_OBJECT: &str = "42704";
 
 pub struct Parts {
     pub postgres: Postgres,
@@ -80,6 +83,7 @@ pub struct WalStream {
     probe: Option<(i64, Lsn)>,
     /// Where the log ended at the last two looks at the catalog.
     surveyed_at: [Lsn; 2],
+    next_survey: Instant,
     next_tick: Instant,
     silent_ticks: u32,
 }
@@ -132,6 +136,7 @@ impl WalStream {
             time_ms,
             probe: None,
             surveyed_at: [Lsn(0); 2],
+            next_survey: Instant::now(),
             next_tick: Instant::now(),
             silent_ticks: 0,
         })
@@ -209,6 +214,17 @@ impl WalStream {
         Ok(Transaction { origin, is_unproven: credit == Credit::Possible, ..self.transaction.clone() })
     }
 
+    /// The slot decodes with the catalog as it was at each change, so a publication that is back does not get it past these.
+    fn explained(&self, error: Error) -> Error {
+        match error.native.as_deref() {
+            Some(UNDEFINED_OBJECT) => log_lost(format!(
+                "publication {} was missing for a while, as when a dump is restored over the database",
+                self.parts.slot
+            )),
+            _ => error,
+        }
+    }
+
     fn silence(&self) -> Error {
         Error::new(Code::Unavailable, format!("{} has gone silent", self.parts.postgres.login()))
     }
@@ -250,12 +266,13 @@ impl WalStream {
         let (time_ms, log_end): (i64, Lsn) = (now.parse(0)?, now.parse(1)?);
         self.renew_witness(now.text(2)).await?;
         // Once more after the log stops, since a commit is flushed a moment before it can be seen.
-        if self.surveyed_at != [log_end; 2] {
+        if self.surveyed_at != [log_end; 2] && Instant::now() >= self.next_survey {
             self.surveyed_at = [self.surveyed_at[1], log_end];
             self.refresh_tables(entries).await?;
             let Parts { postgres, membership, slot, service, .. } = &mut self.parts;
             let headroom = slot::find(postgres, slot).await?.and_then(|slot| slot.warning);
             service.set_warnings(membership.warnings.iter().cloned().chain(headroom).collect());
+            self.next_survey = Instant::now() + self.parts.membership.survey_time * SURVEY_REST;
         }
         for probe in [self.probe.take(), Some((time_ms, log_end))].into_iter().flatten() {
             if probe.1 <= self.read_up_to.lsn {
@@ -443,7 +460,7 @@ impl Log for WalStream {
                 continue;
             }
             self.silent_ticks = 0;
-            while let Some(data) = self.reader.buffered_data()? {
+            while let Some(data) = self.reader.buffered_data().map_err(|error| self.explained(error))? {
                 let message =
                     pgoutput::parse(data).ok_or_else(|| self.unreadable("a message that Strait does not know"))?;
                 let is_first = self.proof.is_some();

@@ -27,7 +27,7 @@ pub use announcer::Announcer;
 pub use bus::Bus;
 pub use kafka::Administration;
 pub use member::Member;
-pub use names::Names;
+pub use names::{Names, Taken};
 pub use offsets::MovedOffset;
 pub use reader::{Deliveries, Delivery, Item, Piece, ReadRequest, Reader, Span, Stretch};
 pub use registry::{Registry, SchemaLog};

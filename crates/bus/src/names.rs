@@ -1,10 +1,25 @@
 //! The names of topics, consumer groups and transactional ids.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use strait_schemas::{TableName, stable_hash};
 
 /// Kafka allows 249, and the registry adds `-value`.
 const LONGEST_TOPIC: usize = 240;
+
+/// Topics that exist. Kafka takes `a_b.c` and `a.b_c` for the same one.
+#[derive(Default)]
+pub struct Taken(HashMap<String, String>);
+
+impl Taken {
+    pub fn add(&mut self, topic: String) {
+        self.0.insert(topic.replace('.', "_"), topic);
+    }
+
+    fn collides_with(&self, topic: &str) -> bool {
+        self.0.get(&topic.replace('.', "_")).is_some_and(|other| other != topic)
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Names {
@@ -50,9 +65,9 @@ impl Names {
         self.client_prefix() + &sink.to_lowercase()
     }
 
-    /// Each byte that Kafka forbids, and `.` and `-`, becomes `-HEX`. Kafka also takes `a_b.c` and `a.b_c` for the
-    /// same topic, so a name that would collide with one of `taken`, or is too long, ends in `--` and a hash.
-    pub fn table<'a>(&self, stream: &str, table: &TableName, mut taken: impl Iterator<Item = &'a str>) -> String {
+    /// Each byte that Kafka forbids, and `.` and `-`, becomes `-HEX`. A name that would collide with one that is `taken`,
+    /// or is too long, ends in `--` and a hash.
+    pub fn table(&self, stream: &str, table: &TableName, taken: &Taken) -> String {
         let escape = |part: &str| {
             part.bytes().fold(String::new(), |mut text, byte| {
                 if byte.is_ascii_alphanumeric() || byte == b'_' {
@@ -64,9 +79,7 @@ impl Names {
             })
         };
         let mut topic = self.stream_prefix(stream) + &table.parts().map(escape).collect::<Vec<_>>().join(".");
-        let fold = |byte| if byte == b'.' { b'_' } else { byte };
-        let collides = taken.any(|other| other != topic && other.bytes().map(fold).eq(topic.bytes().map(fold)));
-        if collides || topic.len() > LONGEST_TOPIC {
+        if taken.collides_with(&topic) || topic.len() > LONGEST_TOPIC {
             let suffix = format!("--{:016x}", stable_hash(&topic));
             topic.truncate(LONGEST_TOPIC - suffix.len());
             topic += &suffix;
@@ -81,8 +94,10 @@ mod tests {
 
     #[test]
     fn table_topics_are_legal_and_distinct() {
-        let topic = |schema: &str, table: &str, taken: &[&str]| {
-            Names::new(Some("p")).table("s", &TableName::new(schema, table), taken.iter().copied())
+        let topic = |schema: &str, table: &str, others: &[&str]| {
+            let mut taken = Taken::default();
+            others.iter().for_each(|other| taken.add((*other).into()));
+            Names::new(Some("p")).table("s", &TableName::new(schema, table), &taken)
         };
         assert_eq!(topic("public", "orders", &["p.s.public.orders"]), "p.s.public.orders");
         assert_eq!(topic("public", "a.b-é", &[]), "p.s.public.a-2Eb-2D-C3-A9");

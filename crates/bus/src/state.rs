@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 use std::time::Duration;
-use strait_runtime::{Code, Error, Findings, Login, Secret, Status, Tally, leave_out};
+use strait_runtime::{Code, Error, Findings, Handle, Login, Secret, Status, Tally, leave_out};
 use strait_schemas::codec::CodecError;
 use strait_schemas::{CommitRecord, Csn, Ddl, Position, Progress, RestartPoint, TableDef, TableId, TableName};
 
@@ -25,6 +25,16 @@ pub const SECRET_KEY: &str = "secret";
 pub fn is_transactional(key: &str) -> bool {
     let kind = key.split('/').next().unwrap_or_default();
     [PROGRESS_KEY, UNCOVERED_KEY, OMISSIONS_KEY, "table", "tally", "ddl"].contains(&kind)
+}
+
+/// The value of a key that is gone for good. Compaction drops a tombstone after minutes, and a replica that was away for
+/// longer would then bring the key's last value back.
+pub const REMOVED: &[u8] = b"null";
+
+/// Whether this key may be removed by a tombstone. Such keys are too many to keep, and one that comes back does no harm:
+/// it is out of date on its face, and is removed again.
+pub fn may_come_back(key: &str) -> bool {
+    is_transactional(key) || key.starts_with("member/")
 }
 
 pub fn table_key(table: TableId) -> String {
@@ -197,6 +207,9 @@ pub struct LogLost {
     pub capture: String,
     pub message: String,
     pub remedy: String,
+    /// The manager runs that capture.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_managed: bool,
     /// The user has agreed to go on without the missing changes. The finding goes once every table is marked for a load.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_accepted: bool,
@@ -204,10 +217,10 @@ pub struct LogLost {
 
 impl LogLost {
     pub fn error(&self) -> Error {
-        let Self { capture, message, remedy, .. } = self;
-        let recheck =
-            format!("Once the right server or the missing log is back, run: strait capture {capture} --recheck-log");
-        Error::new(Code::LogLost, message).remedy(format!("{remedy}\n{recheck}"))
+        let Self { capture, message, remedy, is_managed, .. } = self;
+        let recheck = Handle { name: capture.clone(), is_managed: *is_managed }.recheck_log();
+        let fix = format!("{remedy}\nOnce the right server or the missing log is back, run: {recheck}");
+        Error::new(Code::LogLost, message).remedy(fix)
     }
 }
 
@@ -235,6 +248,9 @@ pub struct TableRecord {
     pub shaping: Option<Shaping>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub republished: Option<Republished>,
+    /// Where the source dropped it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_csn: Option<Csn>,
 }
 
 /// The latest time that the capture has published a table's rows again, or has tried to.
@@ -280,6 +296,7 @@ impl TableRecord {
             ddl_positions,
             shaping: None,
             republished: None,
+            dropped_csn: None,
         }
     }
 
@@ -321,6 +338,9 @@ pub struct Trimmed {
     pub csn: Csn,
     /// By topic, the offset at which its changes after that begin.
     pub topics: BTreeMap<String, i64>,
+    /// The highest id of a table whose record is gone. No new table may get it, since checkpoints may still name it.
+    #[serde(default)]
+    pub last_table: i64,
 }
 
 /// Asks a sink to load tables, or a capture to publish their rows again. A checkpoint, or a table's record, holds the
@@ -353,7 +373,7 @@ pub struct State {
     pub stream: Option<StreamRecord>,
     pub progress: Option<ProgressRecord>,
     pub tables: BTreeMap<TableId, TableRecord>,
-    /// All that the stream has had, so that a reader knows each table as it was where that reader stands.
+    /// All that retention has left, so that a reader knows each table as it was where that reader stands.
     pub ddl: BTreeMap<Position, Arc<Ddl>>,
     /// By name in lower case, as are the statuses and the cut-overs.
     pub sinks: BTreeMap<String, SinkRecord>,
@@ -460,6 +480,11 @@ impl State {
     /// Whether a capture is to leave the log that was lost, and read on from the source's present.
     pub fn is_recovering(&self) -> bool {
         self.log_lost.as_ref().is_some_and(|finding| finding.is_accepted)
+    }
+
+    /// The highest id that a table of the stream has ever had.
+    pub fn last_table_id(&self) -> i64 {
+        self.tables.keys().last().map_or(0, |id| id.0).max(self.trimmed.last_table)
     }
 
     /// Empty if the stream does not exist.

@@ -37,6 +37,9 @@ pub struct Record<'a> {
     pub written_ms: Option<i64>,
 }
 
+/// A key with its value. No value removes the key.
+pub type Keyed = (String, Option<Vec<u8>>);
+
 /// What a watcher of a topic is told.
 pub enum Heard<'a> {
     Record(Record<'a>),
@@ -71,8 +74,8 @@ pub trait Store: Send + Sync {
     /// Deletes each topic's records before its offset.
     async fn trim(&self, before: &BTreeMap<String, i64>) -> Result<()>;
 
-    /// Adds one record, outside any transaction, and returns once it is durable. Anyone may, at any time.
-    async fn append(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()>;
+    /// Adds records in their order, outside any transaction, and returns once they are durable. Anyone may, at any time.
+    async fn append(&self, topic: &str, records: Vec<Keyed>) -> Result<()>;
 
     fn has_topic(&self, topic: &str) -> Result<bool>;
 

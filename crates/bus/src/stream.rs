@@ -1,8 +1,8 @@
 use crate::json::to_json;
 use crate::registry::Registration;
 use crate::state::{
-    CLAIMS_KEY, LOG_LOST_KEY, List, SECRET_KEY, STREAM_KEY, SecretRecord, cutover_key, is_transactional, load_prefix,
-    sink_key, status_key,
+    CLAIMS_KEY, LOG_LOST_KEY, List, REMOVED, SECRET_KEY, STREAM_KEY, SecretRecord, cutover_key, is_transactional,
+    load_prefix, may_come_back, sink_key, status_key,
 };
 use crate::store::{Heard, Isolation, Record, Store};
 use crate::{Bus, Cutover, LoadRecord, LogLost, Purpose, Registry, SinkRecord, State, StreamRecord, unreadable};
@@ -51,7 +51,7 @@ impl StateLog {
     }
 
     pub(crate) fn records(&self) -> impl Iterator<Item = (&String, &Vec<u8>)> {
-        self.latest.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)))
+        self.latest.iter().filter_map(|(key, value)| Some((key, value.as_ref().filter(|value| *value != REMOVED)?)))
     }
 }
 
@@ -88,7 +88,8 @@ impl Stream {
 
     /// Sets a key of the state, outside any transaction. No value removes it.
     pub(crate) async fn put(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
-        self.store().append(&self.state_topic(), key, value).await
+        let value = value.or((!may_come_back(key)).then_some(REMOVED));
+        self.store().append(&self.state_topic(), vec![(key.into(), value.map(<[u8]>::to_vec))]).await
     }
 
     pub(crate) fn commit_subjects(&self) -> [Registration; 2] {

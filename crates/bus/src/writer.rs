@@ -97,6 +97,7 @@ impl Writer {
         let producer = Arc::new(Mutex::new(blocking(move || bus.store().take_over(&name)).await?));
         let state = stream.state().await?;
         check_topics(stream, &state).await?;
+        stream.registry().forget().await;
         let ids = stream.register(&stream.commit_subjects()).await?;
         let (scan_from, last) = read_back(stream, state.progress.clone()).await?;
         let stream = stream.clone();

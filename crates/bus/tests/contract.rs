@@ -148,7 +148,7 @@ async fn a_state_topic_ends_with_the_latest_value_of_each_key(rig: &Rig) {
     };
     rig.store().watch(&rig.state, 0, Isolation::Committed, Box::new(watcher)).unwrap();
     for (key, value) in [("a", Some("1")), ("b", Some("2")), ("a", Some("3")), ("b", None)] {
-        rig.store().append(&rig.state, key, value.map(str::as_bytes)).await.unwrap();
+        rig.store().append(&rig.state, vec![(key.into(), value.map(Vec::from))]).await.unwrap();
     }
     let mut producer = rig.producer();
     producer.send(&rig.state, b"c", b"4", None).unwrap();

@@ -99,6 +99,11 @@ pub trait Database: Send + Sync {
         self.query("SELECT 1".into()).await.map(drop)
     }
 
+    /// In words, each session that keeps another of this login's waiting for a lock. It always asks the server something.
+    async fn blockers(&mut self) -> Result<Vec<String>> {
+        self.ping().await.map(|()| Vec::new())
+    }
+
     /// Whether it is where `table` comes from, in a stream with this identity and restart point.
     async fn is_source_of(&mut self, identity: &str, restart: &RestartPoint, table: &TableName) -> Result<bool>;
 

@@ -4,17 +4,22 @@ use crate::database::Database;
 use crate::mysql::{self, Restart};
 use crate::site::site;
 use crate::snapshot::Snapshot;
-use crate::{oracle, part, postgres, unreachable, unsupported};
+use crate::{oracle, part, postgres, unsupported};
 use std::collections::BTreeSet;
 use std::time::Duration;
 use strait_runtime::{Error, Findings, Login, Result};
 use strait_schemas::{Csn, Engine, RestartPoint, TableDef, TableName};
 
-/// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest.
-pub async fn open_snapshot(source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
+/// On PostgreSQL it waits for the transactions that are writing to end. `restart` is the stream's latest. `lock` is
+/// for how long it may hold up a table's writers, where it cannot read the table otherwise.
+pub async fn open_snapshot(
+    source: &Login,
+    restart: &RestartPoint,
+    lock: Option<Duration>,
+) -> Result<Box<dyn Snapshot>> {
     match source.engine() {
         Some(Engine::Postgres) => Ok(Box::new(postgres::SlotSnapshot::open(source, restart).await?)),
-        Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart).await?)),
+        Some(Engine::MySql) => Ok(Box::new(mysql::TableSnapshots::open(source, restart, lock).await?)),
         Some(Engine::Oracle) => Ok(Box::new(oracle::Flashbacks::open(source).await?)),
         None => Err(unsupported(source, "source")),
     }
@@ -29,10 +34,6 @@ pub async fn check_readable(source: &Login, tables: &[&TableDef], findings: &mut
         None => Err(unsupported(source, "source")),
     }
 }
-
-const PROBE_INTERVAL: Duration = Duration::from_secs(5);
-
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// Checks what can be checked of a database's URL with no connection.
 pub fn check_url(login: &Login) -> Result<()> {
@@ -50,6 +51,24 @@ pub async fn connect_to_source(source: &Login) -> Result<Box<dyn Database>> {
         Some(Engine::MySql) => Ok(Box::new(mysql::MySql::connect(source).await?)),
         Some(Engine::Oracle) => Ok(Box::new(oracle::Oracle::connect(source).await?)),
         None => Err(unsupported(source, "source")),
+    }
+}
+
+/// A connection that only asks whether the server is there, and who is in whose way.
+pub(crate) async fn connect_probe(login: &Login) -> Result<Box<dyn Database>> {
+    match login.engine() {
+        Some(Engine::Postgres) => Ok(Box::new(postgres::Postgres::connect(login).await?)),
+        _ => connect_to_source(login).await,
+    }
+}
+
+/// Whether the server, or a pooler before it, has turned a connection down or kept it waiting, and so is there.
+pub(crate) async fn is_refusal(login: &Login, error: &Error) -> bool {
+    match login.engine() {
+        Some(Engine::Postgres) => error.native.is_some() || postgres::is_pooler_there(login).await,
+        // Its drivers have numbers for the network's failures too.
+        Some(Engine::Oracle) => true,
+        _ => error.native.is_some(),
     }
 }
 
@@ -105,38 +124,6 @@ pub fn is_abandoned(restart: &RestartPoint, csn: Csn) -> bool {
     match mysql::Restart::parse(restart) {
         Ok(restart) => restart.has_abandoned(csn),
         Err(_) => postgres::CsnBase::of(restart).has_abandoned(csn),
-    }
-}
-
-/// Returns once the server has gone silent. A host that vanishes closes no connection, and the drivers would wait for its
-/// answer for ever. A statement may rightly take hours, so it is a second connection that is timed.
-pub async fn await_silence(login: &Login) -> Error {
-    let mut probe: Box<dyn Database> = loop {
-        tokio::time::sleep(PROBE_INTERVAL).await;
-        // The work has reached it, so a refusal here is a limit on connections and not an outage.
-        let connected = match login.engine() {
-            Some(Engine::Postgres) => postgres::Postgres::connect(login).await.map(|probe| Box::new(probe) as _),
-            _ => connect_to_source(login).await,
-        };
-        if let Ok(probe) = connected {
-            break probe;
-        }
-    };
-    loop {
-        tokio::time::sleep(PROBE_INTERVAL).await;
-        match tokio::time::timeout(LONGEST_SILENCE, probe.ping()).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => return error,
-            Err(_) => return unreachable(login, format_args!("silent for {} seconds", LONGEST_SILENCE.as_secs())),
-        }
-    }
-}
-
-/// Runs `work` unless the server goes silent.
-pub async fn while_alive<T>(login: &Login, work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        outcome = work => outcome,
-        error = await_silence(login) => Err(error),
     }
 }
 

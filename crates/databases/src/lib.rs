@@ -16,12 +16,13 @@ mod table_info;
 mod tls;
 pub mod tokenizer;
 mod type_choices;
+mod watchdog;
 
 pub use database::{Database, Sequence, TextRow};
 pub use decode::text_row;
 pub use engines::{
-    OpenTransaction, await_silence, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned,
-    mark_log, open_snapshot, open_transactions, path_step, while_alive,
+    OpenTransaction, check_readable, check_url, connect_to_source, has_ordered_key, is_abandoned, mark_log,
+    open_snapshot, open_transactions, path_step,
 };
 pub use part::Part;
 pub use partitioning::{Partition, Partitioning};
@@ -29,6 +30,7 @@ pub use reshape::{Reshape, Rows};
 pub use snapshot::{Opened, Snapshot, parents_first};
 pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, TableSize, Trigger};
 pub use type_choices::TypeChoices;
+pub use watchdog::{await_silence, while_alive};
 
 use bytes::BytesMut;
 use std::time::Duration;

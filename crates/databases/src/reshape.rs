@@ -44,6 +44,9 @@ impl Reshape<'_> {
             Code::ValueDoesNotFit,
             format!("column {name} of {table} cannot hold the value that its older rows have: {why}"),
         )
-        .remedy("add it yourself, with a type that holds that value as its default, and start again")
+        .remedy(match why {
+            Misfit::CharacterZero => "add it yourself, with that default as REPLACEBADCHAR gives it, and start again",
+            _ => "add it yourself, with a type that holds that value as its default, and start again",
+        })
     }
 }

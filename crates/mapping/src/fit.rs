@@ -4,6 +4,9 @@ use strait_runtime::{Code, Error};
 use strait_schemas::calendar::{MICROS_PER_DAY, parse_time, parse_timestamp};
 use strait_schemas::{Kind, Misfit, Value};
 
+pub const REPLACE_ZERO: &str = "choose what becomes of that character, with a line in the sink's file: REPLACEBADCHAR SKIP \
+    (or SPACE, ESCAPE, NULL or SUBSTITUTE 'text')";
+
 /// Fails with the reason why a column of kind `target` would not hold `value` exactly.
 pub fn check_fit(value: &Value, source: Kind, target: Kind) -> Result<(), Misfit> {
     if source == target {
@@ -46,7 +49,11 @@ pub fn check_fit(value: &Value, source: Kind, target: Kind) -> Result<(), Misfit
 
 pub fn does_not_fit(what: String, why: Misfit) -> Error {
     let error = Error::new(Code::ValueDoesNotFit, format!("{what}: {why}"));
-    Error { native: why.sql_state().map(Box::from), ..error }
+    Error {
+        native: why.sql_state().map(Box::from),
+        remedy: (why == Misfit::CharacterZero).then(|| REPLACE_ZERO.into()),
+        ..error
+    }
 }
 
 /// Whether a column of kind `source` may hold a value that one of kind `target` cannot.

@@ -1,5 +1,6 @@
 //! `strait load`.
 
+use crate::process::Process;
 use crate::republish::republish;
 use crate::run::{service, the_sink};
 use crate::sources::{source, with_source};
@@ -50,7 +51,8 @@ pub async fn load(home: &Home, command: &LoadCommand) -> Result<()> {
     }
     for group in groups {
         let Group::Sink(config) = group else { continue };
-        let config = with_source(home, config);
+        let mut config = with_source(home, config);
+        config.handle.is_managed = Process::find(home.folder(), &config.name).is_some();
         let tables = table_patterns(&command.tables, source(&config)?)?;
         let sink = Sink::new(config.clone())?;
         let request = LoadRequest { tables, overwrites: command.overwrite, options: command.options };
@@ -101,8 +103,8 @@ async fn await_load(home: &Home, sink: &Sink, record: &LoadRecord, shutdown: &Sh
         if is_taken && taken.iter().all(is_done) {
             let count = taken.len();
             let rows = taken.iter().map(|row| row.counters.loaded_rows).sum::<i64>();
-            let next =
-                if is_running { String::new() } else { format!(" To follow the source, run: strait sink {name}") };
+            let start = sink.config().handle.start_sink();
+            let next = if is_running { String::new() } else { format!(" To follow the source, run: {start}") };
             say(format_args!(
                 "{name}: loaded {rows} rows into {count} table{}.{next}",
                 if count == 1 { "" } else { "s" }

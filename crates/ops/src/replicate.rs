@@ -4,13 +4,14 @@ use crate::http::{Server, USUAL_PORT, metrics_routes, page_routes};
 use crate::monitor::{Monitor, Subjects};
 use crate::process::mark_in_use;
 use crate::run::{Services, until_one_fails};
+use crate::site::Site;
 use crate::switches::Switches;
 use crate::telemetry::{export_metrics, export_traces};
 use crate::terminal::confirm;
 use std::sync::Arc;
 use strait_bus::Stream;
 use strait_capture::{Capture, Inspection};
-use strait_params::{Group, Home, ReplicateRequest};
+use strait_params::{BusSettings, Group, Home, ReplicateRequest};
 use strait_runtime::process::{Task, shutdown_on_signal};
 use strait_runtime::{Code, Error, Result};
 use strait_sink::Sink;
@@ -83,7 +84,9 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     export_traces("replicate")?;
     export_metrics("replicate", &monitor)?;
     let address = server.address;
-    let page = page_routes(monitor.clone(), switches.clone());
+    // Its files hold the flags that it was given.
+    let site = Site::new(home.folder().into(), BusSettings::default());
+    let page = page_routes(&site, monitor.clone(), switches.clone());
     let link = server.link();
     let _serving = server.serve(services.health_routes(), page.merge(metrics_routes(monitor.clone())));
     let has_run =
@@ -109,13 +112,17 @@ pub async fn replicate(home: &Home, request: &ReplicateRequest, listen: Option<&
     let own = shared();
     running.spawn(async move {
         let (home, switches, services, shutdown, stream) = &own;
-        switches.run(&name, shutdown, async |stop| capture.run(services.begin(home, &name, stream), &stop).await).await
+        switches
+            .run(&name, shutdown, async |_, stop| capture.run(services.begin(home, &name, stream), &stop).await)
+            .await
     });
     for (sink, own) in sinks.into_iter().map(|sink| (sink, shared())) {
         running.spawn(async move {
             let (home, switches, services, shutdown, stream) = &own;
             let name = sink.name();
-            switches.run(name, shutdown, async |stop| sink.run(services.begin(home, name, stream), &stop).await).await
+            let run =
+                async |start, stop| sink.clone().starting(start).run(services.begin(home, name, stream), &stop).await;
+            switches.run(name, shutdown, run).await
         });
     }
     let outcome = until_one_fails(running, &shutdown).await.and(switches.outcome());

@@ -251,6 +251,9 @@ pub async fn replay(home: &Home, name: &str, files: &[PathBuf], force: bool) -> 
         say(error);
     }
     say(format_args!("Applied {} changes; {} had been replayed before.", outcome.applied, outcome.already));
+    if outcome.outdated > 0 {
+        say(format_args!("{} were passed over, since their tables have been loaded since.", outcome.outdated));
+    }
     let unfinished = |first: &Error| {
         Error::new(first.code, format!("{} changes or transactions were not applied", outcome.left.len()))
             .remedy("see to those, and run this again; nothing is applied twice")

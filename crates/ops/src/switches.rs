@@ -9,11 +9,14 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use strait_params::Group;
 use strait_runtime::{Code, Error, Result, Shutdown};
+use strait_sink::Start;
 use tokio::sync::watch;
 
 struct Switch {
     wanted: watch::Sender<bool>,
     actual: watch::Sender<bool>,
+    /// How its next start is to be. It holds for that one only.
+    start: Mutex<Start>,
     is_sink: bool,
 }
 
@@ -29,6 +32,7 @@ impl Switches {
         let on = |group: &Group| Switch {
             wanted: watch::Sender::new(true),
             actual: watch::Sender::new(true),
+            start: Mutex::default(),
             is_sink: matches!(group, Group::Sink(_)),
         };
         let groups = groups.iter().map(|group| (group.name().to_lowercase(), on(group))).collect();
@@ -63,7 +67,7 @@ impl Switches {
         &self,
         name: &str,
         shutdown: &Shutdown,
-        run: impl Fn(Shutdown) -> F,
+        run: impl Fn(Start, Shutdown) -> F,
     ) -> Result<()> {
         let name = name.to_lowercase();
         let switch = &self.groups[&name];
@@ -77,7 +81,8 @@ impl Switches {
             };
             locked(&self.failures).remove(&name);
             switch.actual.send_replace(true);
-            let outcome = tokio::select! { outcome = run(stop.clone()) => outcome, never = watching => never };
+            let start = std::mem::take(&mut *locked(&switch.start));
+            let outcome = tokio::select! { outcome = run(start, stop.clone()) => outcome, never = watching => never };
             switch.actual.send_replace(false);
             match outcome {
                 Err(error) => self.outlive(&name, error)?,
@@ -99,8 +104,12 @@ impl GroupControl for Switches {
         self.groups.get(&report.group.to_lowercase()).is_some_and(|switch| *switch.wanted.borrow())
     }
 
-    async fn switch(&self, name: &str, on: bool) -> Result<String> {
+    async fn switch(&self, name: &str, start: Option<Start>) -> Result<String> {
         let switch = self.groups.get(&name.to_lowercase()).ok_or_else(|| crate::inventory::no_such_group(name))?;
+        let on = start.is_some();
+        if let Some(start) = start.filter(|_| !*switch.wanted.borrow()) {
+            *locked(&switch.start) = start;
+        }
         match (switch.wanted.send_replace(on), on) {
             (true, true) => return Err(Error::new(Code::AlreadyRunning, format!("{name} is already running"))),
             (false, false) => return Err(Error::new(Code::NotRunning, format!("{name} is already stopped"))),

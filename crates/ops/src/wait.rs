@@ -4,6 +4,7 @@ use crate::sources::{captures_of, source_of};
 use crate::state::State;
 use crate::terminal::say;
 use std::time::{Duration, Instant};
+use strait_bus::StateLog;
 use strait_bus::{Stream, TableRecord};
 use strait_mapping::selects;
 use strait_params::{CaptureConfig, Group, Home, Input};
@@ -52,9 +53,10 @@ async fn until<T, F: Future<Output = Result<Option<T>>>>(mut look: impl FnMut() 
 /// Fails if a process that the wait depends on has stopped on an error. One that is merely down may come back.
 async fn watch_processes(stream: &Stream, group: &str) -> Error {
     let mut noted = Vec::new();
+    let mut log = StateLog::default();
     loop {
         sleep(GRACE).await;
-        let Ok(state) = stream.state().await else { continue };
+        let Ok(state) = stream.state_after(&mut log).await else { continue };
         if let Some(finding) = &state.log_lost {
             return finding.error();
         }
@@ -75,9 +77,10 @@ async fn watch_processes(stream: &Stream, group: &str) -> Error {
 
 /// A sink that has been cut over comes no further.
 async fn watch_cutover(stream: &Stream, sink: &str) -> Error {
+    let mut log = StateLog::default();
     loop {
         sleep(GRACE).await;
-        if let Ok(Err(error)) = stream.state().await.map(|state| state.check_not_cut_over(sink)) {
+        if let Ok(Err(error)) = stream.state_after(&mut log).await.map(|state| state.check_not_cut_over(sink)) {
             return error;
         }
     }

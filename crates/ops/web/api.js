@@ -19,16 +19,16 @@ export const groupPath = (group, leaf) => `groups/${encodeURIComponent(group)}/$
 
 /**
  * Never throws. The status is 0 when no whole answer came.
- * @template T @param {string} path @param {"GET" | "POST"} method
+ * @template T @param {string} path @param {object} [request] with one, it is a POST
  * @returns {Promise<Answer<T> & {status: number}>}
  */
-export async function ask(path, method = "GET") {
-  const isPost = method === "POST";
+export async function ask(path, request) {
+  const isPost = Boolean(request);
   try {
     const headers = new Headers(isPost ? { "Content-Type": "application/json" } : {});
     if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN)}`);
     const signal = AbortSignal.timeout(isPost ? 120_000 : 30_000);
-    const options = { method, headers, signal, body: isPost ? "{}" : null };
+    const options = { method: isPost ? "POST" : "GET", headers, signal, body: isPost ? JSON.stringify(request) : null };
     const response = await fetch(`api/${path}`, { ...options, cache: "no-store" });
     const { status } = response;
     if (response.ok) return { status, value: await response.json() };

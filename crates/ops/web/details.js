@@ -1,9 +1,10 @@
 // The selected group: its controls, tables and workers.
 
+import { controls, deedButton, outcome } from "./actions.js";
 import { h, render } from "./dom.js";
 import { count, duration, moment, plural, rate } from "./format.js";
 import {
-  badge, condition, grid, keyOf, mapping, matches, notice, numberCell, roleOf, throughput,
+  badge, condition, grid, keyOf, mapping, matches, numberCell, roleOf, throughput,
 } from "./widgets.js";
 
 const MOST_ROWS = 200;
@@ -17,20 +18,6 @@ const COUNTERS = ["loaded_rows", ...USUAL, "truncates", "skipped", ...TROUBLE];
 /** The counts are kept with the tables, on a server that has not answered. @param {Group} g */
 const isUncounted = (g) => Boolean(g.unreached) && !g.tables.length;
 
-/** @param {Group} g @param {Action["step"]} step @param {boolean} isStale */
-function controls(g, step, isStale) {
-  /** @param {string} id @param {string} text @param {boolean} can @param {string} style */
-  const button = (id, text, can, style = "") => h("button", {
-    id, class: style, disabled: !can || isStale || step === "start" || step === "stop", "aria-busy": `${step === id}`,
-  }, text);
-  // Cancel takes the place of Stop, so that a double click stops nothing.
-  if (step === "confirm") {
-    return [button("confirm-stop", "Confirm stop", g.can_stop, "danger"), h("button", { id: "cancel" }, "Cancel")];
-  }
-  return [button("start", step === "start" ? "Starting…" : "Start", g.can_start, "primary"),
-    button("stop", step === "stop" ? "Stopping…" : "Stop", g.can_stop)];
-}
-
 /** @param {Group} g @param {Action} action @param {boolean} isStale */
 export function drawGroup(g, action, isStale) {
   const ends = [g.database, `stream ${g.stream}`];
@@ -43,9 +30,8 @@ export function drawGroup(g, action, isStale) {
   render("group",
     h("div", "bar",
       h("div", "", h("h2", "title", g.group, badge(condition(g))), h("p", "muted route", roleOf(g) + route)),
-      h("div", "controls", ...controls(g, action.step, isStale))),
-    h("div", { id: "outcome", role: "status", tabindex: -1 },
-      action.fault && notice("bad", "The request failed", action.fault)),
+      h("div", "controls", ...controls(g, action, isStale))),
+    h("div", { id: "outcome", role: "status", tabindex: -1 }, outcome(g, action)),
     g.detail && !g.error && h("p", "message", g.detail),
     h("dl", "", ...facts.map(([name, value]) => h("div", "", h("dt", "", name), h("dd", "", value)))));
   render("workers", ...(g.workers.length ? [
@@ -68,8 +54,8 @@ function progress({ table, rows, estimated_rows, rows_per_second, seconds_left }
     total !== null && seconds_left !== null && ` · ${duration(seconds_left)} left`));
 }
 
-/** @param {Group} g @param {string} filter */
-export function drawTables(g, filter) {
+/** @param {Group} g @param {string} filter @param {boolean} isFree whether a load may be begun */
+export function drawTables(g, filter, isFree) {
   const loads = new Map(g.loads.map((load) => [load.table, load]));
   const isLive = ["running", "loading", "altering", "parked"].includes(g.state) && !g.unreached;
   const stateOf = (/** @type {Table} */ t) => {
@@ -85,14 +71,18 @@ export function drawTables(g, filter) {
     .sort((a, b) => rank(a) - rank(b));
   const counters = COUNTERS.filter((c) => USUAL.includes(c) || g.tables.some((t) => t[c]));
   const hasOwners = g.tables.some((t) => t.owner);
+  const isSink = g.kind === "sink";
   const rows = found.slice(0, MOST_ROWS).map((t) => {
     const load = loads.get(t.source);
     return h("tr", { "data-table": t.source, "data-key": `${t.source} ${t.target}` },
       h("td", "name", mapping(t.source, t.target), load && progress(load), t.detail && h("p", "message", t.detail)),
       h("td", "", badge(stateOf(t))),
-      ...counters.map((c) => numberCell(t[c], TROUBLE.includes(c))), hasOwners && h("td", "muted", t.owner));
+      ...counters.map((c) => numberCell(t[c], TROUBLE.includes(c))), hasOwners && h("td", "muted", t.owner),
+      isSink && h("td", "", deedButton({ name: "load", table: t.source }, "Load",
+        { class: "small", disabled: !isFree, "aria-label": `Load ${t.source}` })));
   });
-  const heads = ["Table", "State", ...counters.map((c) => `#${c.replace("_", " ")}`), ...(hasOwners ? ["Owner"] : [])];
+  const heads = ["Table", "State", ...counters.map((c) => `#${c.replace("_", " ")}`), ...(hasOwners ? ["Owner"] : []),
+    ...(isSink ? ["Action"] : [])];
   const none = isUncounted(g) ? "Not known." : g.tables.length ? "No table matches." : "None yet.";
   render("table-count", found.length < g.tables.length && `${count(found.length)} of `,
     !isUncounted(g) && count(g.tables.length));

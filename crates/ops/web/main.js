@@ -1,5 +1,6 @@
 // Holds the state, polls the server, and answers the user.
 
+import { isFree } from "./actions.js";
 import { ask, groupPath, hasToken, setToken } from "./api.js";
 import { drawCharts } from "./charts.js";
 import { drawGroup, drawTables } from "./details.js";
@@ -25,6 +26,8 @@ let series = {};
 const reports = /** @type {Map<string, Parameters<typeof drawReports>[1]>} */ (new Map());
 const actions = /** @type {Map<string, Action>} */ (new Map());
 const underWay = /** @type {Set<string>} */ (new Set());
+/** Where the list of discards begins. */
+let discardsFrom = 0;
 let heardAt = Date.now();
 let shownAt = heardAt;
 
@@ -75,9 +78,10 @@ function draw() {
   render("topology", ...topology(groups, selected));
   drawCharts(value, series, selected);
   if (!selected) return;
-  drawGroup(selected, actions.get(selected.group) ?? {}, Boolean(trouble));
-  drawTables(selected, filter.value);
-  drawReports(selected, reports.get(selected.group) ?? {}, filter.value);
+  const action = actions.get(selected.group) ?? {}, mayBegin = isFree(selected, action, Boolean(trouble));
+  drawGroup(selected, action, Boolean(trouble));
+  drawTables(selected, filter.value, mayBegin);
+  drawReports(selected, reports.get(selected.group) ?? {}, filter.value, mayBegin);
 }
 
 /**
@@ -97,7 +101,13 @@ function pollReports() {
   if (g?.kind !== "sink") return;
   const kept = reports.get(g.group) ?? {};
   reports.set(g.group, kept);
-  poll(groupPath(g.group, "discards"), (/** @type {Answer<Discards>} */ answer) => (kept.discards = answer));
+  const from = discardsFrom;
+  poll(groupPath(g.group, `discards?from=${from}`), (/** @type {Answer<Discards>} */ answer) => {
+    if (from !== discardsFrom) return;
+    // A replay may have left fewer than come before this part of the list.
+    if (from > 0 && answer.value?.discards.length === 0) discardsFrom = 0;
+    else kept.discards = answer;
+  });
   poll(groupPath(g.group, "verify"), (/** @type {Answer<Verification>} */ answer) => (kept.verify = answer));
 }
 
@@ -119,14 +129,15 @@ function refresh() {
 function advance(group, action, focus) {
   actions.set(group, action);
   draw();
-  byId(focus).focus({ preventScroll: true });
+  byId(focus).focus({ preventScroll: action.step !== "confirm" });
 }
 
-/** @param {string} group @param {"start" | "stop"} step */
-async function command(group, step) {
-  advance(group, { step }, "outcome");
-  // The group's state tells of a success, and goes on being true.
-  const { fault } = await ask(groupPath(group, step), "POST");
+/** @param {string} group @param {Deed} deed */
+async function send(group, deed) {
+  advance(group, { step: "send", deed }, "outcome");
+  // The group's state and its job tell of a success, and go on being true.
+  const { name, ...request } = deed;
+  const { fault } = await ask(groupPath(group, name), request);
   actions.set(group, { fault });
   draw();
   refresh();
@@ -141,12 +152,17 @@ function pin() {
 
 byId("details").addEventListener("focusin", pin);
 byId("details").addEventListener("click", ({ target }) => {
-  const g = pin(), id = /** @type {Element} */ (target).id;
+  const g = pin(), { id, dataset } = /** @type {HTMLElement} */ (target);
   if (!g) return;
-  if (id === "start") command(g.group, "start");
-  if (id === "stop") advance(g.group, { step: "confirm" }, "cancel");
-  if (id === "cancel") advance(g.group, {}, "stop");
-  if (id === "confirm-stop") command(g.group, "stop");
+  const asked = actions.get(g.group)?.deed;
+  if (id === "start") send(g.group, { name: "start" });
+  else if (dataset.deed) advance(g.group, { step: "confirm", deed: JSON.parse(dataset.deed) }, "cancel");
+  else if (id === "cancel") advance(g.group, {}, "stop");
+  else if (asked && id === `confirm-${asked.name}`) send(g.group, asked);
+  else if (dataset.from) {
+    discardsFrom = Number(dataset.from);
+    pollReports();
+  }
 });
 addEventListener("keydown", ({ key }) => {
   const g = selection();
@@ -160,7 +176,8 @@ byId("login").addEventListener("submit", (event) => {
   refresh();
 });
 addEventListener("hashchange", () => {
-  for (const [group, { step }] of actions) if (step !== "start" && step !== "stop") actions.delete(group);
+  for (const [group, { step }] of actions) if (step !== "send") actions.delete(group);
+  discardsFrom = 0;
   filter.value = "";
   draw();
   // In one column the details are several screens below the topology.

@@ -9,7 +9,12 @@ interface Group {
   workers: { name: string; state: string; detail: string | null; tables: string[] }[]; most_workers: number;
   process: { pid: number; started_ms: number } | null; can_start: boolean; can_stop: boolean;
   store: string | null; is_stream_unreached: boolean; doubt: "differs" | "discarded" | null;
-  loads: Load[]; tables: Table[];
+  loads: Load[]; tables: Table[]; skippable_csn: string | null; job: Job | null;
+}
+
+interface Job {
+  name: "replay" | "load" | "verify"; started_ms: number; is_running: boolean; message: string | null;
+  error: Fault | null;
 }
 
 interface Load {
@@ -29,7 +34,7 @@ interface Overview { version: string; server: string; host: string; now_ms: numb
 interface Series { group: string; stream: string; points: [number, number | null, number | null][] }
 
 interface Discards {
-  file: string;
+  file: string; waiting: number; settled: number; from: number;
   discards: {
     table: string; target: string; op: string; position: string; committed_ms: number; code: string; error: string;
   }[];
@@ -46,8 +51,11 @@ interface Verification { finished_ms: number | null; equal: boolean | null; tabl
 /** What came of a request: one of the two, or neither while it is under way. */
 interface Answer<T> { value?: T; fault?: Fault }
 
-/** Where a group's start or stop has got to. A fault holds for as long as the group is in `state`. */
-interface Action { step?: "confirm" | "start" | "stop"; fault?: Fault; state?: string }
+/** What an operator wants of a group. Its name is the API's route. */
+interface Deed { name: "start" | "stop" | "skip" | Job["name"]; csn?: string; table?: string }
+
+/** Where a deed has got to. A fault holds for as long as the group is in `state`. */
+interface Action { step?: "confirm" | "send"; deed?: Deed; fault?: Fault; state?: string }
 
 type Tone = "good" | "busy" | "warn" | "bad" | "idle";
 type Child = Node | string | null | undefined | false;

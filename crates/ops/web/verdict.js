@@ -79,7 +79,8 @@ function problemsOf(g) {
   if (g.unreached && !g.unreached.startsWith(`[${g.error?.code}]`)) found.push(["warn", { message: g.unreached }]);
   if (g.doubt) {
     const [message, first] = DOUBTS[g.doubt];
-    found.push([toneOf(g.doubt), { message, remedy: `${first}, and compare again: strait verify ${g.group}` }]);
+    const remedy = `${first}, and compare again, below or with: strait verify ${g.group}`;
+    found.push([toneOf(g.doubt), { message, remedy }]);
   }
   for (const message of g.warnings) found.push(["warn", { message }]);
   return found;

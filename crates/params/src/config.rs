@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use strait_runtime::{Code, Error, Login, Pace, Result, Secret};
+use strait_runtime::{Code, Error, Handle, Login, Pace, Result, Secret};
 use strait_schemas::{Csn, Engine, stable_hash};
 
 /// Kafka and registry settings from one place: flags, a group's file, the environment or GLOBALS.
@@ -134,10 +134,13 @@ pub struct LoadOptions {
     pub rate: Option<u64>,
     /// The most connections to write with.
     pub parallelism: Option<usize>,
+    /// For how long a load may hold up a MySQL table's writers, where it cannot read the table otherwise.
+    pub lock: Option<Duration>,
 }
 
 impl LoadOptions {
     pub const MOST_PARALLELISM: usize = 16;
+    pub const LONGEST_LOCK_SECONDS: u64 = 86_400;
 }
 
 /// SOURCEISTABLE: the capture ends once it has published the tables' rows.
@@ -186,6 +189,8 @@ impl Default for RetentionConfig {
 #[derive(Clone, Debug)]
 pub struct CaptureConfig {
     pub name: String,
+    /// The manager runs it, so remedies give the console's commands.
+    pub is_managed: bool,
     pub input: Input,
     pub stream: String,
     pub tables: Vec<Rule>,
@@ -218,8 +223,7 @@ pub struct CaptureConfig {
 #[derive(Clone, Debug)]
 pub struct SinkConfig {
     pub name: String,
-    /// What names it on the command line.
-    pub handle: String,
+    pub handle: Handle,
     pub target: Login,
     /// With one, the target is its cluster.
     pub handler: Option<Arc<Handler>>,
@@ -321,6 +325,16 @@ impl Group {
             Self::Capture(capture) => &capture.name,
             Self::Sink(sink) => &sink.name,
         }
+    }
+
+    /// For a group that the manager runs.
+    #[must_use]
+    pub fn managed(mut self) -> Self {
+        match &mut self {
+            Self::Capture(capture) => capture.is_managed = true,
+            Self::Sink(sink) => sink.handle.is_managed = true,
+        }
+        self
     }
 
     /// The stream that a capture writes, or that a sink reads.

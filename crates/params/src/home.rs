@@ -1,7 +1,7 @@
 //! The home folder, and what a GROUP on the command line refers to.
 
 use crate::files::write_private;
-use crate::parse::{Globals, Setting, parse_globals, parse_login, parse_manager};
+use crate::parse::{Globals, Setting, parse_globals, parse_login, parse_manager, parse_variables};
 use crate::text::{Text, invalid};
 use crate::written;
 use crate::{BusSettings, Credential, CredentialStore, Group, GroupFile, ManagerConfig, NamePart, Registration};
@@ -14,7 +14,7 @@ pub struct Home {
     folder: PathBuf,
     /// From flags. They beat a group's own settings.
     pub(crate) overrides: BusSettings,
-    /// From the environment, then GLOBALS.
+    /// From the environment, then GLOBALS, with the variables of the manager's file.
     globals: Globals,
     /// What GLOBALS has that will behave differently from GoldenGate.
     pub differences: Vec<String>,
@@ -34,6 +34,9 @@ impl Home {
         let path = folder.join("GLOBALS");
         let (mut globals, differences) =
             if path.exists() { parse_globals(&Text::read(&path, &folder)?)? } else { Default::default() };
+        if let Some(text) = crate::manager::file(&folder).and_then(|path| Text::read(&path, &folder).ok()) {
+            globals.variables = parse_variables(&text, &globals);
+        }
         globals.bus =
             BusSettings { kafka, registry, home: Some(folder.clone()), ..BusSettings::default() }.or(&globals.bus);
         stream.iter().try_for_each(|(stream, _)| crate::check_name("stream", stream))?;

@@ -44,6 +44,6 @@ pub use replicate::{
     FirstLoad, ReplicateRequest, Replication, is_same_place, replicated_name, selected_tables, table_patterns,
     url_login,
 };
-pub use rule::{ColumnList, ColumnMap, Filter, Rule, Toggle, Toggles};
+pub use rule::{ColumnList, ColumnMap, Filter, Replacement, Rule, Toggle, Toggles};
 pub use text::Variables;
 pub use text::{Place, nearest, read_text};

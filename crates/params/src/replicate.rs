@@ -297,6 +297,7 @@ impl ReplicateRequest {
         let mut text = String::from("CREATETABLES\n");
         text += if self.first_load == FirstLoad::None { "" } else { "INITIALLOAD\n" };
         text.extend(self.load.rate.map(|rate| format!("LOADOPTIONS RATE {rate}\n")));
+        text.extend(self.load.lock.map(|lock| format!("LOADOPTIONS LOCKSECONDS {}\n", lock.as_secs())));
         text.extend(self.load.parallelism.map(|count| format!("LOADOPTIONS PARALLELISM {count}\n")));
         text.extend(table_patterns(&self.excluded, source)?.iter().map(|pattern| format!("MAPEXCLUDE {pattern};\n")));
         // A topic is named after its source table's schema.

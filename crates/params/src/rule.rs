@@ -119,6 +119,14 @@ pub struct Filter {
     pub raises: Option<u64>,
 }
 
+/// REPLACEBADCHAR: what becomes of text with a character that its target cannot hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    /// This takes each such character's place.
+    Text(String),
+    Null,
+}
+
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub place: Place,
@@ -133,6 +141,7 @@ pub struct Rule {
     pub column_map: Option<ColumnMap>,
     pub tokens: Vec<(String, Expression)>,
     pub errors: ErrorRules,
+    pub bad_characters: Option<Replacement>,
     /// COMPARECOLS and RESOLVECONFLICT.
     pub conflicts: Option<ConflictRules>,
     pub is_for_exceptions: bool,
@@ -158,6 +167,7 @@ impl Rule {
             column_map: None,
             tokens: Vec::new(),
             errors: ErrorRules::default(),
+            bad_characters: None,
             conflicts: None,
             is_for_exceptions: false,
             is_for_handler: false,
@@ -177,8 +187,13 @@ impl Rule {
             self.has(*toggle) != Toggles::default().has(*toggle) || self.toggles.choice(*toggle).is_some()
         });
         let words: Vec<_> = on.map(|(toggle, on, off)| if self.has(*toggle) { *on } else { *off }).collect();
+        let replacement = match &self.bad_characters {
+            None => String::new(),
+            Some(Replacement::Null) => "\nREPLACEBADCHAR NULL".into(),
+            Some(Replacement::Text(text)) => format!("\nREPLACEBADCHAR SUBSTITUTE {text}"),
+        };
         format!(
-            "{}\n{target}\n{}\n{}\n{}",
+            "{}\n{target}\n{}\n{}\n{}{replacement}",
             self.source,
             words.join(" "),
             self.errors,

@@ -4,6 +4,7 @@ pub mod clock;
 mod error;
 pub mod failpoint;
 mod findings;
+mod handle;
 mod login;
 pub mod process;
 mod report;
@@ -17,6 +18,7 @@ pub mod trace;
 
 pub use error::{Cause, Class, Code, Error, Result};
 pub use findings::Findings;
+pub use handle::Handle;
 pub use login::{Login, Secret};
 pub use report::{Pace, Reporter};
 pub use secret::scrub;

@@ -65,7 +65,7 @@ impl Status {
         let kept = self.log_kept_ms.filter(|kept| complete_ms > 0 && now_ms() - complete_ms > kept / 2)?;
         Some(format!(
             "capture is behind by over half of the {} seconds for which the source keeps its log. Once that is purged, \
-             every target needs a new load: let capture catch up, or raise binlog_expire_logs_seconds",
+             every target needs a new load: let capture catch up, or have the source keep its log for longer",
             kept / 1000
         ))
     }
@@ -81,7 +81,7 @@ struct Shared {
     has_run: AtomicBool,
     marker: PathBuf,
     /// By who has given them.
-    warnings: Mutex<BTreeMap<&'static str, Vec<String>>>,
+    warnings: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 impl Service {
@@ -169,9 +169,9 @@ impl Service {
     }
 
     /// As [`Self::set_warnings`], for those on one subject.
-    pub fn set_warnings_on(&self, subject: &'static str, warnings: Vec<String>) {
+    pub fn set_warnings_on(&self, subject: &str, warnings: Vec<String>) {
         let mut all = self.0.warnings.lock().unwrap_or_else(PoisonError::into_inner);
-        all.insert(subject, warnings);
+        all.insert(subject.into(), warnings);
         let warnings: Vec<_> = all.values().flatten().cloned().collect();
         self.0.status.send_if_modified(|status| {
             for warning in warnings.iter().filter(|warning| !status.warnings.contains(warning)) {

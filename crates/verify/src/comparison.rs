@@ -110,7 +110,7 @@ impl<'a> Comparison<'a> {
         let silent = |_| {
             let message = format!("stream {} stands still, so what is in flight cannot be told", stream.name());
             let capture = self.state.stream.as_ref().map_or(stream.name(), |record| &record.capture);
-            Error::new(Code::Timeout, message).remedy(format!("start its capture: strait capture {capture}"))
+            Error::new(Code::Timeout, message).remedy(format!("start its capture, {capture}"))
         };
         while let Some(items) = tokio::time::timeout(LONGEST_SILENCE, stretch.next()).await.map_err(silent)?? {
             for item in &items {
@@ -147,7 +147,8 @@ impl<'a> Comparison<'a> {
         let mut copies = self.sink.copies().await?;
         let checkpoint = copies.begin_reading(copy).await?;
         let restart = self.state.restart_point();
-        let mut opening = std::pin::pin!(strait_databases::open_snapshot(self.source, &restart));
+        let mut opening =
+            std::pin::pin!(strait_databases::open_snapshot(self.source, &restart, self.sink.config().load.lock));
         let mut snapshot = match tokio::time::timeout(LONGEST_SILENCE / 3, &mut opening).await {
             Ok(opened) => opened?,
             Err(_) => {

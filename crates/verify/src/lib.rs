@@ -59,7 +59,7 @@ async fn compare(
     report.notes.extend(copy.is_shared.then(|| "it also holds rows from elsewhere, so none counts as extra".into()));
     report.has_key = !copy.def().key.is_empty();
     let comparison = Comparison::new(sink, source, state, copy);
-    let outcome = while_alive(source, sink.while_alive(comparison.run(repair, &mut report))).await;
+    let outcome = while_alive(source, None, sink.while_alive(None, comparison.run(repair, &mut report))).await;
     (TableReport { error: outcome.as_ref().err().map(ToString::to_string), ..report }, outcome)
 }
 

@@ -44,7 +44,7 @@ impl<'a> Side<'a> {
     async fn read(&self, chunks: mpsc::Sender<Vec<Row>>) -> Result<()> {
         let mut database = connect_to_source(self.login).await?;
         database.begin_reading().await?;
-        while_alive(self.login, database.read_rows(&self.table.def, self.table.partitioned, chunks)).await
+        while_alive(self.login, None, database.read_rows(&self.table.def, self.table.partitioned, chunks)).await
     }
 }
 

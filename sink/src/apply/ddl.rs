@@ -188,7 +188,9 @@ pub async fn apply(
         checkpoints.apply(&mut swap);
         connection.record(&swap, held_for).await
     };
-    connection = record(connection, Swap::between(&stages.stored, stages.during())).await?;
+    // Nobody sees the inside of a transaction, and each version of the head that it leaves slows the next write down.
+    let first = if held_for.is_some() { stages.after.clone() } else { stages.during() };
+    connection = record(connection, Swap::between(&stages.stored, first)).await?;
     let steps = Steps { ddl, plan: &plan, origin: format!("{}{}", Transaction::REPLICATED, source_step(state)) };
     for (number, step) in plan.steps.iter().enumerate().skip(stages.head.ddl_step).filter(|(_, step)| !step.is_empty())
     {
@@ -199,7 +201,9 @@ pub async fn apply(
         }
         steps.take(step, connection.catalog()).await.map_err(|error| in_context(error, ddl))?;
     }
-    connection = record(connection, Swap::between(&stages.during(), stages.after)).await?;
+    if held_for.is_none() {
+        connection = record(connection, Swap::between(&stages.during(), stages.after)).await?;
+    }
     plan.warnings.iter().for_each(|warning| context.service.warn(warning));
     let deed = if plan.steps.is_empty() { "passed" } else { "applied" };
     context.service.info(format_args!("{deed} DDL at {}: {ddl}", ddl.position));

@@ -18,7 +18,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use strait_bus::Cursor;
-use strait_params::{DiscardConfig, Rollover, SinkConfig};
+use strait_params::{DiscardConfig, Rollover};
 use strait_runtime::{Code, Error, Result, Service, failpoint};
 use strait_schemas::{Change, IfMissing, Op, Position, TableDef, Transaction};
 
@@ -81,42 +81,6 @@ impl Record {
         let tokens = self.tokens.clone();
         Ok(Some(Change { if_missing: self.if_missing, tokens, ..Change::new(table, self.position, op) }))
     }
-}
-
-/// A record without its rows.
-#[derive(Serialize)]
-pub struct Discarded {
-    table: String,
-    target: String,
-    op: String,
-    position: String,
-    committed_ms: i64,
-    code: String,
-    error: String,
-}
-
-/// Blocks. A sink's last records, newest first, as far as the file's last few megabytes hold them.
-pub fn latest_discards(config: &SinkConfig, most: usize) -> Result<Vec<Discarded>> {
-    let path = &config.discards.path;
-    let mut tail = Vec::new();
-    let read = File::open(path).and_then(|mut file| {
-        file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(4 << 20)))?;
-        file.take(8 << 20).read_to_end(&mut tail)
-    });
-    if let Some(error) = read.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-        return Err(Error::new(Code::DiscardFile, format!("cannot read {}: {error}", path.display())));
-    }
-    let records = tail.rsplit(|byte| *byte == b'\n').filter_map(|line| Record::parse(line).ok());
-    let shown = |Record { table, target, op, position, transaction, code, error, .. }| Discarded {
-        table,
-        target,
-        op,
-        position: position.to_string(),
-        committed_ms: transaction.commit_ms,
-        code,
-        error,
-    };
-    Ok(records.filter(|record| record.sink.eq_ignore_ascii_case(&config.name)).take(most).map(shown).collect())
 }
 
 pub struct Discards {

@@ -50,6 +50,8 @@ pub(super) fn mending(error: &Error, config: &SinkConfig, table: &TableName) -> 
             "if the target has a unique key that the source lacks, or that ignores more, drop that key. \
              If something else has written the row that is in the way, remove it"
         }
+        // An old row is not checked before it is sent.
+        Code::ValueDoesNotFit if error.native.as_deref() == Some("22021") => strait_mapping::REPLACE_ZERO,
         Code::ValueDoesNotFit => "alter the target's column so that it holds the value",
         Code::Mapping => "correct the MAP",
         _ => "mend the target",
@@ -61,10 +63,8 @@ pub(super) fn mending(error: &Error, config: &SinkConfig, table: &TableName) -> 
 /// Adds the ways past an error. `table` is the source's, and `csn` its transaction, if that is in the stream.
 pub fn with_remedies(error: Error, config: &SinkConfig, table: &TableName, csn: Option<Csn>) -> Error {
     let group = &config.handle;
-    let mut ways = vec![mending(&error, config, table), format!("and start again: strait sink {group}")];
-    ways.extend(csn.map(|csn| {
-        format!("or move its transaction to the discard file: strait sink {group} --skiptransaction={csn}")
-    }));
+    let mut ways = vec![mending(&error, config, table), format!("and start again: {}", group.start_sink())];
+    ways.extend(csn.map(|csn| format!("or move its transaction to the discard file: {}", group.skip(csn))));
     let number = ErrorRules::number_of(&error).unwrap_or("DEFAULT");
     let is_collision = matches!(error.code, Code::MissingRow | Code::DuplicateRow) && error.remedy.is_none();
     let is_handled = config.maps.iter().all(|rule| rule.has(Toggle::HandleCollisions));

@@ -183,5 +183,10 @@ pub async fn name_lost_tables(
     let which = if tables.is_empty() { " all its tables" } else { &tables };
     error.message +=
         &format!("\nrecords were deleted before {} came to them, so it lacks changes of{which}", config.name);
-    error.remedy(format!("strait load {0}{tables}\nand then start again: strait sink {0}", config.handle))
+    let handle = &config.handle;
+    error.remedy(format!(
+        "strait load {}{tables}\nand then start again: {}",
+        shell_word(&handle.name),
+        handle.start_sink()
+    ))
 }

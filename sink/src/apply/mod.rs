@@ -26,7 +26,7 @@ mod writer;
 
 pub use connection::Connection;
 pub use context::Context;
-pub use discards::{Discarded, Record, latest_discards};
+pub use discards::Record;
 pub use explain::{name_change, with_remedies};
 pub use partitions::follow_partitions;
 pub use pipeline::{Barrier, Diversions, Failure, Goal, Limits, Pipeline, Stop, Tables};

@@ -3,13 +3,13 @@
 
 use crate::destination::{Alteration, Catalog};
 use crate::input::Input;
-use crate::model::Manifest;
+use crate::model::{Checkpoint, Counters, Manifest};
 use crate::routing::origins::Neighbours;
-use crate::routing::{MissingTable, Route, Routed, Router, TargetFacts, missing_table, not_empty};
+use crate::routing::{MissingTable, Route, Routed, Router, SchemaHistory, TargetFacts, missing_table, not_empty};
 use strait_bus::{State, TableRecord};
 use strait_mapping::map_groups;
 use strait_params::SinkConfig;
-use strait_runtime::{Code, Error, Result, Service};
+use strait_runtime::{Code, Error, Result, Service, shell_word};
 use strait_schemas::TableName;
 
 /// The routes of the router's tables, with every problem that stands in their way.
@@ -25,7 +25,7 @@ pub async fn survey(router: &Router<'_>, catalog: &mut dyn Catalog, input: &dyn 
     let tables = catalog.describe(&router.table_names()).await?;
     let mut routed = router.route(TargetFacts { tables, neighbours }, catalog);
     for missing in &routed.missing {
-        routed.findings.keep(check_missing(missing, config, catalog).await);
+        routed.findings.keep(check_missing(missing, router.history(), catalog).await);
     }
     for (table, source) in &routed.must_be_empty {
         if catalog.has_rows(&table.info).await? {
@@ -42,7 +42,8 @@ pub async fn survey(router: &Router<'_>, catalog: &mut dyn Catalog, input: &dyn 
 }
 
 /// An error unless the table may be created, and can be.
-async fn check_missing(missing: &MissingTable, config: &SinkConfig, catalog: &mut dyn Catalog) -> Result<()> {
+async fn check_missing(missing: &MissingTable, history: &SchemaHistory<'_>, catalog: &mut dyn Catalog) -> Result<()> {
+    let config = history.config;
     let MissingTable { name, def, rule } = missing;
     let script = catalog.script(&Alteration::Create { name, def }).await;
     if config.create_tables {
@@ -50,6 +51,14 @@ async fn check_missing(missing: &MissingTable, config: &SinkConfig, catalog: &mu
     }
     let error = missing_table(&config.target, name, def, rule, &catalog.table_names().await?);
     let create = script.unwrap_or_else(|error| error.message);
+    let has_filled_it = |row: &Checkpoint| row.target_table == name.to_string() && row.counters != Counters::default();
+    if history.checkpoints.tables().any(has_filled_it) {
+        let load = format!("strait load {} {}", shell_word(&config.handle.name), shell_word(def.name.pattern()));
+        return Err(error.remedy(format!(
+            "its rows have gone with it. Create it:\n{create}\nthen load it: {load}\nand start again: {}",
+            config.handle.start_sink()
+        )));
+    }
     Err(error.remedy(format!(
         "correct the MAP, add CREATETABLES, or create it. Then start again; nothing is lost.\n{create}"
     )))

@@ -56,7 +56,7 @@ impl Sink {
         if state.stream.as_ref().is_some_and(|record| record.ends_with_load) {
             let error =
                 Error::new(Code::Usage, format!("stream {name} holds a load, and no changes to join another to"));
-            return Err(error.remedy(format!("run: strait sink {}", self.name())));
+            return Err(error.remedy(format!("run: {}", self.config.handle.start_sink())));
         }
         let error = Error::new(Code::Usage, format!("stream {name} has not begun, so a load would miss later changes"));
         if state.complete().is_some() { Ok(state) } else { Err(error.remedy("start its capture first")) }

@@ -8,6 +8,7 @@ mod offsets;
 mod replay;
 mod sequences;
 mod sink;
+mod waiting;
 mod worker;
 
 pub use copies::{Copies, Mend, Repair, RouteCopy, TableCopy};
@@ -15,3 +16,4 @@ pub use cutover::{MappedTable, Pause};
 pub use load_request::LoadRequest;
 pub use replay::Replayed;
 pub use sink::Sink;
+pub use waiting::{Discarded, Waiting};

@@ -22,13 +22,15 @@ pub async fn explain_moved(
     let handle = &config.handle;
     let csn = first.csn.unwrap_or(end);
     let back = if csn <= reached {
-        format!("put the target back to that commit, run `strait drop {handle}`, and then ")
+        format!("put the target back to that commit, run `strait drop {}`, and then ", handle.name)
     } else {
         String::new()
     };
     Ok(Some(format!(
         "consumer group {group} was moved to offset {} of {}. That has no effect, since the sink goes by its checkpoints. \
-         To start there, {back}run: strait sink {handle} --atcsn {csn}",
-        first.offset, first.topic
+         To start there, {back}run: {}",
+        first.offset,
+        first.topic,
+        handle.start_at(csn)
     )))
 }

@@ -6,6 +6,7 @@
 //! A change whose row has had a later one is left alone, since it would put old values over newer ones.
 
 use super::sink::Sink;
+use super::waiting::is_outdated;
 use crate::apply::{Record, Session, Writer, name_change};
 use crate::destination::{Checks, Opening, ReplayId};
 use crate::model::{Checkpoints, Swap};
@@ -25,6 +26,8 @@ pub struct Replayed {
     pub applied: usize,
     /// By an earlier replay.
     pub already: usize,
+    /// Their tables have been loaded since, which has brought what they would.
+    pub outdated: usize,
     /// Why each of the others is still to do.
     pub left: Vec<Error>,
 }
@@ -174,6 +177,7 @@ impl Sink {
         let count = entries.len();
         entries.retain(|entry| !done.contains(&entry.id()));
         let mut outcome = Replayed { already: count - entries.len(), ..Replayed::default() };
+        outcome.outdated = entries.extract_if(.., |entry| is_outdated(&entry.id(), &rows)).count();
 
         let routes = routed.routes.into_iter().filter(|route| route.resumes && !route.needs_load).collect();
         let stream_id = state.stream_id();
@@ -228,9 +232,6 @@ impl Replay<'_> {
         let anyway = "mend the row yourself, or pass --force";
         if record.position > row.applied_up_to() {
             return Err(entry.refusal("the sink has not passed it, and will come to it", "start the sink"));
-        }
-        if row.loaded_csn.is_some_and(|csn| csn > record.position.csn) {
-            return Err(entry.refusal("its table has been loaded since", "remove the record"));
         }
         if self.force {
             return Ok(());

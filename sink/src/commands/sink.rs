@@ -52,6 +52,10 @@ impl Sink {
         &self.config.name
     }
 
+    pub fn config(&self) -> &SinkConfig {
+        &self.config
+    }
+
     pub fn target(&self) -> &Login {
         &self.config.target
     }
@@ -60,12 +64,12 @@ impl Sink {
         &self.stream
     }
 
-    /// Runs `work` unless the target goes silent.
-    pub async fn while_alive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `work` unless the target goes silent. `service` warns of who holds it up there.
+    pub async fn while_alive<T>(&self, service: Option<&Service>, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            error = self.connector.await_silence() => Err(error),
+            error = self.connector.await_silence(service) => Err(error),
         }
     }
 

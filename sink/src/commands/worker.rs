@@ -99,7 +99,7 @@ impl Worker<'_> {
     }
 
     async fn try_once(&self, memory: &mut Memory) -> Result<()> {
-        let outcome = self.sink.while_alive(self.attempt(memory)).await;
+        let outcome = self.sink.while_alive(Some(self.service), self.attempt(memory)).await;
         let is_led = self.membership().is_some_and(|membership| !membership.leads());
         // Of two that start together, the one that leads second ends the other's connection. That is no failed start.
         if is_led {
@@ -212,7 +212,12 @@ impl Worker<'_> {
         let mut destination = sink.connector.connect().await?;
         let mut rows: Checkpoints = destination.checkpoints().await?.into_iter().collect();
         if rows.is_empty() && memory.has_owned {
-            return Err(Error::new(Code::Replaced, "this sink has been dropped"));
+            let name = strait_runtime::shell_word(&sink.config.handle.name);
+            let start = sink.config.handle.start_sink();
+            let fix = format!(
+                "if it is still wanted, begin it anew:\nstrait drop {name}\nstrait load {name} --overwrite\n{start}"
+            );
+            return Err(Error::new(Code::Replaced, "this sink has been dropped").remedy(fix));
         }
         sink.check_names(&state, &rows)?;
         let state = sink.stream.await_state(state, service).await?;

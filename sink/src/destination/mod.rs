@@ -29,7 +29,7 @@ use std::sync::Arc;
 use strait_databases::{Partitioning, Sequence, TableInfo, TypeChoices};
 use strait_params::BusSettings;
 use strait_params::handler::Handler;
-use strait_runtime::{Code, Error, Login, Result, Secret};
+use strait_runtime::{Code, Error, Login, Result, Secret, Service};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
 
@@ -59,8 +59,9 @@ pub trait Connector: Send + Sync {
     /// The connection is set up so that the target's triggers and cascades do not repeat what the log already holds.
     async fn connect(&self) -> Result<Box<dyn Destination>>;
 
-    /// Returns once the target has stopped answering. A host that vanishes closes no connection.
-    async fn await_silence(&self) -> Error;
+    /// Returns once the target has stopped answering. A host that vanishes closes no connection. Until then `service` warns
+    /// of who holds the target up.
+    async fn await_silence(&self, service: Option<&Service>) -> Error;
 }
 
 #[derive(Clone, Copy)]
@@ -157,6 +158,11 @@ pub trait Destination: Catalog {
 
     /// Ends the connection that holds the lock, which rolls back what it was writing.
     async fn end_lock_holder(&mut self, lock: Lock<'_>) -> Result<()>;
+
+    /// The discarded changes that this sink has replayed, as far as that is committed.
+    async fn replayed(&mut self) -> Result<Vec<ReplayId>> {
+        Ok(Vec::new())
+    }
 
     /// Removes this sink's checkpoints and path claims.
     async fn forget_sink(&mut self) -> Result<()>;

@@ -5,9 +5,10 @@ mod stream;
 pub use stream::StreamInput;
 
 use async_trait::async_trait;
+use std::time::Duration;
 use strait_bus::{Deliveries, ReadRequest, SinkRecord, State};
 use strait_databases::{Partitioning, Snapshot};
-use strait_runtime::{Error, Findings, Login, Result};
+use strait_runtime::{Error, Findings, Login, Result, Service};
 use strait_schemas::{Csn, RestartPoint, TableDef, TableName};
 
 #[async_trait]
@@ -48,11 +49,17 @@ pub trait Input: Send + Sync {
         Ok(false)
     }
 
-    async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>>;
+    /// `lock` is for how long it may hold up a table's writers.
+    async fn open_snapshot(
+        &self,
+        source: &Login,
+        restart: &RestartPoint,
+        lock: Option<Duration>,
+    ) -> Result<Box<dyn Snapshot>>;
 
     /// A CSN that no commit so far exceeds, and that the source's log is sure to reach.
     async fn mark_log(&self, source: &Login, restart: &RestartPoint) -> Result<Csn>;
 
-    /// Returns once the source has stopped answering.
-    async fn await_silence(&self, source: &Login) -> Error;
+    /// Returns once the source has stopped answering. Until then `service` warns of who holds it up.
+    async fn await_silence(&self, source: &Login, service: &Service) -> Error;
 }

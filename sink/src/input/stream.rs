@@ -1,8 +1,9 @@
 use super::Input;
 use async_trait::async_trait;
+use std::time::Duration;
 use strait_bus::{Deliveries, ReadRequest, Reader, SinkRecord, State, StateLog, Stream};
 use strait_databases::{Partitioning, Snapshot};
-use strait_runtime::{Error, Findings, Login, Result};
+use strait_runtime::{Error, Findings, Login, Result, Service};
 use strait_schemas::{Csn, RestartPoint, TableDef, TableName};
 use tokio::sync::Mutex;
 
@@ -69,15 +70,20 @@ impl Input for StreamInput {
         Ok(strait_databases::connect_to_source(source).await?.table_names().await?.contains(table))
     }
 
-    async fn open_snapshot(&self, source: &Login, restart: &RestartPoint) -> Result<Box<dyn Snapshot>> {
-        strait_databases::open_snapshot(source, restart).await
+    async fn open_snapshot(
+        &self,
+        source: &Login,
+        restart: &RestartPoint,
+        lock: Option<Duration>,
+    ) -> Result<Box<dyn Snapshot>> {
+        strait_databases::open_snapshot(source, restart, lock).await
     }
 
     async fn mark_log(&self, source: &Login, restart: &RestartPoint) -> Result<Csn> {
         strait_databases::mark_log(source, restart).await.map(|(csn, _)| csn)
     }
 
-    async fn await_silence(&self, source: &Login) -> Error {
-        strait_databases::await_silence(source).await
+    async fn await_silence(&self, source: &Login, service: &Service) -> Error {
+        strait_databases::await_silence(source, Some(service)).await
     }
 }

@@ -16,8 +16,10 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub fn new(def: &TableDef, shaping: &Option<Shaping>, rule: Option<&Rule>) -> Result<Self> {
         let defined = (&def.columns, &def.key, shaping, rule.map(Rule::defined_form));
-        // The first release hashed `Debug` output, in which the toggles were one number, and a rule had one field less.
-        let mut debug = format!("{:?}", (&def.columns, &def.key, shaping, rule)).replace(" is_for_handler: false,", "");
+        // The first release hashed `Debug` output, in which the toggles were one number, and a rule had fewer fields.
+        let mut debug = format!("{:?}", (&def.columns, &def.key, shaping, rule))
+            .replace(" is_for_handler: false,", "")
+            .replace(" bad_characters: None,", "");
         for rule in rule.into_iter().chain(rule.and_then(|rule| rule.exception.as_deref())) {
             debug =
                 debug.replace(&format!("{:?}", rule.toggles), &format!("Toggles({})", rule.toggles.format_1_bits()));

@@ -63,7 +63,12 @@ pub async fn open_snapshot(context: &Context<'_>, source: &Login, state: &State)
     let waiting = "taking a snapshot, which may wait for the source's open transactions to end";
     context.service.enter(Phase::Loading, Some(waiting.into()));
     context.service.info(waiting);
-    let snapshot = context.input.open_snapshot(source, &state.restart_point()).await?;
+    let restart = state.restart_point();
+    let snapshot = tokio::select! {
+        biased;
+        snapshot = context.input.open_snapshot(source, &restart, context.config.load.lock) => snapshot?,
+        error = context.input.await_silence(source, context.service) => return Err(error),
+    };
     state.stream.iter().try_for_each(|record| record.check_source(source, &snapshot.source_identity()))?;
     Ok(snapshot)
 }
@@ -125,7 +130,7 @@ impl<'a> Loader<'a> {
         let outcome = tokio::select! {
             biased;
             outcome = try_join_all(readers) => outcome,
-            error = self.context.input.await_silence(self.source) => return Err(error),
+            error = self.context.input.await_silence(self.source, self.context.service) => return Err(error),
             never = self.progress.report() => match never {},
         };
         match outcome {

@@ -75,7 +75,8 @@ impl Checkpoints {
             }
         }
         if let Some(advance) = &mut swap.advance {
-            advance.expected = self.0.values_mut().flatten().map(|row| u64::from(advance.apply(row))).sum();
+            let rows = self.0.values_mut().flatten();
+            advance.expected = rows.filter_map(|row| advance.apply(row).then_some(row.source_table)).collect();
         }
     }
 

@@ -3,7 +3,7 @@
 use super::{Checkpoint, Group, TableState};
 use std::collections::{BTreeMap, BTreeSet};
 use strait_bus::Cursor;
-use strait_schemas::{Position, Progress};
+use strait_schemas::{Position, Progress, TableId};
 
 #[derive(Clone, Debug)]
 pub enum Edit {
@@ -71,13 +71,13 @@ pub enum Stand {
 pub struct Advance {
     pub selection: Selection,
     pub to: Stand,
-    /// How many checkpoints it must move. [`super::Checkpoints::apply`] counts them.
-    pub expected: u64,
+    /// The source table of each checkpoint that it must move. [`super::Checkpoints::apply`] finds them.
+    pub expected: Vec<TableId>,
 }
 
 impl Advance {
     pub fn new(selection: Selection, to: Stand) -> Self {
-        Self { selection, to, expected: 0 }
+        Self { selection, to, expected: Vec::new() }
     }
 
     /// Returns whether the checkpoint is one that it moves.
@@ -136,6 +136,6 @@ impl Swap {
     }
 
     pub fn expected_rows(&self) -> u64 {
-        self.edits.len() as u64 + self.advance.as_ref().map_or(0, |advance| advance.expected)
+        (self.edits.len() + self.advance.as_ref().map_or(0, |advance| advance.expected.len())) as u64
     }
 }

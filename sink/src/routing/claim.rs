@@ -22,6 +22,8 @@ pub struct Claim<'a> {
     routes: &'a [Route],
     worker: &'a str,
     stream_place: &'a str,
+    /// Every table is about to be loaded, so none needs anything that the stream holds now.
+    loads_everything: bool,
     /// What a new sink's tables have been filled from.
     pub files: Option<&'a Manifest>,
     /// The first offset that the commits topic still holds.
@@ -39,7 +41,14 @@ impl<'a> Claim<'a> {
         worker: &'a str,
         stream_place: &'a str,
     ) -> Self {
+        let starts_over = |route: &Route| {
+            let is_begun = |row: &Checkpoint| row.load.part.is_some() && route.request.is_none();
+            route.needs_load && !history.checkpoints.get(&route.key).is_some_and(is_begun)
+        };
         Self {
+            loads_everything: !routes.is_empty()
+                && routes.iter().all(starts_over)
+                && known.iter().all(|route| scope.contains(&route.key.source)),
             history,
             known,
             scope,
@@ -68,11 +77,12 @@ impl<'a> Claim<'a> {
         state.final_csn().is_none().then(|| site::first_of(&source_step(state)).to_owned())
     }
 
-    /// Where the stream has lost records, a load can only go on from its end.
+    /// Where the stream has lost records, a load can only go on from its end. They may be its first, which retention has
+    /// taken, or any later ones, as when a broker's disk is put back.
     fn cursor_past_gap(&self, row: &Checkpoint) -> Cursor {
         let state = self.history.state;
-        let is_cut_off = row.cursor.offset < self.first_commit && state.ddl_after(row.passed()).next().is_none();
-        state.end().filter(|_| is_cut_off).unwrap_or(row.cursor)
+        let may_be_cut_off = row.cursor.offset < self.first_commit || self.loads_everything;
+        state.end().filter(|_| may_be_cut_off && state.ddl_after(row.passed()).next().is_none()).unwrap_or(row.cursor)
     }
 
     fn first_checkpoint(&self, route: &Route) -> Checkpoint {
@@ -141,6 +151,20 @@ impl<'a> Claim<'a> {
         }
     }
 
+    /// Whether the scope is one table that was a group by itself, has kept its names, and refers to no other. No group
+    /// can change then, so the other tables need no look.
+    fn is_apart(&self) -> bool {
+        let [new] = self.routes else { return false };
+        let [old] = self.known.of_source(new.key.source) else { return false };
+        let group = new.key.source.0;
+        self.scope.len() == 1
+            && old.key == new.key
+            && old.record.source_def().name == new.record.source_def().name
+            && new.record.def.foreign_keys.is_empty()
+            && new.target_parents().next().is_none()
+            && self.history.checkpoints.tables().all(|row| (row.group == group) == row.is_for(&new.key))
+    }
+
     /// Writes only the checkpoints that differ from what they are to be.
     pub fn swap(&self) -> Swap {
         let stored = self.history.checkpoints;
@@ -155,7 +179,9 @@ impl<'a> Claim<'a> {
         let mut new: BTreeMap<_, _> = old.iter().filter(|row| !is_gone(row)).map(unmapped).collect();
         new.insert(RouteKey::HEAD, self.head());
 
+        let is_apart = self.is_apart();
         let unaffected = self.known.iter().filter(|route| !self.scope.contains(&route.key.source));
+        let unaffected = unaffected.take_while(|_| !is_apart);
         let all: Vec<_> = self.routes.iter().chain(unaffected).collect();
         let origin = self.origin();
         for (at, (route, group)) in all.iter().zip(affinity::groups(&all)).enumerate() {

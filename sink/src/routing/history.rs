@@ -129,7 +129,10 @@ impl<'a> SchemaHistory<'a> {
             return earliest;
         }
         let created = self.state.ddl_of(table).first().filter(|ddl| ddl.before.is_none()).map(|ddl| ddl.position);
+        // Its checkpoint went with it, so it would otherwise be taken for new, and be made and dropped for ever.
+        let is_gone = |last: &Arc<Ddl>| last.after.is_none() && last.position <= self.head.passed();
         let starts_at_head = self.config.initial_load
+            || self.state.ddl_of(table).last().is_some_and(is_gone)
             || self.after.is_some()
             || self.was_renamed(table)
             || created > Some(self.head.passed());

@@ -114,8 +114,8 @@ impl LoadCheck<'_> {
         };
         match marker.map(|marker| marker.csn).filter(|csn| applied.max(self.accepted_gap) < Some(*csn)) {
             Some(csn) => findings.error(Error::new(Code::ChoiceNeeded, lack).remedy(format!(
-                "to go on without them, run: strait sink {} --accept-gap={csn}{other_way}",
-                self.history.config.handle
+                "to go on without them, run: {}{other_way}",
+                self.history.config.handle.accept_gap(csn)
             ))),
             None => findings.warn(lack),
         }

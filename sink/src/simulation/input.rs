@@ -6,9 +6,10 @@ use crate::input::Input;
 use async_trait::async_trait;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 use strait_bus::{Cursor, Deliveries, Delivery, Item, Piece, ReadRequest, SinkRecord, Span, State};
 use strait_databases::{Opened, Part, Snapshot};
-use strait_runtime::{Code, Error, Findings, Login, Result};
+use strait_runtime::{Code, Error, Findings, Login, Result, Service};
 use strait_schemas::{Csn, Position, RestartPoint, Row, TableDef, TableEvents};
 use tokio::sync::mpsc;
 
@@ -67,7 +68,7 @@ impl Input for SimulatedInput {
         Ok(())
     }
 
-    async fn open_snapshot(&self, _: &Login, _: &RestartPoint) -> Result<Box<dyn Snapshot>> {
+    async fn open_snapshot(&self, _: &Login, _: &RestartPoint, _: Option<Duration>) -> Result<Box<dyn Snapshot>> {
         self.0.latency().await;
         Ok(Box::new(Moment { world: self.0.clone(), csn: self.0.scene().source.csn() }))
     }
@@ -77,7 +78,7 @@ impl Input for SimulatedInput {
         Ok(self.0.scene().source.csn() + 1)
     }
 
-    async fn await_silence(&self, _: &Login) -> Error {
+    async fn await_silence(&self, _: &Login, _: &Service) -> Error {
         std::future::pending().await
     }
 }

@@ -339,6 +339,7 @@ impl Bench {
     fn start(&mut self, known: Vec<Table>) {
         let config = CaptureConfig {
             may_be_empty: false,
+            is_managed: false,
             name: "ext".into(),
             input: Input::Stream(String::new()),
             stream: String::new(),

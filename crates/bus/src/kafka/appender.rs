@@ -48,12 +48,20 @@ impl Appender {
         self.0.client()
     }
 
-    /// Returns once the brokers have the record.
-    pub async fn append(&self, topic: &str, key: &str, payload: Option<&[u8]>) -> KafkaResult<()> {
+    /// Sends the record at once, so that records keep the order of the calls. The future ends once the brokers have it.
+    pub fn append(
+        &self,
+        topic: &str,
+        key: &str,
+        payload: Option<&[u8]>,
+    ) -> impl Future<Output = KafkaResult<()>> + use<> {
         let (receipt, received) = oneshot::channel();
         let record =
             BaseRecord { payload, ..BaseRecord::with_opaque_to(topic, Box::new(receipt)).partition(0).key(key) };
-        self.0.send(record).map_err(|(error, _)| error)?;
-        received.await.unwrap_or(Err(KafkaError::Canceled))
+        let sent = self.0.send(record).map_err(|(error, _)| error);
+        async {
+            sent?;
+            received.await.unwrap_or(Err(KafkaError::Canceled))
+        }
     }
 }

@@ -248,7 +248,10 @@ impl Kafka {
                 .remedy("create the topics and grant the rights that `strait check --print-kafka GROUP` lists"),
             Some(KafkaCode::MessageSizeTooLarge | KafkaCode::MessageBatchTooLarge) => {
                 Error::new(Code::KafkaSetup, format!("{place}: {cause}"))
-                    .remedy("raise the topic's max.message.bytes to what `strait check --print-kafka GROUP` lists")
+                    .remedy(
+                    "raise the topic's max.message.bytes to what `strait check --print-kafka GROUP` lists. If the cluster \
+                     allows no more, leave that topic's table out (TABLEEXCLUDE, or --exclude) until the row is smaller",
+                )
             }
             Some(
                 KafkaCode::InvalidConfig
@@ -266,6 +269,8 @@ impl Kafka {
             _ => match self.0.context.complaint() {
                 Some(reason) if is_login_refused(&reason) => Error::new(Code::Denied, format!("{place}: {reason}"))
                     .remedy("check KAFKAOPTION sasl.mechanism, sasl.username and sasl.password"),
+                Some(reason) if is_token_refused(&reason) => Error::new(Code::Denied, format!("{place}: {reason}"))
+                    .remedy("check KAFKAOPTION sasl.oauthbearer.client.id, .client.secret, .scope and .token.endpoint.url"),
                 Some(reason) if reason.contains("certificate verify failed") => {
                     Error::new(Code::Tls, format!("{place}: {reason}")).remedy(
                         "name the broker's CA with KAFKAOPTION ssl.ca.location, and its host as its certificate does",
@@ -282,6 +287,13 @@ impl Kafka {
 fn is_login_refused(reason: &str) -> bool {
     let is_of_login = reason.contains("SASL authentication error") || reason.contains("Unsupported SASL");
     is_of_login && !reason.contains("SaslAuthenticateRequest failed: Local:")
+}
+
+/// Whether an OIDC provider has refused the client, with an error of RFC 6749. One that is down is an outage.
+fn is_token_refused(reason: &str) -> bool {
+    const REFUSALS: [&str; 6] =
+        ["invalid_client", "invalid_grant", "invalid_request", "invalid_scope", "unauthorized_client", "access_denied"];
+    reason.contains("OAUTHBEARER token") && REFUSALS.iter().any(|refusal| reason.contains(refusal))
 }
 
 /// Whether librdkafka gets over a consumer's error by itself.

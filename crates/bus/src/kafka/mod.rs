@@ -6,6 +6,7 @@ mod administration;
 mod appender;
 mod client;
 mod context;
+mod creation;
 mod fetcher;
 mod groups;
 mod held;
@@ -16,11 +17,12 @@ mod topics;
 
 pub use administration::Administration;
 pub use client::{Detached, Kafka, PATIENCE, Scanner, passes};
+pub use creation::WantedTopic;
 pub use sender::{Offsets, Sender};
-pub use topics::WantedTopic;
 
-use crate::store::{FetchRequest, Fetcher, GroupOffset, Isolation, Producer, Purpose, Store, Visitor, Watcher};
+use crate::store::{FetchRequest, Fetcher, GroupOffset, Isolation, Keyed, Producer, Purpose, Store, Visitor, Watcher};
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use strait_runtime::{Findings, Result};
@@ -43,9 +45,12 @@ impl Store for Kafka {
         self.delete_records(before).await
     }
 
-    async fn append(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {
-        let sent = self.appender().append(topic, key, value).await;
-        sent.map_err(|error| self.error(format_args!("cannot write to {topic}"), &error))
+    async fn append(&self, topic: &str, records: Vec<Keyed>) -> Result<()> {
+        let sending = records.iter().map(|(key, value)| self.appender().append(topic, key, value.as_deref()));
+        try_join_all(sending)
+            .await
+            .map(drop)
+            .map_err(|error| self.error(format_args!("cannot write to {topic}"), &error))
     }
 
     fn has_topic(&self, topic: &str) -> Result<bool> {

@@ -1,49 +1,36 @@
-//! Creating, checking and deleting topics.
+//! Topics' settings, and checking and deleting topics.
 
 use super::Kafka;
 use super::client::{Detached, PATIENCE};
 use super::context::Context;
 use crate::store::{MAX_EVENT_BYTES, Purpose};
-use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, ConfigEntry, ConfigSource, NewTopic, ResourceSpecifier, TopicReplication,
-};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, ConfigEntry, ConfigSource, ResourceSpecifier};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 use strait_runtime::process::blocking;
 use strait_runtime::{Code, Error, Findings, Result};
 
-const REPLICATION_FACTOR: &str = "replication.factor";
-const MIN_IN_SYNC: &str = "min.insync.replicas";
-const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
+pub(super) const MIN_IN_SYNC: &str = "min.insync.replicas";
+pub(super) const UNCLEAN_ELECTION: &str = "unclean.leader.election.enable";
 /// With three replicas, of which two must have each record, one broker can be lost and the stream goes on whole.
-const SAFE_REPLICAS: usize = 3;
-const SAFE_IN_SYNC: usize = 2;
-/// The controller refuses a request that comes to over 10,000 records, and each topic, partition and setting is one.
-const TOPICS_AT_ONCE: usize = 100;
+pub(super) const SAFE_REPLICAS: usize = 3;
+pub(super) const SAFE_IN_SYNC: usize = 2;
 
 /// The cluster, as far as this login may see it.
 pub struct Layout {
-    brokers: Vec<i32>,
+    pub(super) brokers: Vec<i32>,
     /// For each topic, the number of replicas of each partition.
     pub topics: BTreeMap<String, Vec<usize>>,
 }
 
-pub struct WantedTopic {
-    pub name: String,
-    /// With none, it gets as many as the brokers give by default.
-    pub partitions: Option<i32>,
-    pub settings: BTreeMap<String, String>,
-}
-
-fn admin_options() -> AdminOptions {
+pub(super) fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE * 10)).operation_timeout(Some(PATIENCE * 9))
 }
 
 impl Kafka {
-    fn admin(&self) -> Result<Detached<AdminClient<Context>>> {
+    pub(super) fn admin(&self) -> Result<Detached<AdminClient<Context>>> {
         self.client(&[], self.context()).map(Detached::new)
     }
 
@@ -83,30 +70,6 @@ impl Kafka {
             })
         })
         .await
-    }
-
-    /// The replicas, and the replicas in sync, that make a topic as durable as the cluster allows. It never gives
-    /// less than the brokers' own defaults, where this login may read those.
-    pub async fn durability(&self) -> Result<BTreeMap<String, String>> {
-        let layout = self.layout().await?;
-        let mut defaults = None;
-        if let [first, _, ..] = layout.brokers[..] {
-            let described = self.admin()?.describe_configs(&[ResourceSpecifier::Broker(first)], &admin_options()).await;
-            defaults = described.map_err(|error| self.error("cannot read the brokers' settings", &error))?.pop();
-        }
-        let default = |name: &str| defaults.as_ref()?.as_ref().ok()?.get(name)?.value.as_ref()?.parse::<usize>().ok();
-        // A broker that is down is not listed, but the topics that it has a share in show it.
-        let most = layout.topics.values().flatten().copied().fold(layout.brokers.len(), usize::max);
-        let possible = most.min(SAFE_REPLICAS).max(default("default.replication.factor").unwrap_or(1));
-        let chosen = self.config().topic_options.iter().rfind(|(name, _)| name == REPLICATION_FACTOR);
-        let malformed = |_| Error::new(Code::Parameters, "TOPICOPTION replication.factor takes a number");
-        let replicas =
-            chosen.map_or(Ok(possible), |(_, number)| number.parse::<u8>().map(usize::from).map_err(malformed))?;
-        let mut settings = BTreeMap::from([(REPLICATION_FACTOR.to_owned(), replicas.to_string())]);
-        if replicas >= SAFE_REPLICAS {
-            settings.insert(MIN_IN_SYNC.into(), default(MIN_IN_SYNC).unwrap_or(0).max(SAFE_IN_SYNC).to_string());
-        }
-        Ok(settings)
     }
 
     /// Blocks.
@@ -190,56 +153,6 @@ impl Kafka {
                     "topics of this stream have max.message.bytes={largest}: a larger row stops capture"
                 ));
             }
-        }
-        Ok(())
-    }
-
-    pub async fn create_topics(&self, wanted: &[(String, Purpose)]) -> Result<()> {
-        let topic = |(name, purpose): &(String, Purpose)| WantedTopic {
-            name: name.clone(),
-            partitions: Some(1),
-            settings: self.topic_settings(*purpose),
-        };
-        self.create_missing(wanted.iter().map(topic).collect()).await
-    }
-
-    /// Topics that are made beforehand need no right to create.
-    pub async fn create_missing(&self, mut missing: Vec<WantedTopic>) -> Result<()> {
-        let existing = self.layout().await?.topics;
-        missing.retain(|topic| !existing.contains_key(&topic.name));
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let durability = self.durability().await?;
-        for WantedTopic { settings, .. } in &mut missing {
-            *settings = durability.clone().into_iter().chain(std::mem::take(settings)).collect();
-        }
-        let mut requests = Vec::new();
-        for WantedTopic { name, partitions, settings } in &missing {
-            let copies = settings[REPLICATION_FACTOR].parse().map_err(Error::internal)?;
-            let settings = settings.iter().filter(|(name, _)| *name != REPLICATION_FACTOR);
-            let request = NewTopic::new(name, partitions.unwrap_or(-1), TopicReplication::Fixed(copies));
-            requests.push(settings.fold(request, |request, (name, value)| request.set(name, value)));
-        }
-        let admin = self.admin()?;
-        for requests in requests.chunks(TOPICS_AT_ONCE) {
-            let results = admin.create_topics(requests, &admin_options()).await;
-            let mut refused = results
-                .map_err(|error| self.error("cannot create topics", &error))?
-                .into_iter()
-                .filter_map(Result::err);
-            if let Some((topic, code)) = refused.find(|(_, code)| *code != KafkaCode::TopicAlreadyExists) {
-                return Err(self.error(format_args!("cannot create topic {topic}"), &KafkaError::AdminOp(code)));
-            }
-        }
-        // The brokers learn of a topic a moment after the controller has made it.
-        let started = Instant::now();
-        while started.elapsed() < PATIENCE {
-            let existing = self.layout().await?.topics;
-            if missing.iter().all(|topic| existing.contains_key(&topic.name)) {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())
     }

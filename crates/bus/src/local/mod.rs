@@ -10,7 +10,9 @@ mod lock;
 mod producer;
 mod tables;
 
-use crate::store::{FetchRequest, Fetcher, Heard, Isolation, Producer, Purpose, Record, Store, Visitor, Watcher};
+use crate::store::{
+    FetchRequest, Fetcher, Heard, Isolation, Keyed, Producer, Purpose, Record, Store, Visitor, Watcher,
+};
 use async_trait::async_trait;
 use chunk::{Packer, Unpacker};
 use file::File;
@@ -122,19 +124,22 @@ impl Store for Local {
         .await
     }
 
-    async fn append(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {
+    async fn append(&self, topic: &str, records: Vec<Keyed>) -> Result<()> {
         let name = topic.to_owned();
-        let key = key.as_bytes().to_vec();
-        let value = value.map(<[u8]>::to_vec);
         self.with_file(move |file| {
             let topic = existing_topic(file, &name)?;
             let is_there = if topic.is_keyed {
-                file.write(async |db| tables::put(db, topic.id, &key, value.as_deref()).await)?
+                file.write(async |db| tables::put_all(db, topic.id, &records).await)?
             } else {
-                let mut raw = Vec::new();
-                chunk::add(&mut raw, [&key, value.as_deref().unwrap_or_default(), &[]]);
-                let packed = Packer::new()?.pack(&raw)?;
-                file.write(async |db| tables::push(db, topic.id, 1, &packed).await)?.is_some()
+                // A chunk for each, so that a reader of one record unpacks no others.
+                let mut packer = Packer::new()?;
+                let pack = |(key, value): &Keyed| {
+                    let mut raw = Vec::new();
+                    chunk::add(&mut raw, [key.as_bytes(), value.as_deref().unwrap_or_default(), &[]]);
+                    packer.pack(&raw)
+                };
+                let chunks = records.iter().map(pack).collect::<Result<Vec<_>>>()?;
+                file.write(async |db| tables::push_each(db, topic.id, &chunks).await)?
             };
             if is_there { Ok(()) } else { Err(file.lacks(&name)) }
         })

@@ -1,6 +1,6 @@
 //! The file's tables, and every statement on them.
 
-use crate::store::Purpose;
+use crate::store::{Keyed, Purpose};
 use sqlx::{Result, SqliteConnection as Db, query, query_as, query_scalar};
 use std::ops::Range;
 use strait_runtime::process::now_ms;
@@ -112,12 +112,32 @@ pub async fn push(db: &mut Db, topic: i64, count: i64, data: &[u8]) -> Result<Op
 /// Returns false if there is no such topic.
 pub async fn put(db: &mut Db, topic: i64, key: &[u8], value: Option<&[u8]>) -> Result<bool> {
     let Some(offset) = take_offsets(db, topic, 1).await? else { return Ok(false) };
-    if value.is_none() {
+    let replace = query("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?)");
+    replace.bind(topic).bind(key).bind(offset).bind(now_ms()).bind(value).execute(db).await?;
+    Ok(true)
+}
+
+/// Returns false if there is no such topic.
+pub async fn put_all(db: &mut Db, topic: i64, records: &[Keyed]) -> Result<bool> {
+    if records.iter().any(|(_, value)| value.is_none()) {
         let expire = query("DELETE FROM latest WHERE topic = ? AND value IS NULL AND written_ms < ?");
         expire.bind(topic).bind(now_ms() - REMOVAL_LIFE_MS).execute(&mut *db).await?;
     }
-    let replace = query("INSERT OR REPLACE INTO latest VALUES (?, ?, ?, ?, ?)");
-    replace.bind(topic).bind(key).bind(offset).bind(now_ms()).bind(value).execute(db).await?;
+    for (key, value) in records {
+        if !put(db, topic, key.as_bytes(), value.as_deref()).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Adds chunks of one record each. Returns false if there is no such topic.
+pub async fn push_each(db: &mut Db, topic: i64, chunks: &[Vec<u8>]) -> Result<bool> {
+    for data in chunks {
+        if push(db, topic, 1, data).await?.is_none() {
+            return Ok(false);
+        }
+    }
     Ok(true)
 }
 

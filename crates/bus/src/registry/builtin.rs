@@ -8,7 +8,6 @@ use super::Registration;
 use crate::json::{from_json, to_json};
 use crate::store::Isolation;
 use crate::{Bus, unreadable};
-use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -63,13 +62,23 @@ impl SchemaLog {
 /// A scan reads past this many claims of other streams, which is quicker than to start another.
 const LONGEST_SKIP: i64 = 100;
 
+/// More than any stream has, so that a damaged list takes no more memory than this.
+const MOST_CLAIMS: usize = 1 << 20;
+
+/// Offsets in the topic, as runs in their order.
+type Runs = Vec<Range<i64>>;
+
+fn has(runs: &[Range<i64>], offset: i64) -> bool {
+    runs.get(runs.partition_point(|run| run.end <= offset)).is_some_and(|run| run.contains(&offset))
+}
+
 pub struct Builtin {
     bus: Bus,
     whole: Mutex<Arc<SchemaLog>>,
     /// The offsets that the stream lists.
-    listed: std::sync::Mutex<BTreeSet<i64>>,
+    listed: std::sync::Mutex<Runs>,
     /// The claims at those, and the offsets that have been read for it.
-    own: Mutex<(Arc<SchemaLog>, BTreeSet<i64>)>,
+    own: Mutex<(Arc<SchemaLog>, Runs)>,
 }
 
 /// Blocks. Adds the claims at `wanted` to `log`. Those that the topic does not have are passed over.
@@ -95,37 +104,43 @@ impl Builtin {
         Self { bus, whole: Mutex::default(), listed: std::sync::Mutex::default(), own: Mutex::default() }
     }
 
-    fn listed(&self) -> std::sync::MutexGuard<'_, BTreeSet<i64>> {
+    fn listed(&self) -> std::sync::MutexGuard<'_, Runs> {
         self.listed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn list_claims(&self, claims: &[Range<i64>]) {
-        /// More than any stream has, so that a damaged list takes no more memory than this.
-        const MOST_CLAIMS: usize = 1 << 20;
-        *self.listed() = claims.iter().cloned().flatten().take(MOST_CLAIMS).collect();
+        *self.listed() = claims.into();
     }
 
-    pub async fn unlisted_claims(&self, registered: &[Registration]) -> Option<Vec<Range<i64>>> {
+    /// For a store that may have been put back to an earlier state, which gives its ids to other schemas.
+    pub async fn forget(&self) {
+        *self.whole.lock().await = Arc::default();
+        *self.own.lock().await = Default::default();
+    }
+
+    pub async fn unlisted_claims(&self, registered: &[Registration]) -> Option<Runs> {
         let own = self.own.lock().await.0.clone();
         let whole = self.whole.lock().await.clone();
-        let mut offsets = self.listed().clone();
-        let had = offsets.len();
-        offsets.extend(registered.iter().filter_map(|one| own.offset_of(one).or_else(|| whole.offset_of(one))));
-        let offsets = Vec::from_iter(offsets);
-        let runs = offsets.chunk_by(|one, next| one + 1 == *next).map(|run| run[0]..run[0] + run.len() as i64);
-        (offsets.len() > had).then(|| runs.collect())
+        let mut runs = self.listed().clone();
+        let offsets = registered.iter().filter_map(|one| own.offset_of(one).or_else(|| whole.offset_of(one)));
+        let unlisted: BTreeSet<_> = offsets.filter(|offset| !has(&runs, *offset)).collect();
+        runs.extend(unlisted.iter().map(|offset| *offset..offset + 1));
+        runs.sort_by_key(|run| run.start);
+        runs.dedup_by(|next, run| (run.end == next.start).then(|| run.end = next.end).is_some());
+        (!unlisted.is_empty()).then_some(runs)
     }
 
     /// The claims that the stream lists.
     async fn own(&self) -> Result<Arc<SchemaLog>> {
         let mut own = self.own.lock().await;
-        let unread = &*self.listed() - &own.1;
-        if !unread.is_empty() {
+        let listed = self.listed().clone();
+        if own.1 != listed {
+            // A log that is shared would be copied to be added to. If this is cut short, all is read again.
+            let (mut log, read) = std::mem::take(&mut *own);
+            let offsets = listed.iter().cloned().flatten().take(MOST_CLAIMS);
+            let unread = offsets.filter(|offset| !has(&read, *offset)).collect();
             let bus = self.bus.clone();
-            let mut log = own.0.clone();
-            let wanted = unread.clone();
-            own.0 = blocking(move || read_claims(&bus, wanted, Arc::make_mut(&mut log)).map(|()| log)).await?;
-            own.1.extend(unread);
+            *own = (blocking(move || read_claims(&bus, unread, Arc::make_mut(&mut log)).map(|()| log)).await?, listed);
         }
         Ok(own.0.clone())
     }
@@ -133,7 +148,7 @@ impl Builtin {
     pub async fn refresh(&self) -> Result<Arc<SchemaLog>> {
         let mut shared = self.whole.lock().await;
         let bus = self.bus.clone();
-        let mut log = shared.clone();
+        let mut log = std::mem::take(&mut *shared);
         *shared = blocking(move || {
             let store = bus.store();
             let topic = bus.names().schemas();
@@ -162,28 +177,35 @@ impl Builtin {
 
     pub async fn register(&self, wanted: &[Registration]) -> Result<Vec<u32>> {
         let topic = self.bus.names().schemas();
-        let own = self.own().await?;
-        if let Some(ids) = wanted.iter().map(|registration| own.find(registration)).collect() {
+        // Once the whole topic has been read, that has the stream's own claims too.
+        let whole = Some(self.whole.lock().await.clone()).filter(|whole| whole.next_offset.is_some());
+        let known = match whole {
+            Some(whole) => whole,
+            None => self.own().await?,
+        };
+        if let Some(ids) = wanted.iter().map(|registration| known.find(registration)).collect() {
             return Ok(ids);
         }
+        drop(known);
         for _ in 0..20 {
             let log = self.refresh().await?;
             if let Some(ids) = wanted.iter().map(|registration| log.find(registration)).collect() {
                 return Ok(ids);
             }
-            let mut ids = log.ids.clone();
+            let mut new_ids = HashMap::new();
             let mut highest = log.schemas.keys().next_back().copied().unwrap_or(0);
             let mut claims = Vec::new();
             for (subject, schema) in wanted.iter().filter(|registration| log.find(registration).is_none()) {
-                let id = *ids.entry(schema.as_str().into()).or_insert_with(|| {
-                    highest = highest.saturating_add(1);
-                    highest
+                let id = log.ids.get(schema.as_str()).copied().unwrap_or_else(|| {
+                    *new_ids.entry(schema).or_insert_with(|| {
+                        highest = highest.saturating_add(1);
+                        highest
+                    })
                 });
-                claims
-                    .push((subject, to_json(&Claim { id, subject: subject.clone(), schema: schema.as_str().into() })?));
+                let claim = to_json(&Claim { id, subject: subject.clone(), schema: schema.as_str().into() })?;
+                claims.push((subject.clone(), Some(claim)));
             }
-            try_join_all(claims.iter().map(|(subject, claim)| self.bus.store().append(&topic, subject, Some(claim))))
-                .await?;
+            self.bus.store().append(&topic, claims).await?;
         }
         Err(Error::new(Code::Unavailable, format!("other captures keep taking the next schema id in {topic}")))
     }

@@ -80,6 +80,14 @@ impl Registry {
         Ok(texts.entry(id).or_insert(text).clone())
     }
 
+    /// Has the built-in registry read anew, since its store may have lost what was read from it.
+    pub(crate) async fn forget(&self) {
+        if let Backend::Builtin(builtin) = &*self.backend {
+            builtin.forget().await;
+            self.texts.lock().await.clear();
+        }
+    }
+
     /// Takes in where a stream's state says that the built-in registry has its schemas.
     pub(crate) fn list_claims(&self, claims: &[Range<i64>]) {
         if let Backend::Builtin(builtin) = &*self.backend {

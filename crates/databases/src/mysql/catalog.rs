@@ -16,7 +16,7 @@ pub fn altered_sql(mysql: &MySql, place: usize, table: &TableInfo) -> String {
     let name = mysql.quote_text(&name.table);
     format!(
         "SELECT {place} FROM DUAL WHERE {stamp} <>
-           (SELECT SUM({COLUMN_STAMP}) FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name})
+           (SELECT IFNULL(SUM({COLUMN_STAMP}), -1) FROM information_schema.columns WHERE table_schema = {schema} AND table_name = {name})
            + (SELECT IFNULL(SUM({TRIGGER_STAMP}), 0) FROM information_schema.triggers
               WHERE event_object_schema = {schema} AND event_object_table = {name});"
     )

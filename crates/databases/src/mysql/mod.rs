@@ -1,15 +1,18 @@
 //! MySQL 8.0 and later, and MariaDB 10.6 and later.
 
 mod alter;
+mod blockers;
 mod catalog;
 mod charset;
 mod ddl;
 mod grants;
 pub mod literal;
 mod position;
+mod rows;
 mod snapshot;
 mod source;
 pub mod sql;
+mod unwritten;
 mod wire;
 
 pub use charset::Charset;
@@ -149,13 +152,10 @@ fn server_error(login: &Login, number: u16, message: &str) -> Error {
         1045 | 1130 | 1698 => {
             error(Code::Denied).remedy("check the user and password in the URL, and the hosts that it may use")
         }
-        1044 | 1095 | 1142 | 1143 | 1227 => {
+        1044 | 1095 | 1142 | 1143 | 1227 | 1370 => {
             error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
         }
-        1049 => error(Code::NoSuchDatabase).remedy(format!(
-            "check the name in the URL. If it is a target that is yet to be made, run: CREATE DATABASE {};",
-            quote_name(&login.path)
-        )),
+        1049 => error(Code::NoSuchDatabase).remedy("correct the name in the URL"),
         3159 => error(Code::Tls).remedy("end the URL with ?sslmode=require"),
         1062 | 1586 => error(Code::DuplicateRow),
         1048 | 1264 | 1265 | 1292 | 1364 | 1366 | 1367 | 1406 | 1690 | 3140 | 3819 | 4025 => {
@@ -325,11 +325,15 @@ impl Database for MySql {
         _: bool,
         chunks: tokio::sync::mpsc::Sender<Vec<strait_schemas::Row>>,
     ) -> Result<()> {
-        snapshot::read_rows(self, table, crate::Part::Whole, &chunks).await
+        rows::read_rows(self, table, rows::Select::plain(crate::Part::Whole), &chunks).await
     }
 
     async fn own_table(&mut self, table: &str) -> Result<TableName> {
         Ok(TableName::new(&self.login.path, table))
+    }
+
+    async fn blockers(&mut self) -> Result<Vec<String>> {
+        self.find_blockers().await
     }
 
     async fn is_source_of(&mut self, _: &str, restart: &RestartPoint, _: &TableName) -> Result<bool> {

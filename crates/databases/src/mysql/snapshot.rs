@@ -3,45 +3,35 @@
 //! MariaDB tells a snapshot's place in the binlog. MySQL does not, so there the snapshot is opened in a moment when
 //! nobody is writing to that one table: every change to it is then both visible and logged, or neither.
 
+use super::MySql;
 use super::position::{Location, Restart};
+use super::rows::{Select, read_rows};
 use super::source::Found;
-use super::sql::{DataType, charset_of};
-use super::{Charset, MySql, literal, quote_name, sqlx_error};
-use crate::snapshot::{CHUNK_WEIGHT, Opened};
+use super::unwritten::{LET_IT_LOCK, Unwritten, await_writers};
+use crate::snapshot::Opened;
 use crate::{Database, Part, Snapshot};
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::TryStreamExt;
-use sqlx::{AssertSqlSafe, Executor, Row as _};
+use std::time::Duration;
 use strait_runtime::{Code, Error, Findings, Login, Result};
-use strait_schemas::{Cell, Column, Kind, RestartPoint, Row, TableDef, Value};
+use strait_schemas::{RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
+
+/// For an instant in which no transaction is writing to a table.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A lock for the start of a snapshot goes by itself after this long, should this process hang.
+const INSTANT: Duration = Duration::from_secs(2);
+const LOCK_WAIT_TIMEOUT: &str = "1205";
 
 pub struct TableSnapshots {
     mysql: MySql,
     restart: Restart,
     point: RestartPoint,
-}
-
-fn selected(column: &Column) -> String {
-    let name = quote_name(&column.name);
-    match column.ty.kind {
-        // A FLOAT prints with six digits.
-        Kind::Float32 | Kind::Float64 => format!("{name} * 1e0"),
-        Kind::Int { .. } | Kind::Decimal { .. } => format!("{name} + 0"),
-        // The driver takes a zero date for NULL.
-        Kind::Date | Kind::Timestamp { .. } | Kind::Instant { .. } => format!("CONCAT({name})"),
-        _ => name,
-    }
-}
-
-fn value(kind: Kind, charset: &Charset, bytes: Bytes) -> Option<Value> {
-    match kind {
-        Kind::Bytes => Some(Value::Bytes(bytes)),
-        Kind::Float32 => str::from_utf8(&bytes).ok()?.parse().ok().map(|x: f64| Value::Float32(x as f32)),
-        Kind::Instant { .. } if !bytes.starts_with(b"0000") => Value::parse(kind, [&bytes[..], b"+00"].concat().into()),
-        _ => Value::parse(kind, charset.decode(bytes)?),
-    }
+    /// For how long the user lets a table's writers be held up.
+    lock: Option<Duration>,
+    /// While the open table is one that has no transactions.
+    unwritten: Option<Unwritten>,
+    /// The connection that holds such a table's writers up.
+    holder: Option<MySql>,
 }
 
 impl TableSnapshots {
@@ -51,11 +41,10 @@ impl TableSnapshots {
         for info in mysql.describe(&names).await? {
             let name = &info.def.name;
             let quoted = mysql.quote_table(&info.def.name);
-            if !info.transactional {
-                let message = format!("{name} cannot be loaded while it is written to, since it has no transactions");
-                findings.error(
-                    Error::new(Code::SourceSetup, message).remedy(format!("ALTER TABLE {quoted} ENGINE=InnoDB;")),
-                );
+            if !info.transactional && !mysql.may_list_events().await? {
+                let message = format!("{login} may not read the binlog, by which a copy of {name} is proved");
+                let right = if mysql.is_mariadb { "BINLOG MONITOR" } else { "REPLICATION SLAVE, REPLICATION CLIENT" };
+                findings.error(Error::new(Code::SourceSetup, message).remedy(mysql.grant_sql(right, None).await?));
             }
             if mysql
                 .query(format!("SELECT * FROM {quoted} LIMIT 0"))
@@ -71,49 +60,91 @@ impl TableSnapshots {
         Ok(())
     }
 
-    pub async fn open(login: &Login, restart: &RestartPoint) -> Result<Self> {
+    pub async fn open(login: &Login, restart: &RestartPoint, lock: Option<Duration>) -> Result<Self> {
         let point = restart.clone();
         let (mut mysql, restart) = MySql::connect_to_captured(login, &point).await?;
         let sql = "SET SESSION net_write_timeout = 86400; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
         mysql.execute(sql.into()).await?;
-        Ok(Self { mysql, restart, point })
+        Ok(Self { mysql, restart, point, lock, unwritten: None, holder: None })
     }
 
-    /// A connection that holds `table` against writers. It lets go by itself if this process hangs.
-    ///
-    /// A read lock holds nobody up while it waits, so a table that is never idle starves it. A write lock would get
-    /// its turn, but the server would end a transaction that has read the table and then writes to it as a deadlock.
-    async fn hold_writers(&mut self, table: &str) -> Result<MySql> {
+    /// A connection that has taken a lock within `patience`. The server ends it once it has been idle for `longest`.
+    async fn lock_table(&mut self, lock: String, patience: Duration, longest: Duration) -> Result<MySql> {
         let mut holder = MySql::connect(&self.mysql.login).await?;
-        match holder
-            .execute(format!("SET SESSION wait_timeout = 2, lock_wait_timeout = 60; LOCK TABLES {table} READ"))
-            .await
-        {
+        let [patience, longest] = [patience, longest].map(|time| time.as_secs());
+        let sql = format!("SET SESSION wait_timeout = {longest}, lock_wait_timeout = {patience}; LOCK TABLES {lock}");
+        match holder.execute(sql).await {
             Err(error) if error.code == Code::Denied => {
                 Err(error.remedy(self.mysql.grant_sql("LOCK TABLES", None).await?))
             }
-            Err(error) => Err(error
-                .context(format_args!("the load of {table} needs a moment when no transaction is writing to it"))
-                .remedy("end long transactions on it, or pause its writers for an instant")),
-            Ok(_) => Ok(holder),
+            locked => locked.map(|_| holder),
         }
     }
 
-    /// Reading a row takes the table's metadata lock, which holds DDL off.
-    async fn begin(&mut self, table: &str) -> Result<Location> {
+    /// A connection that holds `table` against writers for an instant.
+    ///
+    /// A read lock holds nobody up while it waits, so a table that is never idle starves it. A write lock gets its turn,
+    /// but everyone queues behind it, and the server ends a transaction that has read the table and then writes to it as
+    /// a deadlock. So that takes the user's word.
+    async fn hold_writers(&mut self, table: &str) -> Result<MySql> {
+        let is_late = |error: &Error| error.native.as_deref() == Some(LOCK_WAIT_TIMEOUT);
+        let mut held = self.lock_table(format!("{table} READ"), PATIENCE, INSTANT).await;
+        if let Some(patience) = self.lock.filter(|_| held.as_ref().is_err_and(is_late)) {
+            held = self.lock_table(format!("{table} WRITE"), patience, INSTANT).await;
+        }
+        held.map_err(|error| match is_late(&error) {
+            true => error
+                .context(format_args!("the load of {table} needs a moment when no transaction is writing to it"))
+                .remedy(format!("end long transactions on it. If it is never idle, {LET_IT_LOCK}")),
+            false => error,
+        })
+    }
+
+    /// Starts a transaction, and gives its place in the log. On MySQL that is exact only for tables that nobody writes to.
+    async fn start_transaction(&mut self) -> Result<Location> {
         let start = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-        let location = if self.mysql.is_mariadb {
-            let rows = self.mysql.query(format!("{start}; SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")).await?;
-            let [file, offset] = &rows[..] else { return Err(Error::internal("MariaDB gave no place for a snapshot")) };
-            Location { file: file.text(1).into(), offset: offset.parse(1)? }
-        } else {
-            let mut holder = self.hold_writers(table).await?;
+        if !self.mysql.is_mariadb {
             self.mysql.execute(start.into()).await?;
-            let location = self.mysql.log_end().await?;
+            return self.mysql.log_end().await;
+        }
+        let rows = self.mysql.query(format!("{start}; SHOW STATUS LIKE 'binlog\\_snapshot\\_%'")).await?;
+        let [file, offset] = &rows[..] else { return Err(Error::internal("MariaDB gave no place for a snapshot")) };
+        Ok(Location { file: file.text(1).into(), offset: offset.parse(1)? })
+    }
+
+    async fn begin_without_transactions(&mut self, name: &TableName) -> Result<Location> {
+        let mysql = MySql::connect(&self.mysql.login).await?;
+        if let Some(longest) = self.lock {
+            // If the lock goes before the table is read, the log still shows whether the copy counts.
+            self.holder = Some(self.lock_table(format!("{} READ", mysql.quote_table(name)), longest, longest).await?);
+        }
+        let location = self.start_transaction().await?;
+        if self.holder.is_none() {
+            await_writers(&mut self.mysql, name).await?;
+        }
+        self.unwritten = Some(Unwritten { mysql, table: name.clone(), up_to: location.clone() });
+        Ok(location)
+    }
+
+    /// Reading a row takes the table's metadata lock, which holds DDL off.
+    async fn begin(&mut self, name: &TableName) -> Result<Location> {
+        let table = self.mysql.quote_table(name);
+        let has_transactions = self.mysql.has_transactions(name).await?;
+        let location = if !has_transactions {
+            self.begin_without_transactions(name).await?
+        } else if self.mysql.is_mariadb {
+            self.start_transaction().await?
+        } else {
+            let mut holder = self.hold_writers(&table).await?;
+            let location = self.start_transaction().await?;
             // If this fails, the lock may have gone too early.
             holder.execute("UNLOCK TABLES".into()).await.map(|_| location)?
         };
-        self.mysql.query(format!("SELECT 1 FROM {table} LIMIT 1")).await.map(|_| location)
+        self.mysql.query(format!("SELECT HIGH_PRIORITY 1 FROM {table} LIMIT 1")).await?;
+        match self.mysql.has_transactions(name).await? == has_transactions {
+            true => Ok(location),
+            false => Err(Error::new(Code::Unavailable, format!("{name} got another engine as its load began"))),
+        }
     }
 }
 
@@ -126,7 +157,7 @@ impl Snapshot for TableSnapshots {
     async fn open_table(&mut self, table: &TableDef) -> Result<Opened> {
         let changed =
             || Error::new(Code::Unavailable, format!("{} was changed or dropped as its load began", table.name));
-        let location = match self.begin(&self.mysql.quote_table(&table.name)).await {
+        let location = match self.begin(&table.name).await {
             Err(error) if matches!(error.native.as_deref(), Some("1146" | "1049" | "1412")) => return Err(changed()),
             location => location?,
         };
@@ -150,60 +181,19 @@ impl Snapshot for TableSnapshots {
     }
 
     async fn read(&mut self, table: &TableDef, part: Part<'_>, chunks: mpsc::Sender<Vec<Row>>) -> Result<()> {
-        read_rows(&mut self.mysql, table, part, &chunks).await
+        match &mut self.unwritten {
+            Some(unwritten) => unwritten.read(&mut self.mysql, table, part, &chunks).await,
+            None => read_rows(&mut self.mysql, table, Select::plain(part), &chunks).await,
+        }
     }
 
     async fn close_table(&mut self) -> Result<()> {
+        self.unwritten = None;
+        self.holder = None;
         self.mysql.execute("COMMIT".into()).await.map(drop)
     }
 
     async fn twin(&mut self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(Self::open(&self.mysql.login, &self.point).await?))
+        Ok(Box::new(Self::open(&self.mysql.login, &self.point, self.lock).await?))
     }
-}
-
-pub(super) async fn read_rows(
-    mysql: &mut MySql,
-    table: &TableDef,
-    part: Part<'_>,
-    chunks: &mpsc::Sender<Vec<Row>>,
-) -> Result<()> {
-    let mut charsets = Vec::new();
-    for column in &table.columns {
-        let is_text = DataType::parse(&column.ty.native).is_some_and(|ty| ty.has_charset());
-        let name = column.collation.as_deref().filter(|_| is_text).map_or("binary", charset_of);
-        charsets.push(mysql.charset(name).await?);
-    }
-    let columns: Vec<_> = table.columns.iter().map(selected).collect();
-    let chosen = part.sql(table, quote_name, literal::text);
-    let sql = format!("SELECT {} FROM {} WHERE {chosen}", columns.join(", "), mysql.quote_table(&table.name));
-    // Text comes as it is stored, to be converted as the binlog's is.
-    mysql.execute("SET character_set_results = NULL".into()).await?;
-    let failed = |error| sqlx_error(&mysql.login, &error);
-    let mut rows = mysql.connection.fetch(AssertSqlSafe(sql));
-    let mut chunk = Vec::new();
-    let mut weight = 0;
-    while let Some(fields) = rows.try_next().await.map_err(failed)? {
-        let mut row = Vec::with_capacity(columns.len());
-        for (at, (column, charset)) in table.columns.iter().zip(&charsets).enumerate() {
-            let Some(bytes) = fields.try_get_unchecked::<Option<&[u8]>, _>(at).map_err(failed)? else {
-                row.push(Cell::Null);
-                continue;
-            };
-            weight += bytes.len();
-            let value = value(column.ty.kind, charset, Bytes::copy_from_slice(bytes));
-            row.push(Cell::Value(value.ok_or_else(|| super::undecodable(table, column, &row))?));
-        }
-        chunk.push(row);
-        weight += (columns.len() + 3) * size_of::<Cell>();
-        if weight >= CHUNK_WEIGHT {
-            weight = 0;
-            if chunks.send(std::mem::take(&mut chunk)).await.is_err() {
-                return Ok(());
-            }
-        }
-    }
-    drop(rows);
-    let _ = chunks.send(chunk).await;
-    mysql.execute("SET character_set_results = utf8mb4".into()).await.map(drop)
 }

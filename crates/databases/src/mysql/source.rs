@@ -7,6 +7,8 @@ use crate::Database;
 use strait_runtime::{Code, Error, Login, Result};
 use strait_schemas::{RestartPoint, TableName, stable_hash};
 
+const ENGINES_WITHOUT_OWN_ROWS: [&str; 4] = ["MRG_MYISAM", "FEDERATED", "CONNECT", "SPIDER"];
+
 pub const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "sys", "performance_schema", "information_schema"];
 
 /// What the catalog has under a name.
@@ -138,8 +140,17 @@ impl MySql {
         let session =
             Session { is_catalog: true, has_explicit_timestamps: true, ..self.session(&collations, &name.schema, 0) };
         let options = text.rsplit_once("\n)").unwrap_or_default().1.split(" COMMENT=").next().unwrap_or_default();
+        let engine = options
+            .split_whitespace()
+            .find_map(|option| option.strip_prefix("ENGINE="))
+            .unwrap_or_default()
+            .to_uppercase();
         Ok(match session.parse(&statement) {
             _ if options.contains(" SEQUENCE=1") => Found::Nothing,
+            _ if ENGINES_WITHOUT_OWN_ROWS.contains(&&*engine) => Found::Unusable(
+                "its rows are those of other tables, and the log shows a change under only one name",
+                "make it a plain table, or write only to the tables behind it and exclude it",
+            ),
             _ if text.contains("\n  PERIOD FOR SYSTEM_TIME") => Found::Unusable(
                 "it is system-versioned, with a period in columns of its own",
                 "Strait follows only tables that keep their period in hidden columns: rebuild it as one",
@@ -149,6 +160,18 @@ impl MySql {
                 .map_or(Found::Unusable("Strait does not understand its definition", "please report it"), Found::Table),
             _ => Found::Nothing,
         })
+    }
+
+    /// Also true of a table that is not there.
+    pub(super) async fn has_transactions(&mut self, name: &TableName) -> Result<bool> {
+        let name = self.folded(name);
+        let sql = format!(
+            "SELECT 1 FROM information_schema.tables JOIN information_schema.engines USING (engine)
+             WHERE table_schema = {} AND table_name = {} AND transactions <> 'YES'",
+            self.quote_text(&name.schema),
+            self.quote_text(&name.table)
+        );
+        Ok(self.query(sql).await?.is_empty())
     }
 
     pub async fn database_collation(&mut self, schema: &str) -> Result<Option<String>> {
@@ -164,13 +187,16 @@ impl MySql {
         Ok(options.split(' ').find_map(|option| option.strip_prefix("AUTO_INCREMENT=")?.parse().ok()))
     }
 
-    /// The statement that gives this login a right on the server, or on one of its databases.
-    pub async fn grant_sql(&mut self, rights: &str, schema: Option<&str>) -> Result<String> {
+    /// The account that this login has come in by, as a GRANT names it.
+    pub async fn account(&mut self) -> Result<String> {
         let account = self.query_one("SELECT current_user()".into()).await?;
         let (user, host) = account.text(0).rsplit_once('@').unwrap_or_default();
-        let user = self.quote_text(user);
-        let host = self.quote_text(host);
+        Ok(format!("{}@{}", self.quote_text(user), self.quote_text(host)))
+    }
+
+    /// The statement that gives this login a right on the server, or on one of its databases.
+    pub async fn grant_sql(&mut self, rights: &str, schema: Option<&str>) -> Result<String> {
         let scope = schema.map_or("*".into(), quote_name);
-        Ok(format!("GRANT {rights} ON {scope}.* TO {user}@{host};"))
+        Ok(format!("GRANT {rights} ON {scope}.* TO {};", self.account().await?))
     }
 }

@@ -12,12 +12,15 @@ pub const USER_TABLES: &str = "FROM pg_class c JOIN pg_namespace n ON n.oid = c.
     WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
       AND n.nspname NOT IN ('pg_catalog', 'information_schema')";
 
-/// One statement, so that it sees one state of the catalog.
+/// One statement, so that it sees one state of the catalog. From version 18, a column that is NOT NULL may hold NULL until
+/// that has been validated.
 const DESCRIBE: &str = "
 SELECT c.oid, n.nspname, c.relname, c.relkind = 'p', c.relreplident,
   (SELECT json_agg(json_build_object(
       'number', a.attnum, 'name', a.attname, 'oid', a.atttypid::int8, 'modifier', a.atttypmod,
-      'required', a.attnotnull, 'identity', a.attidentity,
+      'identity', a.attidentity,
+      'required', a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint
+                    WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = a.attnum),
       'defaulted', a.atthasdef OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid),
       'collation', (SELECT collname FROM pg_collation WHERE oid = a.attcollation AND collname <> 'default'),
       'generated', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
@@ -79,11 +82,12 @@ pub(super) fn altered_sql(tables: &[&TableInfo]) -> String {
         let stamp = table.storage.columns;
         let has_keys = table.has_foreign_keys;
         let partitioned = table.partitioned;
-        format!("({place}, {name}::regclass::oid, {stamp}, ARRAY[{triggers}]::text[], {has_keys}, {partitioned})")
+        format!("({place}, to_regclass({name})::oid, {stamp}, ARRAY[{triggers}]::text[], {has_keys}, {partitioned})")
     };
     format!(
         "SELECT place FROM (VALUES {}) v(place, tab, stamp, triggers, has_keys, partitioned)
-         WHERE stamp <> (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = tab AND attnum > 0 AND NOT attisdropped)
+         WHERE tab IS NULL
+           OR stamp <> (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = tab AND attnum > 0 AND NOT attisdropped)
            OR EXISTS (SELECT FROM pg_trigger
              WHERE tgrelid = ANY (tab || ARRAY(SELECT relid::oid FROM pg_partition_tree(tab) WHERE partitioned))
                AND tgenabled <> 'D' AND CASE WHEN tgisinternal THEN tgconstrrelid <> 0 AND NOT has_keys

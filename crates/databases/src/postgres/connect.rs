@@ -22,6 +22,11 @@ fn pooler(login: &Login, what: &str) -> Error {
     Error::new(Code::Parameters, format!("{login} is a connection pooler, {what}"))
 }
 
+/// A pooler whose sessions are all taken answers no login, but takes the connection.
+pub(crate) async fn is_pooler_there(login: &Login) -> bool {
+    login.option(&[POOL_MODE]).is_some() && within_connect_timeout(login, wire::dial(login)).await.is_ok()
+}
+
 impl Postgres {
     pub(super) async fn connect_unshared(login: &Login) -> Result<Self> {
         match login.option(&[POOL_MODE]) {
@@ -112,6 +117,12 @@ impl Postgres {
             tokio::try_join!(connect(options.socket(relay.folder())), serving).map(|(connection, ())| connection)
         };
         let connection = within_connect_timeout(login, connecting).await?;
-        Ok(Self { login: login.clone(), connection, base: CsnBase::default(), choices: TypeChoices::default() })
+        Ok(Self {
+            login: login.clone(),
+            connection,
+            base: CsnBase::default(),
+            choices: TypeChoices::default(),
+            built_in_types: Default::default(),
+        })
     }
 }

@@ -1,6 +1,5 @@
 //! The server's errors in an operator's terms, without the values that it quotes in them.
 
-use super::quote_name;
 use crate::driver_error;
 use sqlx::postgres::PgDatabaseError;
 use strait_runtime::{Code, Error, Login};
@@ -51,13 +50,13 @@ pub fn server_error(login: &Login, refusal: &Refusal<'_>) -> Error {
         ("42501", _) => {
             error(Code::Denied).remedy("grant the right; docs/reference/security.md lists those that Strait needs")
         }
-        ("3D000", _) => error(Code::NoSuchDatabase).remedy(format!(
-            "check the name in the URL. If it is a target that is yet to be made, run: CREATE DATABASE {};",
-            quote_name(&login.path)
-        )),
+        ("3D000", _) => error(Code::NoSuchDatabase).remedy("correct the name in the URL"),
         ("23505" | "23P01", _) => error(Code::DuplicateRow),
         ("23502" | "23514", _) | (_, "22") => error(Code::ValueDoesNotFit),
         (_, "23" | "P0") => error(Code::Rejected),
+        // The server's table of locks is full. Other causes have the same SQLSTATE, but not these words.
+        ("53200", _) if refusal.message.contains("shared memory") => error(Code::Unavailable)
+            .remedy("one transaction locks too many tables: raise max_locks_per_transaction, and restart the server"),
         // Also a lock that timed out, a slot that is still in use, and a server that is a standby for now.
         ("55P03" | "55006" | "25006", _) | (_, "08" | "40" | "53" | "57") => error(Code::Unavailable),
         _ => error(Code::Database),

@@ -19,6 +19,7 @@ mod wire;
 
 pub use catalog::{USER_TABLES, describe_as_json_sql};
 pub use client::client_command;
+pub(crate) use connect::is_pooler_there;
 pub use csn::CsnBase;
 pub use lsn::Lsn;
 pub(crate) use options::Options;
@@ -30,8 +31,9 @@ use async_trait::async_trait;
 use errors::sqlx_error;
 use sqlx::postgres::PgConnection;
 use sqlx::{AssertSqlSafe, Executor, Row};
+use std::collections::HashMap;
 use strait_runtime::{Code, Login, Result};
-use strait_schemas::{Column, Csn, Engine, RestartPoint, TableDef, TableName};
+use strait_schemas::{Column, ColumnType, Csn, Engine, RestartPoint, TableDef, TableName};
 
 /// Values travel as text, so whatever changes how they are printed or read is pinned, whatever the role's defaults.
 /// The timeouts are off because loads and large transactions take as long as they take.
@@ -92,6 +94,8 @@ pub struct Postgres {
     /// That of the stream for which it gives CSNs.
     pub base: CsnBase,
     choices: TypeChoices,
+    /// What [`Self::resolve_types`] has found of the types that come with the server, and so never change.
+    built_in_types: HashMap<(u32, i32), (ColumnType, String)>,
 }
 
 impl Postgres {
@@ -212,6 +216,21 @@ impl Database for Postgres {
         Ok(TableName::new(self.query_one(sql).await?.text(0), table))
     }
 
+    /// A slot that is being made waits for each open transaction by that transaction's lock, so this finds those too.
+    async fn blockers(&mut self) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT holder, b.usename, b.datname, b.application_name
+            FROM pg_stat_activity w, unnest(pg_blocking_pids(w.pid)) holder LEFT JOIN pg_stat_activity b ON b.pid = holder
+            WHERE w.wait_event_type = 'Lock' AND w.usename = session_user AND w.datname = current_database()
+              AND w.application_name = current_setting('application_name') ORDER BY 1";
+        let describe = |row: &TextRow| match [0, 1, 2, 3].map(|at| row.text(at)) {
+            ["0", ..] => "a prepared transaction, which pg_prepared_xacts lists".into(),
+            [pid, user, database, program] => {
+                format!("the transaction of session {pid} (user {user}, database {database}, application {program:?})")
+            }
+        };
+        Ok(self.query(sql.into()).await?.iter().map(describe).collect())
+    }
+
     async fn is_source_of(&mut self, identity: &str, _: &RestartPoint, _: &TableName) -> Result<bool> {
         Ok(self.identity_as_source().await?.is_some_and(|own| own == identity))
     }
@@ -231,7 +250,12 @@ impl Database for Postgres {
     async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>> {
         let pair = |name: &TableName| format!(", ({}, {})", quote_text(&name.schema), quote_text(&name.table));
         let pairs: String = names.iter().map(pair).collect();
-        self.describe_where(&format!("(n.nspname::text, c.relname::text) IN (VALUES ('', ''){pairs})")).await
+        // The first condition can use the catalog's index, but cuts long names.
+        let tables: String = names.iter().map(|name| format!(", {}", quote_text(&name.table))).collect();
+        self.describe_where(&format!(
+            "c.relname = ANY (ARRAY[''{tables}]::name[]) AND (n.nspname::text, c.relname::text) IN (VALUES ('', ''){pairs})"
+        ))
+        .await
     }
 
     fn altered_sql(&self, tables: &[&TableInfo]) -> Option<String> {

@@ -7,9 +7,11 @@ use crate::{Database, Part, Snapshot, TextRow};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use strait_runtime::process::unique_id;
-use strait_runtime::{Code, Error, Findings, Login, Result};
+use strait_runtime::{Code, Error, Findings, Login, Result, leave_out};
 use strait_schemas::{Cell, Csn, RestartPoint, Row, TableDef};
 use tokio::sync::mpsc;
+
+const NOT_IN_ENCODING: &str = "22021";
 
 pub struct SlotSnapshot {
     postgres: Postgres,
@@ -119,7 +121,13 @@ pub(super) async fn read_rows(
     let name = quote_table(&table.name);
     let chosen = part.sql(table, quote_name, |cell, _| text::literal(cell));
     let sql = format!("COPY (SELECT {} FROM {only} {name} WHERE {chosen}) TO STDOUT", columns.join(", "));
-    let failed = |error| sqlx_error(&postgres.login, &error);
+    let failed = |error| match sqlx_error(&postgres.login, &error) {
+        error if error.native.as_deref() == Some(NOT_IN_ENCODING) => {
+            let fix = format!("mend that value on the source, or {}, and start again", leave_out(&table.name));
+            Error::new(Code::Unreadable, format!("a row of {} holds bytes that are not UTF-8", table.name)).remedy(fix)
+        }
+        error => error,
+    };
     let mut lines = postgres.connection.copy_out_raw(&sql).await.map_err(failed)?;
     let mut chunk = Vec::new();
     let mut weight = 0;

@@ -74,7 +74,7 @@ pub fn check(value: &Value, engine: Engine, source: &ColumnType, target: &Column
     let native = target.native.as_str();
     match (value, target.kind) {
         (Value::Text(text), _) if engine != Engine::Postgres && text.contains(&0) => {
-            return Err(Misfit::Other("PostgreSQL's text has no character zero"));
+            return Err(Misfit::CharacterZero);
         }
         (Value::Special(_), Kind::Date | Kind::Time { .. } | Kind::Timestamp { .. } | Kind::Instant { .. })
             if engine != Engine::Postgres =>

@@ -64,10 +64,15 @@ pub(super) fn type_sql(from: Engine, ty: &ColumnType) -> String {
     }
 }
 
+const FIRST_OID_OF_INITDB: u32 = 10_000;
+
 impl Postgres {
     /// For each type and modifier: the column type, seen through domains, and its name with no modifier.
     /// A type that has been dropped since reads as text.
     pub async fn resolve_types(&mut self, types: &[(u32, i32)]) -> Result<Vec<(ColumnType, String)>> {
+        if let Some(known) = types.iter().map(|asked| self.built_in_types.get(asked).cloned()).collect() {
+            return Ok(known);
+        }
         let distinct: BTreeSet<_> = types.iter().collect();
         let values: String = distinct.iter().map(|(oid, modifier)| format!(", ({oid}::oid, {modifier})")).collect();
         let sql = format!(
@@ -102,6 +107,8 @@ impl Postgres {
                 is_enum.then(|| EnumType { schema: row.text(8).into(), name: row.text(9).into(), labels, ids });
             found.insert((row.parse(0)?, row.parse(1)?), (ColumnType { kind, native: name(5), enumeration }, name(6)));
         }
+        let built_in = found.iter().filter(|((oid, _), _)| *oid < FIRST_OID_OF_INITDB);
+        self.built_in_types.extend(built_in.map(|(asked, ty)| (*asked, ty.clone())));
         let dropped = || (ColumnType { kind: Kind::Other, native: "text".into(), enumeration: None }, "text".into());
         Ok(types.iter().map(|asked| found.get(asked).cloned().unwrap_or_else(dropped)).collect())
     }

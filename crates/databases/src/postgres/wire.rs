@@ -241,6 +241,12 @@ impl Replication {
     }
 
     pub async fn start(mut self, command: &str) -> Result<(CopyReader, CopyWriter)> {
+        // Such a server checks no text that it stores. It would check it here, and end the whole log at a bad value
+        // without saying whose that is.
+        self.query(
+            "SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII'",
+        )
+        .await?;
         self.writer.send(|out| frontend::query(command, out)).await?;
         loop {
             self.reader.fill().await?;

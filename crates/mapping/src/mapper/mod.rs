@@ -14,7 +14,7 @@ use filter::{Filters, Passage};
 use jiff::tz::TimeZone;
 use layout::{Layout, Output};
 use std::sync::Arc;
-use strait_params::{Rule, Toggle, Toggles};
+use strait_params::{Replacement, Rule, Toggle, Toggles};
 use strait_runtime::{Code, Error, Result, leave_out, shell_word};
 use strait_schemas::{Cell, Change, Column, Engine, IfMissing, Kind, Misfit, Op, Row, TableDef, Transaction, Value};
 
@@ -35,6 +35,8 @@ pub struct Mapper {
     records_null: bool,
     /// MySQL's kinds do not tell an unsigned column from a signed one, so there the server checks the range.
     checks_range: bool,
+    /// For a character zero, if the target cannot hold one and the rule says what to do.
+    zero: Option<Replacement>,
     is_transparent: bool,
     mirrors: bool,
     zone: TimeZone,
@@ -55,8 +57,11 @@ impl Mapper {
         let token = |(name, value): &(String, _)| Ok((name.clone(), compiler.compile(value, None)?));
         let tokens = rule.tokens.iter().map(token).collect::<Result<Vec<_>>>()?;
         let Layout { def, outputs, identity } = Layout::new(rule, source, target, &mut compiler)?;
-        let is_same =
-            def == **source && outputs.iter().all(|output| matches!(output, Output::Copy { trims: false, .. }));
+        let lacks_zero = source.engine != Engine::Postgres && target.is_some_and(|def| def.engine == Engine::Postgres);
+        let zero = rule.bad_characters.clone().filter(|_| lacks_zero);
+        let is_same = zero.is_none()
+            && def == **source
+            && outputs.iter().all(|output| matches!(output, Output::Copy { trims: false, .. }));
         let mut mapper = Self {
             is_transparent: is_same && rule.takes_changes_as_they_are() && rule.filters.is_empty() && tokens.is_empty(),
             mirrors: rule.mirrors() && filters.select_rows(),
@@ -72,6 +77,7 @@ impl Mapper {
             maps_old_rows: !rule.is_map || rule.conflicts.is_some(),
             records_null: rule.is_map,
             checks_range: target.is_none_or(|target| target.engine != Engine::MySql),
+            zero,
             zone: surroundings.zone.clone(),
             warnings: compiler.warnings,
         };
@@ -323,8 +329,7 @@ impl Mapper {
         let past = if self.is_for_stream {
             format!("{} until capture is past this, and put it back", leave_out(name))
         } else if !self.can_reload {
-            "pass over this transaction, which the log has without that column: strait sink SINK --skiptransaction"
-                .into()
+            "pass over this transaction as below, since the log has it without that column".into()
         } else {
             format!("load the table again: strait load SINK {}", shell_word(name.pattern()))
         };
@@ -338,6 +343,29 @@ impl Mapper {
     }
 
     fn cell(&self, at: usize, scene: &Scene<'_>) -> Result<Cell> {
+        self.mapped_cell(at, scene).map(|cell| self.without_zero(at, cell))
+    }
+
+    /// A cell for an output column, with what the rule says in place of each character zero. In a key that is always the
+    /// symbol for one, so that keys stay apart, and children keep their parents.
+    pub fn without_zero(&self, at: usize, cell: Cell) -> Cell {
+        let (Some(replacement), Cell::Value(Value::Text(text))) = (&self.zero, &cell) else { return cell };
+        let is_in_key = || {
+            let TableDef { key, unique_keys, foreign_keys, .. } = &*self.source;
+            let keys = unique_keys.iter().map(|key| &key.columns).chain(foreign_keys.iter().map(|key| &key.columns));
+            self.output.key.contains(&at) || keys.chain([key]).flatten().any(|own| self.carrier(*own) == Some(at))
+        };
+        let substitute = match replacement {
+            _ if !text.contains(&0) => return cell,
+            _ if is_in_key() => "\u{2400}",
+            Replacement::Text(substitute) => substitute,
+            Replacement::Null if self.output.columns[at].nullable => return Cell::Null,
+            Replacement::Null => " ",
+        };
+        Cell::Value(Value::Text(Value::checked_text(text).replace('\0', substitute).into()))
+    }
+
+    fn mapped_cell(&self, at: usize, scene: &Scene<'_>) -> Result<Cell> {
         let compiled = match &self.outputs[at] {
             Output::Computed(compiled) => compiled,
             Output::Copy { index, trims } => {

@@ -45,12 +45,14 @@ pub async fn await_state(
     Ok(None)
 }
 
-fn start_options(words: &mut Words<'_>) -> Result<StartRequest> {
+/// Also says whether RECHECKLOG is among them.
+fn start_options(words: &mut Words<'_>) -> Result<(StartRequest, bool)> {
     let mut asked = StartRequest::default();
+    let mut rechecks_log = false;
     loop {
         let option = words.keyword();
         match &*option {
-            "" => return Ok(asked),
+            "" => return Ok((asked, rechecks_log)),
             "ATCSN" | "AFTERCSN" | "SKIPTRANSACTION" if asked.after.is_some() || asked.skips => {
                 return Err(usage("ATCSN, AFTERCSN and SKIPTRANSACTION do not go together", "give one of them"));
             }
@@ -61,6 +63,8 @@ fn start_options(words: &mut Words<'_>) -> Result<StartRequest> {
                 asked.skips = true;
                 asked.skipped = has_csn.then(|| words.csn()).transpose()?;
             }
+            "ACCEPTGAP" => asked.accepted_gap = Some(words.csn()?),
+            "RECHECKLOG" => rechecks_log = true,
             "NOCSN" => asked.drops_csn = true,
             "FILTERDUPTRANSACTIONS" => {}
             _ => return Err(words.unexpected(&option)),
@@ -132,18 +136,25 @@ impl Console {
 
     pub(super) async fn start(&mut self, words: &mut Words<'_>) -> Result<()> {
         let mut chosen = self.choose(words)?;
-        let mut asked = start_options(words)?;
+        let (mut asked, rechecks_log) = start_options(words)?;
+        let passes_over = asked.after.is_some() || asked.skips || asked.accepted_gap.is_some();
         chosen.entries.retain(|entry| !(chosen.is_wild && entry.is_task()));
-        if (asked.after.is_some() || asked.skips) && chosen.entries.iter().any(|entry| entry.kind == Kind::Extract) {
+        if passes_over && chosen.entries.iter().any(|entry| entry.kind == Kind::Extract) {
             return Err(usage(
                 "only a Replicat can pass over transactions",
                 "give the option to each Replicat that reads the stream",
             ));
         }
+        if rechecks_log && chosen.entries.iter().any(|entry| entry.kind != Kind::Extract) {
+            return Err(usage("only an Extract reads a log", "give RECHECKLOG to the Extract that has stopped"));
+        }
         let manager = running_manager(self.home())?;
         let mut started = Vec::new();
         for entry in chosen.entries {
             Self::note_finished_load(&entry).await;
+            if rechecks_log {
+                crate::run::forget_log_lost(&self.site.home()?, &entry.name).await?;
+            }
             asked.group.clone_from(&entry.name);
             say("Sending START request to MANAGER ...");
             match request(&manager, MANAGER, "start", &asked).await {
@@ -152,9 +163,7 @@ impl Console {
                     started.push(entry);
                 }
                 // With an option, it has not done what was asked.
-                Err(error @ Error { code: Code::AlreadyRunning, remedy: None, .. })
-                    if asked.after.is_none() && !asked.skips =>
-                {
+                Err(error @ Error { code: Code::AlreadyRunning, remedy: None, .. }) if !passes_over => {
                     say(format_args!("{}.", error.message));
                 }
                 Err(error) => self.complain(Err(error)),

@@ -44,7 +44,7 @@ const TOPICS: &[(&str, &str)] = &[
     ("SET EDITOR program", "Chooses the editor. The default is VISUAL, EDITOR or vi."),
     ("SHELL command", "Runs a command of the system."),
     (
-        "START groups [ATCSN n | AFTERCSN n | NOCSN | SKIPTRANSACTION]",
+        "START groups [ATCSN n | AFTERCSN n | NOCSN | SKIPTRANSACTION [n] | ACCEPTGAP n | RECHECKLOG]",
         "Has the manager start groups, and waits until they run.",
     ),
     ("START MGR", "Starts the manager, which goes on after the console."),

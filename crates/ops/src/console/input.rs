@@ -184,7 +184,7 @@ mod tests {
     fn completion_offers_verbs_their_keywords_and_groups() {
         let complete = |before, typed| candidates(before, typed, || vec!["RORA".into()]);
         assert_eq!(complete("", "sta"), ["start ", "stats ", "status "]);
-        assert_eq!(complete("start ", "R"), ["REPLICAT ", "RORA "]);
+        assert_eq!(complete("start ", "R"), ["RECHECKLOG ", "REPLICAT ", "RORA "]);
         assert_eq!(complete("send rora, ", "no"), ["nohandlecollisions "]);
     }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod guard;
+mod jobs;
 mod token;
 
 pub use api::{GroupControl, page_routes};

@@ -21,6 +21,7 @@ pub struct StartRequest {
     pub skips: bool,
     /// The transaction to skip, if not the first pending one.
     pub skipped: Option<Csn>,
+    pub accepted_gap: Option<Csn>,
 }
 
 impl StartRequest {
@@ -28,7 +29,7 @@ impl StartRequest {
         Start {
             after: self.after,
             skip: self.skips.then(|| self.skipped.map_or(Skip::FirstPending, Skip::Transaction)),
-            accepted_gap: None,
+            accepted_gap: self.accepted_gap,
         }
     }
 }

@@ -167,12 +167,13 @@ impl<'a> Run<'a> {
             .differences
             .iter()
             .for_each(|note| tracing::info!("note: {note}"));
-        let Some(config) = self.work(&home, &groups?, start).await? else { return Ok(()) };
+        let groups: Vec<_> = groups?.into_iter().map(Group::managed).collect();
+        let Some(config) = self.work(&home, &groups, start).await? else { return Ok(()) };
         tracing::info!("the rows are read; REPLICAT {} applies them", config.name.to_uppercase());
         let next = Run::claim(site, Kind::Replicat, &config.name, Start::default(), self.shutdown).await?;
         let own = journal::begin_report(&site.folder, &next.name, false)?;
         let home = home.reading(&config.stream);
-        let outcome = next.finish(next.work(&home, &[Group::Sink(config)], Start::default()).await.map(drop));
+        let outcome = next.finish(next.work(&home, &[Group::Sink(config).managed()], Start::default()).await.map(drop));
         journal::return_to(own);
         outcome
     }

@@ -44,8 +44,11 @@ impl GroupControl for Supervisor {
         report.process.as_ref().is_some_and(|process| process.is_running)
     }
 
-    async fn switch(&self, name: &str, on: bool) -> Result<String> {
-        if on { self.start(name, Start::default(), false).await } else { self.stop(name).await }
+    async fn switch(&self, name: &str, start: Option<Start>) -> Result<String> {
+        match start {
+            Some(start) => self.start(name, start, false).await,
+            None => self.stop(name).await,
+        }
     }
 }
 
@@ -68,7 +71,7 @@ async fn manage(site: &Site, listen: Option<&str>, claim: &Claim, shutdown: &Shu
     let supervisor = Arc::new(Supervisor::new(site, config));
     let monitor = Monitor::new(Subjects::Home(site.clone()));
     crate::telemetry::export_metrics("manager", &monitor)?;
-    let page = page_routes(monitor.clone(), supervisor.clone());
+    let page = page_routes(site, monitor.clone(), supervisor.clone());
     let _serving = server.serve(
         health_routes(|| true),
         page.merge(metrics_routes(monitor.clone())).merge(control_routes(supervisor.clone())),

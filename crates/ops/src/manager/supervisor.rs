@@ -108,6 +108,7 @@ impl Supervisor {
             Skip::FirstPending => "--skiptransaction".into(),
             Skip::Transaction(csn) => format!("--skiptransaction={csn}"),
         }));
+        command.args(start.accepted_gap.map(|csn| format!("--accept-gap={csn}")));
         command.args(["--", name]);
         launch(command, home, name).await.map(|()| format!("{entry} starting"))
     }

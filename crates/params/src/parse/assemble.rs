@@ -12,7 +12,7 @@ use crate::{
 };
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use strait_runtime::{Cause, Error, Login};
+use strait_runtime::{Cause, Error, Handle, Login};
 
 /// All that a file's meaning depends on besides its text.
 pub(crate) struct Setting<'a> {
@@ -107,6 +107,11 @@ impl Draft {
             self.findings.error(place.locate_secret(error, "RMTHOST"));
         }
         file.rules.iter_mut().for_each(|rule| rule.is_for_handler = self.handler_file.is_some());
+        // As in GoldenGate, it holds for the whole file, wherever it stands.
+        for rule in &mut file.rules {
+            rule.bad_characters.clone_from(&self.bad_characters);
+            rule.exception.iter_mut().for_each(|rule| rule.bad_characters.clone_from(&self.bad_characters));
+        }
         self.compare_rules(&file.rules);
         if is_extract { self.capture(setting, file) } else { self.sink(setting, file) }
     }
@@ -241,6 +246,7 @@ impl Draft {
             file.trails.push(stream.clone());
             file.groups.extend(input.clone().map(|input| {
                 Group::Capture(CaptureConfig {
+                    is_managed: false,
                     name: name.clone(),
                     input,
                     input_bus: input_bus.clone(),
@@ -335,7 +341,7 @@ impl Draft {
         let schema = if self.has("CHECKPOINTTABLE") { own } else { added.or(own) };
         file.groups.push(Group::Sink(SinkConfig {
             name,
-            handle: setting.handle(),
+            handle: Handle { name: setting.handle(), is_managed: false },
             target,
             source: file.source.clone(),
             source_engine: file.source.as_ref().and_then(Login::engine),

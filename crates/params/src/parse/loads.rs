@@ -4,6 +4,7 @@ use super::{Draft, Trail};
 use crate::names::check_name;
 use crate::text::{Scanner, invalid};
 use crate::{LoadOptions, LoadTask};
+use std::time::Duration;
 use strait_runtime::Result;
 
 impl Draft {
@@ -34,8 +35,14 @@ impl Draft {
                 ("PARALLELISM", Ok(count)) if (1..=most).contains(&count) => {
                     self.load.parallelism = Some(count as usize)
                 }
+                ("LOCKSECONDS", Ok(seconds @ 1..=LoadOptions::LONGEST_LOCK_SECONDS)) => {
+                    self.load.lock = Some(Duration::from_secs(seconds))
+                }
                 _ => {
-                    let error = invalid(format!("LOADOPTIONS takes RATE from 1, and PARALLELISM from 1 to {most}"));
+                    let error = invalid(format!(
+                        "LOADOPTIONS takes RATE from 1, PARALLELISM from 1 to {most}, and LOCKSECONDS from 1 to {}",
+                        LoadOptions::LONGEST_LOCK_SECONDS
+                    ));
                     return Err(error.remedy("write LOADOPTIONS RATE 5000, PARALLELISM 2"));
                 }
             }

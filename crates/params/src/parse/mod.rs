@@ -63,6 +63,7 @@ struct Draft {
     toggles: Toggles,
     container: Option<NamePart>,
     error_rules: ErrorRules,
+    bad_characters: Option<crate::Replacement>,
     discards: DiscardConfig,
     retry_delay: Option<Duration>,
     report: Option<Pace>,
@@ -166,7 +167,7 @@ impl Draft {
         self.place_of(word).is_some()
     }
 
-    /// Groups also run without the manager, so they take nothing from its file but retention.
+    /// Groups also run without the manager, so they take nothing from its file but retention and variables.
     fn refuse_in_manager(&mut self) {
         self.refuse_misplaced(MANAGER, "a manager's file");
         let is_for_groups = |word| ["KAFKA", "KAFKAOPTION", "TOPICOPTION", "NAMESPACE", "REGISTRY"].contains(word);
@@ -236,6 +237,11 @@ pub(crate) fn parse_purges(text: &Text, globals: &Globals) -> Result<Vec<crate::
     // Its other mistakes are no capture's concern.
     draft.findings.errors = draft.purge_errors;
     draft.findings.take_result().map(|()| draft.purges)
+}
+
+/// `globals`' variables, with those of a manager's file over them. Its mistakes are the manager's to report.
+pub(crate) fn parse_variables(text: &Text, globals: &Globals) -> Variables {
+    Draft::read(text, globals).globals.variables
 }
 
 /// Reads a rule's own [`Rule::text`], as a stream's state holds it.

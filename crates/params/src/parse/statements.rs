@@ -6,7 +6,7 @@ use crate::logins::TypedLogin;
 use crate::names::check_name;
 use crate::text::{Scanner, charset_named, invalid};
 use crate::vocabulary::{self, DATABASE_OPTIONS, LOG_OPTIONS, MANAGER, PARAMETERS, Status};
-use crate::{DdlRules, NamePart, Quoting, Rollover, TablePattern};
+use crate::{DdlRules, NamePart, Quoting, Replacement, Rollover, TablePattern};
 use std::time::Duration;
 use strait_runtime::{Pace, Result, Secret};
 
@@ -41,6 +41,26 @@ fn matters(word: &str) -> bool {
     word == "ENCRYPT"
         || word == "OVERRIDE"
         || (!is_also_a_value && vocabulary::find(PARAMETERS, word).is_some_and(is_active))
+}
+
+/// What follows REPLACEBADCHAR. The only character that a target cannot hold is PostgreSQL's zero.
+fn replacement(scanner: &mut Scanner<'_>) -> Result<Option<Replacement>> {
+    let text = |text: &str| Some(Replacement::Text(text.into()));
+    let replacement = match &*scanner.keyword() {
+        "ABORT" => None,
+        "SKIP" => text(""),
+        "SPACE" => text(" "),
+        "ESCAPE" => text("\\u0000"),
+        "SUBSTITUTE" => text(&scanner.word("the substitute")?),
+        "NULL" => Some(Replacement::Null),
+        _ => {
+            let error = invalid("REPLACEBADCHAR takes ABORT, SKIP, SPACE, ESCAPE, NULL or SUBSTITUTE 'text'");
+            return Err(error.remedy("write REPLACEBADCHAR SKIP, to leave such characters out"));
+        }
+    };
+    // Every value is checked anyway.
+    scanner.eat_keyword("FORCECHECK");
+    Ok(replacement)
 }
 
 impl Draft {
@@ -122,6 +142,7 @@ impl Draft {
             }
             "DBOPTIONS" | "TRANLOGOPTIONS" => self.options(keyword, scanner)?,
             "REPERROR" => self.error_rules.read(scanner)?,
+            "REPLACEBADCHAR" => self.bad_characters = replacement(scanner)?,
             "RETRYDELAY" => self.retry_delay = Some(Duration::from_secs(scanner.number(keyword)?.min(86_400))),
             "REPORTCOUNT" => self.report = Some(pace(scanner)?),
             "DISCARDFILE" => self.discard_file(scanner)?,

@@ -72,6 +72,8 @@ impl Runner<'_> {
         if let Some(files) = files.filter(|_| self.checkpoints.is_empty()) {
             check_files(files, &self.state, &routed.routes, connection.catalog()).await?;
         }
+        // Every server has answered, so from here a failure is no mistake in the parameters.
+        service.mark_as_run();
         let history = self.history();
         let place = input.place();
         let mut claim = Claim::new(&history, &self.routes, &scope, &routed.routes, context.worker, &place);
@@ -107,7 +109,6 @@ impl Runner<'_> {
         if may_need_more {
             self.register().await?;
         }
-        service.mark_as_run();
         failpoint::reach(failpoint::SINK_CLAIMED);
         // Another route may have taken that partition for its table.
         if self.follow_partitions(&routed.routes, connection.catalog()).await? {

@@ -31,7 +31,7 @@ impl Connector for MemoryConnector {
         Ok(Box::new(Connection { world: self.world.clone(), worker: self.worker.clone(), id, savepoints: None }))
     }
 
-    async fn await_silence(&self) -> Error {
+    async fn await_silence(&self, _: Option<&strait_runtime::Service>) -> Error {
         std::future::pending().await
     }
 }

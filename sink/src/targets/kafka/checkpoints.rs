@@ -163,7 +163,7 @@ impl View {
             let mut row = advance.selection.contains(row).then(|| row.clone())?;
             advance.apply(&mut row).then_some(row)
         });
-        if moved == advance.expected { Ok(()) } else { Err(overtaken("a checkpoint")) }
+        if moved == advance.expected.len() as u64 { Ok(()) } else { Err(overtaken("a checkpoint")) }
     }
 }
 

@@ -15,7 +15,7 @@ use foldhash::HashMap;
 use std::sync::{Arc, OnceLock};
 use strait_databases::TableInfo;
 use strait_runtime::process::now_ms;
-use strait_runtime::{Code, Error, Login, Result, Secret};
+use strait_runtime::{Code, Error, Login, Result, Secret, Service};
 use strait_schemas::{Change, Csn, Position, Row, TableDef};
 use tokio::sync::mpsc;
 
@@ -43,7 +43,7 @@ impl Connector for KafkaConnector {
     }
 
     /// Each call to a broker has a timeout of its own.
-    async fn await_silence(&self) -> Error {
+    async fn await_silence(&self, _: Option<&Service>) -> Error {
         std::future::pending().await
     }
 }

@@ -48,11 +48,13 @@ impl CheckpointTable {
         if !server.has_table(&self.name).await? {
             return Ok(Vec::new());
         }
-        let sql = format!(
-            "SELECT sink, source_name, target_table, origin, mapped FROM {} WHERE NOT ({})",
-            self.table,
-            self.ours()
-        );
+        // As ranges of the key, so that this sink's own rows are not gone through.
+        let Self { table, sink, stream, .. } = self;
+        let ranges =
+            ["<", ">"].map(|sign| [format!("sink {sign} {sink}"), format!("sink = {sink} AND stream {sign} {stream}")]);
+        let select =
+            |range| format!("SELECT sink, source_name, target_table, origin, mapped FROM {table} WHERE {range}");
+        let sql = ranges.as_flattened().iter().map(select).collect::<Vec<_>>().join(" UNION ALL ");
         let route = |row: &TextRow| OtherRoute {
             sink: row.text(0).into(),
             source_name: row.text(1).into(),
@@ -110,6 +112,9 @@ impl CheckpointTable {
     }
 
     pub async fn replayed(&self, server: &mut dyn Database) -> Result<Vec<ReplayId>> {
+        if !server.has_table(&self.beside(server, REPLAYS)).await? {
+            return Ok(Vec::new());
+        }
         let table = self.replays_table(server);
         let sql = format!(
             "SELECT stream_id, csn, seq, source_table, target_table, map FROM {table} WHERE sink = {}",

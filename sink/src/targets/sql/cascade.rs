@@ -4,8 +4,9 @@
 use super::dialect::Dialect;
 use crate::model::Counters;
 use crate::routing::{Cascades, KeyChange, Link};
+use strait_mapping::REPLACE_ZERO;
 use strait_runtime::{Code, Error, Result};
-use strait_schemas::{Cell, Change, Column, Position, ReferentialAction};
+use strait_schemas::{Cell, Change, Column, Misfit, Position, ReferentialAction};
 
 /// The keys that one statement names.
 const KEYS_AT_ONCE: usize = 200;
@@ -33,12 +34,25 @@ pub async fn perform(
     changes: &[&Change],
 ) -> Result<Vec<(usize, Counters)>> {
     let link = &cascades.links[number];
-    let literals = |cells: Vec<Cell>| {
-        cells.iter().zip(&link.key.columns).map(|(cell, at)| dialect.literal(cell, link.binding.column(*at))).collect()
+    let literal = |(cell, at): (Cell, &usize)| {
+        let cell = link.binding.mapper.without_zero(*at, cell);
+        let [source, column] = [&link.binding.source.columns[*at], link.binding.column(*at)];
+        match &cell {
+            // It would end the statement's text.
+            Cell::Value(value)
+                if dialect.value_check()(value, link.binding.input.engine, &source.ty, &column.ty)
+                    == Err(Misfit::CharacterZero) =>
+            {
+                Err(Error::new(Code::ValueDoesNotFit, Misfit::CharacterZero.to_string()).remedy(REPLACE_ZERO))
+            }
+            cell => Ok(dialect.literal(cell, column)),
+        }
     };
+    let literals = |cells: Vec<Cell>| cells.into_iter().zip(&link.key.columns).map(literal).collect::<Result<Vec<_>>>();
     let keys = changes.iter().filter_map(|change| link.key_change(change));
-    let keys: Vec<_> =
-        keys.map(|KeyChange { old, new }| KeyChange { old: literals(old), new: new.map(literals) }).collect();
+    let keys =
+        keys.map(|KeyChange { old, new }| Ok(KeyChange { old: literals(old)?, new: new.map(literals).transpose()? }));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
     let position = changes.first().map_or(Position::START, |change| change.position);
     let mut cascade = Cascade { dialect, cascades, position, done: Vec::new() };
     cascade.act(link, &keys).await?;

@@ -16,6 +16,7 @@ const TABLE: &str = "strait_checkpoints";
 const FORMAT: i64 = 1;
 /// Every engine takes this many values in a list.
 const LONGEST_LIST: usize = 900;
+const FEW_ROWS: usize = 16;
 
 const DEFINITION: &str = "(
   sink VARCHAR(64) NOT NULL,
@@ -297,7 +298,7 @@ impl CheckpointTable {
     }
 
     /// Does what [`Advance::apply`] does.
-    fn advance_sql(&self, database: &dyn Database, Advance { selection, to, .. }: &Advance) -> String {
+    fn advance_sql(&self, database: &dyn Database, Advance { selection, to, expected }: &Advance) -> String {
         let owner = database.quote_text(&selection.owner);
         let states: Vec<_> = selection.states.iter().map(|state| database.quote_text(state.as_str())).collect();
         let mut condition =
@@ -305,6 +306,11 @@ impl CheckpointTable {
         match &selection.groups {
             Groups::Only(groups) => condition += &format!(" AND {}", among(groups)),
             Groups::AllBut(groups) => condition += &format!(" AND NOT {}", among(groups)),
+        }
+        // A few rows are found by the key, where the server would otherwise go through all the sink's.
+        if (1..=FEW_ROWS).contains(&expected.len()) {
+            let tables: Vec<_> = expected.iter().map(|table| table.0.to_string()).collect();
+            condition += &format!(" AND source_table IN ({})", tables.join(", "));
         }
         let table = &self.table;
         match to {

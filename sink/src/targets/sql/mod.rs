@@ -15,3 +15,15 @@ pub mod postgres;
 mod schema;
 
 pub use connection::SqlConnector;
+
+use strait_runtime::{Code, Error};
+
+/// Only a target's database may be one that is yet to be made.
+fn or_create(error: Error, database: &str) -> Error {
+    match error.code {
+        Code::NoSuchDatabase => {
+            error.remedy(format!("correct the name in the URL, or run: CREATE DATABASE {database};"))
+        }
+        _ => error,
+    }
+}

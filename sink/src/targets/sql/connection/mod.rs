@@ -6,7 +6,8 @@ use super::checkpoints::CheckpointTable;
 use super::dialect::Dialect;
 use super::schema;
 use crate::destination::{
-    Address, Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, Transaction,
+    Address, Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, ReplayId,
+    Transaction,
 };
 use crate::model::{Checkpoint, Ownership};
 use crate::routing::origins::{OtherRoute, PathClaim};
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use strait_databases::{ORIGIN, Partitioning, Sequence, TableInfo};
-use strait_runtime::{Error, Findings, Result, Secret};
+use strait_runtime::{Error, Findings, Result, Secret, Service};
 use strait_schemas::{Column, RestartPoint, Row, TableDef, TableName};
 use tokio::sync::mpsc;
 use transaction::SqlTransaction;
@@ -43,8 +44,8 @@ impl<D: Dialect + 'static> Connector for SqlConnector<D> {
         Ok(Box::new(SqlConnection { dialect, table, is_in_transaction: false }))
     }
 
-    async fn await_silence(&self) -> Error {
-        strait_databases::await_silence(&self.address.login).await
+    async fn await_silence(&self, service: Option<&Service>) -> Error {
+        strait_databases::await_silence(&self.address.login, service).await
     }
 }
 
@@ -176,6 +177,10 @@ impl Destination for SqlConnection {
 
     async fn end_lock_holder(&mut self, lock: Lock<'_>) -> Result<()> {
         self.dialect.end_lock_holder(&self.table.lock_name(lock)).await
+    }
+
+    async fn replayed(&mut self) -> Result<Vec<ReplayId>> {
+        self.table.replayed(self.dialect.database_mut()).await
     }
 
     async fn forget_sink(&mut self) -> Result<()> {

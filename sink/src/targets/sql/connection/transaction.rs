@@ -109,7 +109,7 @@ impl Transaction for SqlTransaction {
                     let name = unaltered.get(row.parse::<usize>(0)?).map(|table| table.def.name.to_string());
                     return Err(Error::new(
                         Code::Unavailable,
-                        format!("{} has been altered on the target", name.unwrap_or_default()),
+                        format!("{} has been altered or dropped on the target", name.unwrap_or_default()),
                     ));
                 }
             }

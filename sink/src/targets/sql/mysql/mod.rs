@@ -105,7 +105,8 @@ fn lock_name(name: &str) -> String {
 #[async_trait]
 impl Dialect for MySqlDialect {
     async fn connect(login: &Login, fires_triggers: bool) -> Result<Self> {
-        let mut mysql = MySql::connect(login).await?;
+        let mut mysql =
+            MySql::connect(login).await.map_err(|error| super::or_create(error, &quote_name(&login.path)))?;
         // With no gap locks, sinks that share the checkpoint table do not wait for each other.
         let sql = format!(
             "SET foreign_key_checks = 0, @{SINK_VARIABLE} = 1; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"

@@ -35,7 +35,8 @@ fn lock_key(name: &str) -> u64 {
 #[async_trait]
 impl Dialect for PostgresDialect {
     async fn connect(login: &Login, fires_triggers: bool) -> Result<Self> {
-        let mut postgres = Postgres::connect(login).await?;
+        let mut postgres =
+            Postgres::connect(login).await.map_err(|error| super::or_create(error, &quote_name(&login.path)))?;
         let role = if fires_triggers { "origin" } else { "replica" };
         match postgres.execute(format!("SET session_replication_role = {role}")).await {
             // It matters only for tables with triggers or foreign keys, and those are reported.
