@@ -1,5 +1,5 @@
 use strait_loadtest::race::{backlog, latency};
-use strait_loadtest::{cutover, fanout, faults, load, many_tables, scale};
+use strait_loadtest::{costs, cutover, fanout, faults, load, many_tables, scale};
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -19,6 +19,7 @@ fn main() {
         ("sinks", scale::run_sinks),
         ("tables", scale::run_tables),
         ("many_tables", many_tables::run),
+        ("costs", costs::run),
         ("failover", scale::run_failover),
         ("faults", faults::run),
         ("topics", backlog::run_topics),

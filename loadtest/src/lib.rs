@@ -1,5 +1,6 @@
 //! Benchmarks and the fault suite, for the program that `STRAIT_TEST_PROGRAM` names. `loadtest/run` builds it and runs them.
 
+pub mod costs;
 pub mod cutover;
 pub mod fanout;
 pub mod faults;

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use strait_test_support::{Database, Engine, Process, Proxy, Stack, World, assert_same, assert_same_table, eventually};
 
 const ROUND_TRIP: Duration = Duration::from_millis(50);
-const BACKLOG_ROUNDS: u32 = 1000;
+const BACKLOG_ROUNDS: u32 = 4000;
+const BUSY: [u32; 4] = [0, 1, 2, 3];
 
 fn world_with(tables: usize) -> World {
     let near = Stack::private(&["kafka", "postgres"]);
@@ -29,41 +30,44 @@ fn probe(world: &World, target: &Database, table: usize, id: usize) -> f64 {
     written.elapsed().as_secs_f64()
 }
 
+/// Four busy tables among forty quiet ones. They are neighbours, so that dealing by number would leave them together.
 pub fn run_sinks() {
-    let world = world_with(16);
+    let world = world_with(44);
     let far = Stack::private(&["postgres"]);
     let mut capture = world.capture();
-    println!("| Sinks | Seconds | Changes a second |\n|---|---|---|");
+    let mut written = 0;
+    let mut write = |rounds: u32| {
+        let insert = |n| format!("INSERT INTO t{n} SELECT {written} + n * 25 + m, 'x' FROM generate_series(1, 25) m;");
+        let inserts: String = BUSY.map(insert).concat();
+        world.source.run(&format!("DO $$ BEGIN FOR n IN 0..{} LOOP {inserts} COMMIT; END LOOP; END $$", rounds - 1));
+        written += rounds * 25;
+        written
+    };
+    println!("| Workers | Seconds | Changes a second |\n|---|---|---|");
     for count in [1, 4] {
         let target = world.target_on(&far, Engine::Postgres);
-        let proxy = Proxy::before(&target, ROUND_TRIP);
+        let proxy = Proxy::before(&target, Duration::ZERO);
         let group = format!("r{count}");
         let file = format!("REPLICAT {group}\nTARGETDB {}\nEXTTRAIL {}\nCREATETABLES", proxy.url, world.name);
         world.write(&format!("dirprm/{group}.prm"), &format!("{file}\nGETTRUNCATES\nMAP public.*, TARGET public.*;"));
         let sinks: Vec<_> = (0..count).map(|_| world.start(&["sink", &group])).collect();
+        write(BACKLOG_ROUNDS / 10);
         world.wait_for(&group);
         target.await_true(&format!(
-            "SELECT count(*) = {count} FROM (SELECT FROM strait_checkpoints WHERE tie > 0 AND owner <> '-'
-             GROUP BY owner HAVING count(*) = 16 / {count}) shares"
+            "SELECT count(DISTINCT owner) = {count} FROM strait_checkpoints WHERE inserts > 0 AND owner <> '-'"
         ));
         world.wait_for(&group);
+        proxy.set_round_trip(ROUND_TRIP);
         // The sinks wait at their checkpoints while the backlog is made.
         let mut blocker = target.session();
         blocker.run("BEGIN; LOCK strait_checkpoints IN EXCLUSIVE MODE");
-        let first = BACKLOG_ROUNDS * 25 * count;
-        let inserts: String = (0..16)
-            .map(|n| format!("INSERT INTO t{n} SELECT {first} + n * 25 + m, 'x' FROM generate_series(1, 25) m;"))
-            .collect();
-        world
-            .source
-            .run(&format!("DO $$ BEGIN FOR n IN 0..{} LOOP {inserts} COMMIT; END LOOP; END $$", BACKLOG_ROUNDS - 1));
+        let last = write(BACKLOG_ROUNDS);
         world.wait_for("ext");
-        let last = first + BACKLOG_ROUNDS * 25;
         let started = Instant::now();
         blocker.run("COMMIT");
-        (0..16).for_each(|n| target.await_true(&format!("SELECT true FROM t{n} WHERE id = {last}")));
+        BUSY.iter().for_each(|n| target.await_true(&format!("SELECT true FROM t{n} WHERE id = {last}")));
         let seconds = started.elapsed().as_secs_f64();
-        println!("| {count} | {seconds:.1} | {:.0} |", f64::from(BACKLOG_ROUNDS * 25 * 16) / seconds);
+        println!("| {count} | {seconds:.1} | {:.0} |", f64::from(BACKLOG_ROUNDS * 25 * 4) / seconds);
         assert_same(&world.source, &target);
         drop(sinks);
     }

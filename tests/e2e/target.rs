@@ -311,3 +311,18 @@ fn a_servers_limit_on_statements_stops_no_sink() {
     blocker.run("COMMIT");
     assert_caught_up(&world, &world.name, &target);
 }
+
+#[test]
+fn many_rows_with_no_key_leave_their_equals_on_mysql() {
+    let world = world(
+        "CREATE TABLE events (n int, note text, extra int); ALTER TABLE events REPLICA IDENTITY FULL;
+         INSERT INTO events SELECT n % 1100, (ARRAY['a', 'A', 'a '])[n % 3 + 1], nullif(n % 2, 0) FROM generate_series(1, 9000) n",
+    );
+    let target = world.target(Engine::MySql);
+    let strait = world.replicated(&[&target]);
+    world.source.run("UPDATE events SET n = -n WHERE ctid IN (SELECT ctid FROM events WHERE note <> 'A' LIMIT 3000)");
+    assert_caught_up(&world, &world.name, &target);
+    target.run("DELETE FROM events WHERE n = 1000 LIMIT 1");
+    world.source.run("DELETE FROM events");
+    strait.finish().expect(1, &["[missing-row]"]);
+}

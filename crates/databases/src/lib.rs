@@ -32,10 +32,10 @@ pub use table_info::{IndexInfo, IndexKind, Storage, TableInfo, TableSize, Trigge
 pub use type_choices::TypeChoices;
 pub use watchdog::{await_silence, while_alive};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use std::time::Duration;
 use strait_runtime::{Code, Error, Login, Result};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 /// The prefix of the message, or on MySQL the table, by which a sink says in its target's log where changes come from.
 pub const ORIGIN: &str = "strait_origin";
@@ -53,12 +53,24 @@ pub fn unsupported(login: &Login, role: &str) -> Error {
 trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
-/// A new buffer each time, since growing this one would keep the room of the largest row for good.
-fn make_room(buffer: &mut BytesMut, missing: usize, usual: usize) {
-    if buffer.capacity() - buffer.len() < missing.max(usual / 8) {
-        let mut larger = BytesMut::with_capacity(buffer.len() + missing.max(usual));
+/// Reads some more of a message that lacks `missing` bytes. Cancelling it loses nothing.
+async fn read_more(
+    login: &Login,
+    socket: &mut (impl AsyncRead + Unpin),
+    buffer: &mut BytesMut,
+    missing: usize,
+) -> Result<()> {
+    const READ_SIZE: usize = 64 << 10;
+    // A new buffer each time, since growing this one would keep the room of the largest row for good.
+    if buffer.capacity() - buffer.len() < missing.max(READ_SIZE / 8) {
+        let mut larger = BytesMut::with_capacity(buffer.len() + missing.max(READ_SIZE));
         larger.extend_from_slice(buffer);
         *buffer = larger;
+    }
+    // TLS zeroes all the room that it is offered, and then fills 16 KiB of it.
+    match socket.read_buf(&mut buffer.limit(READ_SIZE)).await.map_err(|error| unreachable(login, error))? {
+        0 => Err(unreachable(login, "the server closed the connection")),
+        _ => Ok(()),
     }
 }
 

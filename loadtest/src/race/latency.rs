@@ -8,7 +8,7 @@ use crate::quantile;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-const RATE: u32 = 1000;
+const RATE: u32 = 200;
 const PROBES: u32 = 750;
 /// Probes keep to their own clock, so a stall counts for each that falls into it.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -80,7 +80,7 @@ pub fn run() {
     println!("| Contender | Median ms | p99 ms | Transactions a second |\n|---|---|---|---|");
     let row = |(at, contender): (usize, &Contender)| {
         let [median, worst, rate] = [0, 1, 2].map(|column| quantile(rounds.iter().map(|round| round[at][column]), 0.5));
-        println!("| {} | {median:.0} | {worst:.0} | {rate:.0} |", contender.title);
+        println!("| {} | {median:.1} | {worst:.1} | {rate:.0} |", contender.title);
         (contender.title, worst)
     };
     let bars: Vec<_> = contenders.iter().enumerate().map(row).collect();

@@ -20,11 +20,10 @@ pub use transaction::{
     Checks, Contest, Delta, Entry, Examined, Opening, Probe, ReplayId, Scratch, Transaction, overtaken,
 };
 
-use crate::model::{Checkpoint, Ownership};
+use crate::model::{Checkpoint, Ownerships};
 use crate::routing::Advisor;
 use crate::routing::origins::{OtherRoute, PathClaim};
 use async_trait::async_trait;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use strait_databases::{Partitioning, Sequence, TableInfo, TypeChoices};
 use strait_params::BusSettings;
@@ -92,7 +91,7 @@ pub trait Catalog: Advisor + Send + Sync {
     async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>>;
 
     /// Who owns the checkpoints, which is far less to read than they are.
-    async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>>;
+    async fn ownerships(&mut self) -> Result<Ownerships>;
 
     /// Those of `names` that exist, each under the name that it was asked by.
     async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>>;

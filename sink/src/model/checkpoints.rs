@@ -1,5 +1,5 @@
-use super::{Checkpoint, Edit, HandOver, Ownership, RouteKey, Swap};
-use std::collections::{BTreeMap, BTreeSet};
+use super::{Checkpoint, Edit, HandOver, Ownerships, RouteKey, Swap, ownerships_of};
+use std::collections::BTreeMap;
 use strait_runtime::{Error, Result};
 use strait_schemas::TableId;
 
@@ -56,8 +56,8 @@ impl Checkpoints {
         }
     }
 
-    pub fn ownerships(&self) -> BTreeSet<Ownership> {
-        self.iter().map(Ownership::from).collect()
+    pub fn ownerships(&self) -> Ownerships {
+        ownerships_of(self.iter())
     }
 
     pub fn all_belong_to(&self, worker: &str) -> bool {

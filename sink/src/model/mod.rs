@@ -15,7 +15,7 @@ pub use checkpoints::Checkpoints;
 pub use counters::Counters;
 pub use load_state::{LoadState, LoadedPart};
 pub use manifest::{Manifest, TableFile};
-pub use ownership::{HandOver, NOBODY, Ownership};
+pub use ownership::{HandOver, NOBODY, Ownership, Ownerships, ownerships_of};
 pub use shape::{Leniency, Shape};
 pub use start::{Skip, Start};
 pub use swap::{Advance, Edit, Groups, Selection, Stand, Swap};

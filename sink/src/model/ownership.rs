@@ -18,6 +18,17 @@ pub struct Ownership {
     pub is_following: bool,
 }
 
+/// Each with the changes that its tables have had.
+pub type Ownerships = BTreeMap<Ownership, i64>;
+
+pub fn ownerships_of<'a>(rows: impl Iterator<Item = &'a Checkpoint>) -> Ownerships {
+    let mut all = Ownerships::new();
+    for row in rows {
+        *all.entry(row.into()).or_default() += row.counters.inserts + row.counters.updates + row.counters.deletes;
+    }
+    all
+}
+
 impl From<&Checkpoint> for Ownership {
     fn from(row: &Checkpoint) -> Self {
         Self { group: row.group, owner: row.owner.clone(), is_following: row.state == TableState::Following }

@@ -12,6 +12,14 @@ use rdkafka::producer::BaseRecord;
 use std::time::Duration;
 use strait_runtime::{Result, trace};
 
+/// A fetch is limited by its compressed size, and a reader's client unpacks it whole. So each 64 KiB of long records get a
+/// header of random bytes, which keeps them from shrinking more than this many times. Short ones never do.
+const MOST_COMPRESSION: usize = 128;
+const LONG_RECORD: usize = 2 << 10;
+/// Ballast for this much fills a fetch, and more would take from the room for the largest row.
+const MOST_BALLASTED: usize = 8 << 20;
+const BALLAST_HEADER: &str = "strait.ballast";
+
 /// What has been sent to one topic since the last settling.
 struct Unsettled {
     slot: usize,
@@ -26,6 +34,8 @@ pub struct KafkaProducer {
     is_in_transaction: bool,
     unsettled: HashMap<String, Unsettled>,
     bytes: usize,
+    /// Of the long records since the last ballast.
+    unballasted: usize,
 }
 
 fn record<'a>(topic: &'a str, slot: usize, key: &'a [u8], value: &'a [u8]) -> BaseRecord<'a, [u8], [u8], usize> {
@@ -42,6 +52,7 @@ impl KafkaProducer {
             is_in_transaction: false,
             unsettled: HashMap::default(),
             bytes: 0,
+            unballasted: 0,
         })
     }
 }
@@ -60,9 +71,20 @@ impl store::Producer for KafkaProducer {
         *count += 1;
         self.bytes += value.len();
         let send = |key: &[u8], value: &[u8]| sender.send(record(topic, *slot, key, value));
-        let Some(parent) = trace else { return held.add(key, value, send) };
+        self.unballasted += if value.len() >= LONG_RECORD { value.len() } else { 0 };
+        let mut ballast = Vec::new();
+        if self.unballasted >= 64 << 10 {
+            ballast.resize(std::mem::take(&mut self.unballasted).min(MOST_BALLASTED) / MOST_COMPRESSION, 0);
+            fastrand::fill(&mut ballast);
+        }
+        if trace.is_none() && ballast.is_empty() {
+            return held.add(key, value, send);
+        }
         held.release(send)?;
-        let headers = OwnedHeaders::new().insert(Header { key: trace::HEADER, value: Some(parent) });
+        let headers = [(trace::HEADER, trace.unwrap_or_default().as_bytes()), (BALLAST_HEADER, &ballast)];
+        let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
+        let headers =
+            headers.fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
         sender.send(record(topic, *slot, key, value).headers(headers))
     }
 

@@ -9,10 +9,9 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
 use strait_runtime::{Code, Error, Login, Result};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, UnixStream};
 
-const READ_SIZE: usize = 64 << 10;
 /// A packet of this length goes on in the next one.
 const FULL_PACKET: usize = 0xff_ffff;
 /// Long passwords, protocol 4.1 with its secure login, transactions, and login plugins.
@@ -252,10 +251,7 @@ impl Binlog {
     pub async fn fill(&mut self) -> Result<()> {
         while self.first_len().is_none_or(|length| self.buffer.len() < length) {
             let missing = self.first_len().map_or(0, |length| length - self.buffer.len());
-            crate::make_room(&mut self.buffer, missing, READ_SIZE);
-            if self.socket.read_buf(&mut self.buffer).await.map_err(|error| unreachable(&self.login, error))? == 0 {
-                return Err(unreachable(&self.login, "the server closed the connection"));
-            }
+            crate::read_more(&self.login, &mut self.socket, &mut self.buffer, missing).await?;
         }
         Ok(())
     }

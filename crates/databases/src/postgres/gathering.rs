@@ -3,6 +3,9 @@
 //! The walsender writes each change by itself, and waking the reader for it costs the server more than decoding it did.
 //! So while data keeps coming the socket is read by the clock. It is then kept out of the runtime's poll set, where each
 //! packet would wake a thread whether or not a task waits for it.
+//!
+//! A server that sends a backlog gets longer naps. Its window then closes, and its kernel joins the messages into large
+//! packets, which halves its time in the kernel.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -11,14 +14,18 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-const NAP: Duration = Duration::from_millis(1);
+const SHORTEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(16);
+/// No application writes at this many bytes a millisecond and still minds such a nap.
+const BACKLOG_RATE: u128 = 4096;
 
 type Wait = Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>;
 
 pub struct Gathering {
     socket: TcpStream,
-    /// Data has come since the last nap, and it was not asked for.
-    is_busy: bool,
+    /// The bytes that have come since the last nap, and were not asked for.
+    gathered: usize,
+    nap: Duration,
     reading: Option<Wait>,
     writing: Option<Wait>,
 }
@@ -37,7 +44,7 @@ fn poll_wait(wait: &mut Option<Wait>, context: &mut Context<'_>) -> Poll<io::Res
 
 impl Gathering {
     pub fn new(socket: tokio::net::TcpStream) -> io::Result<Self> {
-        Ok(Self { socket: socket.into_std()?, is_busy: false, reading: None, writing: None })
+        Ok(Self { socket: socket.into_std()?, gathered: 0, nap: SHORTEST_NAP, reading: None, writing: None })
     }
 }
 
@@ -45,18 +52,19 @@ impl AsyncRead for Gathering {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, out: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         loop {
             ready!(poll_wait(&mut self.reading, context))?;
-            // The buffer is zeroed first, which must not cost the whole of a large row for each read.
-            let room = out.remaining().min(64 << 10);
-            match self.socket.read(out.initialize_unfilled_to(room)) {
+            match self.socket.read(out.initialize_unfilled()) {
                 Ok(count) => {
                     out.advance(count);
-                    self.is_busy = true;
+                    self.gathered += count;
                     return Poll::Ready(Ok(()));
                 }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
-                Err(_) if std::mem::take(&mut self.is_busy) => {
-                    self.reading = Some(Box::pin(async {
-                        tokio::time::sleep(NAP).await;
+                Err(_) if self.gathered > 0 => {
+                    let is_backlog = std::mem::take(&mut self.gathered) as u128 > BACKLOG_RATE * self.nap.as_millis();
+                    let nap = if is_backlog { LONGEST_NAP.min(self.nap * 2) } else { SHORTEST_NAP };
+                    self.nap = nap;
+                    self.reading = Some(Box::pin(async move {
+                        tokio::time::sleep(nap).await;
                         Ok(())
                     }));
                 }
@@ -68,7 +76,7 @@ impl AsyncRead for Gathering {
 
 impl AsyncWrite for Gathering {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        self.is_busy = false;
+        self.gathered = 0;
         loop {
             ready!(poll_wait(&mut self.writing, context))?;
             match self.socket.write(data) {

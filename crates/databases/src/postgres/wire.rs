@@ -19,7 +19,6 @@ use strait_runtime::{Code, Error, Login, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::net::TcpStream;
 
-const READ_SIZE: usize = 64 << 10;
 const COPY_BOTH_RESPONSE: u8 = b'W';
 
 pub struct CopyReader {
@@ -51,10 +50,7 @@ impl CopyReader {
             if missing > 1 << 30 {
                 return Err(unreachable(&self.login, "it does not speak PostgreSQL's protocol"));
             }
-            crate::make_room(&mut self.buffer, missing, READ_SIZE);
-            if self.socket.read_buf(&mut self.buffer).await.map_err(|error| unreachable(&self.login, error))? == 0 {
-                return Err(unreachable(&self.login, "the server closed the connection"));
-            }
+            crate::read_more(&self.login, &mut self.socket, &mut self.buffer, missing).await?;
         }
         Ok(())
     }

@@ -4,12 +4,11 @@ use super::{Data, Session, Write, tables};
 use crate::destination::{
     Alteration, Capabilities, Catalog, Checks, Connector, Destination, Lock, Opening, Transaction, overtaken,
 };
-use crate::model::{Checkpoint, Checkpoints, Edit, Ownership, RouteKey, Swap};
+use crate::model::{Checkpoint, Checkpoints, Edit, Ownerships, RouteKey, Swap};
 use crate::plan::Step;
 use crate::routing::{Advisor, Binding, Fix, ValueCheck};
 use crate::simulation::{Scene, World, checks};
 use async_trait::async_trait;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use strait_databases::TableInfo;
 use strait_runtime::{Code, Error, Findings, Result, Secret};
@@ -189,7 +188,7 @@ impl Catalog for Connection {
         Ok(self.read().await?.checkpoints.iter().cloned().collect())
     }
 
-    async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>> {
+    async fn ownerships(&mut self) -> Result<Ownerships> {
         Ok(self.read().await?.checkpoints.ownerships())
     }
 

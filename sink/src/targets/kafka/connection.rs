@@ -9,11 +9,10 @@ use super::scan::Extent;
 use super::spool::{Deed, Item};
 use super::topics;
 use crate::destination::{Alteration, Capabilities, Catalog, Lock, overtaken};
-use crate::model::{Checkpoint, HandOver, NOBODY, Ownership, Swap};
+use crate::model::{Checkpoint, HandOver, NOBODY, Ownerships, Swap, ownerships_of};
 use crate::routing::{Advisor, Binding, Fix, Spelling, ValueCheck};
 use async_trait::async_trait;
 use foldhash::HashMap;
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use strait_databases::TableInfo;
 use strait_runtime::process::{blocking, now_ms};
@@ -282,11 +281,8 @@ impl Catalog for KafkaConnection {
         .await
     }
 
-    async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>> {
-        self.on_thread(|_, checkpoints| {
-            Ok(checkpoints.read()?.checkpoints(&Changes::new()).map(Ownership::from).collect())
-        })
-        .await
+    async fn ownerships(&mut self) -> Result<Ownerships> {
+        self.on_thread(|_, checkpoints| Ok(ownerships_of(checkpoints.read()?.checkpoints(&Changes::new())))).await
     }
 
     async fn describe(&mut self, names: &[TableName]) -> Result<Vec<TableInfo>> {

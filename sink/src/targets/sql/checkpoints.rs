@@ -3,8 +3,8 @@
 use super::dialect::Dialect;
 use crate::destination::{Lock, overtaken};
 use crate::model::{
-    Advance, Checkpoint, Counters, Edit, Group, Groups, HandOver, LoadState, Ownership, Stand, Swap, TableState,
-    Version,
+    Advance, Checkpoint, Counters, Edit, Group, Groups, HandOver, LoadState, Ownership, Ownerships, Stand, Swap,
+    TableState, Version,
 };
 use std::collections::BTreeSet;
 use strait_bus::Cursor;
@@ -232,13 +232,20 @@ impl CheckpointTable {
         server.query(sql).await?.iter().map(parse).collect()
     }
 
-    pub async fn ownerships(&self, server: &mut dyn Database) -> Result<BTreeSet<Ownership>> {
-        let sql = format!("SELECT DISTINCT tie, owner, state FROM {} WHERE {}", self.table, self.ours());
-        let ownership = |row: &TextRow| {
+    pub async fn ownerships(&self, server: &mut dyn Database) -> Result<Ownerships> {
+        let changes = "sum(inserts + updates + deletes)";
+        let sql = format!(
+            "SELECT tie, owner, state, {changes} FROM {} WHERE {} GROUP BY tie, owner, state",
+            self.table,
+            self.ours()
+        );
+        let mut all = Ownerships::new();
+        for row in server.query(sql).await? {
             let is_following = state(row.text(2))? == TableState::Following;
-            Ok(Ownership { group: row.parse(0)?, owner: row.text(1).into(), is_following })
-        };
-        server.query(sql).await?.iter().map(ownership).collect()
+            let ownership = Ownership { group: row.parse(0)?, owner: row.text(1).into(), is_following };
+            *all.entry(ownership).or_default() += row.parse::<i64>(3)?;
+        }
+        Ok(all)
     }
 
     /// Locks all the sink's rows. `first` goes before that, in the same text.

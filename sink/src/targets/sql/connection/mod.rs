@@ -9,11 +9,10 @@ use crate::destination::{
     Address, Alteration, Capabilities, Catalog, Connector, Destination, FileLoader, Lock, Opening, ReplayId,
     Transaction,
 };
-use crate::model::{Checkpoint, Ownership};
+use crate::model::{Checkpoint, Ownerships};
 use crate::routing::origins::{OtherRoute, PathClaim};
 use crate::routing::{Advisor, Fix, ValueCheck};
 use async_trait::async_trait;
-use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use strait_databases::{ORIGIN, Partitioning, Sequence, TableInfo};
 use strait_runtime::{Error, Findings, Result, Secret, Service};
@@ -106,7 +105,7 @@ impl Catalog for SqlConnection {
         self.table.read(self.dialect.database_mut()).await
     }
 
-    async fn ownerships(&mut self) -> Result<BTreeSet<Ownership>> {
+    async fn ownerships(&mut self) -> Result<Ownerships> {
         self.table.ownerships(self.dialect.database_mut()).await
     }
 

@@ -1,6 +1,7 @@
 //! MySQL and MariaDB as a target.
 
 mod csv;
+mod pass;
 mod statements;
 
 use super::dialect::{CsvFormat, Dialect};
@@ -71,6 +72,17 @@ impl MySqlDialect {
         match step {
             Step::Insert { columns, rows } => {
                 self.run(statements.insert(columns, rows.iter().map(|row| &**row), false)).await
+            }
+            Step::Delete(rows) if !binding.shape.is_keyed && rows.len() > 2 => {
+                let Some(passes) = statements.passes(rows) else { return self.run(statements.delete(rows)).await };
+                let mut deleted = 0;
+                for pass in passes {
+                    let counts = self.mysql.query(pass.count_sql()).await?;
+                    let counts = counts.iter().filter_map(|row| row.parse(0).ok().zip(row.parse(1).ok()));
+                    let (whole, others) = pass.divide(&Vec::from_iter(counts));
+                    deleted += self.run(whole.into_iter().chain(statements.delete(&others)).collect()).await?;
+                }
+                Ok(deleted)
             }
             Step::Delete(rows) => self.run(statements.delete(rows)).await,
             // An upsert is several times faster than updates, but would hide a missing row, so they are counted first.

@@ -1,6 +1,8 @@
 //! A step as a few statements of bounded size. No I/O.
 
+use super::pass::Pass;
 use crate::routing::Binding;
+use foldhash::HashSet;
 use std::borrow::Cow;
 use strait_databases::mysql::{literal, quote_name};
 use strait_schemas::{Cell, Kind, Row, Value};
@@ -120,6 +122,34 @@ impl<'a> Statements<'a> {
             self.identify(out, row);
             put(out, &[" LIMIT ", &count.to_string()]);
         })
+    }
+
+    /// For a table with no key. It gives none if no column could sift the table's rows.
+    pub fn passes<'r>(&self, rows: &[(&'r Row, u64)]) -> Option<Vec<Pass<'r>>> {
+        let can_sift = |column: &&usize| {
+            self.binding.column(**column).ty.kind != Kind::Json
+                && rows.iter().all(|(row, _)| row[**column] != Cell::Null)
+        };
+        let variety = |column: &&usize| {
+            rows.iter().take(KEYS_IN_A_LIST).map(|(row, _)| &row[**column]).collect::<HashSet<_>>().len()
+        };
+        let sieve = *self.binding.shape.identity.iter().filter(can_sift).max_by_key(variety)?;
+        let empty = || Pass::new(format!("FROM {} WHERE {} IN", self.table, self.names[sieve]));
+        let mut passes = Vec::new();
+        let mut pass = empty();
+        for &(row, count) in rows {
+            let [mut value, mut condition] = [Vec::new(), Vec::new()];
+            self.value(&mut value, row, sieve);
+            self.identify(&mut condition, row);
+            if pass.len() == KEYS_IN_A_LIST
+                || (pass.len() > 0 && pass.bytes + value.len() + condition.len() > self.most_bytes / 2)
+            {
+                passes.push(std::mem::replace(&mut pass, empty()));
+            }
+            pass.add((row, count), Value::checked_text(&value), Value::checked_text(&condition));
+        }
+        passes.push(pass);
+        Some(passes)
     }
 
     pub fn update(&self, columns: &[usize], rows: &[(&Row, Cow<'_, Row>)]) -> Vec<String> {
