@@ -12,8 +12,10 @@ fn world_with(stack: &Arc<Stack>, has_kafka: bool, setup: &str) -> World {
 
 fn large_value(stack: &Arc<Stack>, megabytes: u32) -> String {
     let mut world = world_with(stack, false, "CREATE TABLE files (id int PRIMARY KEY, content text)");
-    world.source.url += "?sslmode=require";
+    let secure = format!("{}?sslmode=require", world.source.url);
+    let plain = std::mem::replace(&mut world.source.url, secure);
     let capture = world.capture();
+    world.source.url = plain;
     let before = capture.cpu_seconds();
     world.source.run(&format!(
         "INSERT INTO files SELECT 1, string_agg(md5(n::text), '') FROM generate_series(1, {megabytes} << 15) n"

@@ -47,8 +47,13 @@ pub fn parse_timestamp(text: &[u8]) -> Option<i64> {
     Some(i64::from(parse_date(date)?) * MICROS_PER_DAY + parse_time(time.strip_prefix(b" ")?)?)
 }
 
-fn write_digits(out: &mut Vec<u8>, number: i64, width: u32) {
-    out.extend((0..width).rev().map(|place| b'0' + (number / 10_i64.pow(place)).rem_euclid(10) as u8));
+fn write_digits(out: &mut Vec<u8>, mut number: i64, width: usize) {
+    let start = out.len();
+    out.resize(start + width, 0);
+    for digit in out[start..].iter_mut().rev() {
+        *digit = b'0' + number.rem_euclid(10) as u8;
+        number /= 10;
+    }
 }
 
 pub fn write_date(out: &mut Vec<u8>, days: i64) {

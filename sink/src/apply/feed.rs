@@ -3,7 +3,7 @@
 use super::context::Context;
 use crate::model::{Checkpoint, Checkpoints};
 use crate::routing::{Cascades, Route, StreamState};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use strait_bus::{Cursor, Deliveries, Delivery, Piece, ReadRequest, Span};
@@ -35,7 +35,7 @@ impl Needs {
         previous_run: u64,
     ) -> Result<Self> {
         let mut cursors = Vec::from_iter(head.map(|head| head.cursor));
-        let mut tables = HashMap::<_, Position>::default();
+        let mut tables = HashMap::<_, Position>::with_capacity(routes.len());
         let mut want = |table, after: Position| {
             tables.entry(table).and_modify(|earliest| *earliest = after.min(*earliest)).or_insert(after);
         };

@@ -16,8 +16,9 @@ use super::writer::Halt;
 use crate::model::{Advance, Checkpoint, Checkpoints, Groups, RouteKey, Selection, Stand, Swap, TableState};
 use crate::plan::{SourceEvent, Task, Work, add_row_tasks, truncate_task};
 use crate::routing::{Cascades, Route, StreamState};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -70,7 +71,8 @@ pub struct Tables<'a> {
     pub state: &'a StreamState,
     pub records: &'a BTreeMap<TableId, TableRecord>,
     pub checkpoints: &'a mut Checkpoints,
-    /// The routes of all the checkpoints in `selection`, and those of the parked tables that are being tried again.
+    /// The routes of all the checkpoints in `selection`, and those of the parked tables that are being tried again. They are
+    /// in the order of their source tables.
     pub routes: Vec<&'a mut Route>,
     pub selection: Selection,
 }
@@ -179,7 +181,7 @@ struct Run<'r, 'a> {
     limits: Limits<'r>,
     diversions: &'r mut Diversions,
     /// The numbers of each source table's routes.
-    routes_of: HashMap<TableId, Vec<usize>>,
+    routes_of: HashMap<TableId, Range<usize>>,
     /// For each route, what its table held when the run began. The feed delivers nothing twice after that.
     applied: Vec<Position>,
     /// The CSN at which loaded and parked tables are level with the rest, while some are not.
@@ -197,9 +199,12 @@ impl<'r, 'a> Run<'r, 'a> {
         limits: Limits<'r>,
         diversions: &'r mut Diversions,
     ) -> Result<Self> {
-        let mut routes_of = HashMap::<_, Vec<_>>::default();
+        if !tables.routes.is_sorted_by_key(|route| route.key.source) {
+            return Err(Error::internal("a run's routes are out of order"));
+        }
+        let mut routes_of = HashMap::with_capacity(tables.routes.len());
         for (at, route) in tables.routes.iter_mut().enumerate() {
-            routes_of.entry(route.key.source).or_default().push(at);
+            routes_of.entry(route.key.source).or_insert(at..at).end = at + 1;
             route.last_run = (!route.needs_load).then_some(pipeline.runs);
         }
         let rows = tables.routes.iter().map(|route| tables.checkpoints.of(&route.key)).collect::<Result<Vec<_>>>()?;
@@ -314,7 +319,7 @@ impl<'r, 'a> Run<'r, 'a> {
     fn touched_by(&self, span: &Span, cascades: &Cascades) -> Vec<usize> {
         let tables = span.next_offsets.keys().chain(span.truncates.iter().map(|truncation| &truncation.table));
         let below = tables.clone().flat_map(|table| cascades.reach(cascades.from(*table))).map(|link| link.route);
-        tables.filter_map(|table| self.routes_of.get(table)).flatten().copied().chain(below).collect()
+        tables.filter_map(|table| self.routes_of.get(table).cloned()).flatten().chain(below).collect()
     }
 
     /// Opens the transaction with the checkpoints as they will be after the span. If it is to end at a barrier, they
@@ -372,7 +377,7 @@ impl<'r, 'a> Run<'r, 'a> {
                 Item::Truncate(truncation) => truncation.table,
                 Item::Ddl(_) => continue,
             };
-            for &at in self.routes_of.get(&table).into_iter().flatten() {
+            for at in self.routes_of.get(&table).cloned().unwrap_or_default() {
                 let route = &mut *self.tables.routes[at];
                 match item {
                     _ if route.needs_load || item.position() <= self.applied[at] => {}

@@ -64,6 +64,7 @@ impl Members {
 pub struct Share {
     pub leads: bool,
     pub is_undivided: bool,
+    /// Empty for the leader, from which nobody takes any.
     pub groups: BTreeSet<Group>,
     pub has_all: bool,
     /// The worker lets nothing go before this.

@@ -6,7 +6,11 @@ use strait_schemas::TableId;
 /// One sink's checkpoints, the head among them. A worker keeps them as its own writes have left them, so that it need
 /// not read them back.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Checkpoints(BTreeMap<TableId, Vec<Checkpoint>>);
+pub struct Checkpoints {
+    by_source: BTreeMap<TableId, Vec<Checkpoint>>,
+    /// How many each owner has, if any. A migration asks for that several times a table.
+    counts: BTreeMap<String, usize>,
+}
 
 impl FromIterator<Checkpoint> for Checkpoints {
     fn from_iter<I: IntoIterator<Item = Checkpoint>>(rows: I) -> Self {
@@ -23,7 +27,7 @@ impl Checkpoints {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Checkpoint> + Clone {
-        self.0.values().flatten()
+        self.by_source.values().flatten()
     }
 
     /// All but the head.
@@ -32,7 +36,7 @@ impl Checkpoints {
     }
 
     pub fn of_source(&self, table: TableId) -> impl Iterator<Item = &Checkpoint> + Clone {
-        self.0.get(&table).into_iter().flatten().filter(|row| !row.is_head())
+        self.by_source.get(&table).into_iter().flatten().filter(|row| !row.is_head())
     }
 
     pub fn head(&self) -> Option<&Checkpoint> {
@@ -40,7 +44,7 @@ impl Checkpoints {
     }
 
     pub fn get(&self, key: &RouteKey) -> Option<&Checkpoint> {
-        self.0.get(&key.source)?.iter().find(|row| row.target_table == key.target)
+        self.by_source.get(&key.source)?.iter().find(|row| row.target_table == key.target)
     }
 
     /// For a route that is known to have been claimed.
@@ -49,11 +53,19 @@ impl Checkpoints {
     }
 
     pub fn put(&mut self, row: Checkpoint) {
-        let rows = self.0.entry(row.source_table).or_default();
-        match rows.binary_search_by(|other| other.target_table.cmp(&row.target_table)) {
-            Ok(at) => rows[at] = row,
-            Err(at) => rows.insert(at, row),
+        *self.counts.entry(row.owner.clone()).or_default() += 1;
+        self.remove(&row);
+        let rows = self.by_source.entry(row.source_table).or_default();
+        rows.insert(rows.partition_point(|other| other.target_table < row.target_table), row);
+    }
+
+    /// Whichever checkpoint has that one's key.
+    fn remove(&mut self, row: &Checkpoint) {
+        let rows = self.by_source.entry(row.source_table).or_default();
+        for old in rows.extract_if(.., |other| other.target_table == row.target_table) {
+            self.counts.entry(old.owner).and_modify(|count| *count -= 1);
         }
+        self.counts.retain(|_, count| *count > 0);
     }
 
     pub fn ownerships(&self) -> Ownerships {
@@ -61,7 +73,7 @@ impl Checkpoints {
     }
 
     pub fn all_belong_to(&self, worker: &str) -> bool {
-        self.iter().all(|row| row.owner == worker)
+        self.counts.keys().all(|owner| owner == worker)
     }
 
     /// Does here what the swap does to a destination, and notes in it how many checkpoints its advance must move.
@@ -69,24 +81,19 @@ impl Checkpoints {
         for edit in &swap.edits {
             match edit {
                 Edit::Insert(new) | Edit::Update { new, .. } => self.put(new.clone()),
-                Edit::Delete(old) => {
-                    self.0.entry(old.source_table).or_default().retain(|row| row.target_table != old.target_table);
-                }
+                Edit::Delete(old) => self.remove(old),
             }
         }
         if let Some(advance) = &mut swap.advance {
-            let rows = self.0.values_mut().flatten();
+            let rows = self.by_source.values_mut().flatten();
             advance.expected = rows.filter_map(|row| advance.apply(row).then_some(row.source_table)).collect();
         }
     }
 
     pub fn hand_over(&mut self, hand_over: &HandOver) {
         let groups = hand_over.by_owner();
-        for row in self.0.values_mut().flatten() {
-            if groups.get(&*row.owner).is_some_and(|groups| groups.contains(&row.group)) {
-                row.owner.clone_from(&hand_over.to);
-                row.epoch += 1;
-            }
-        }
+        let is_given = |row: &&Checkpoint| groups.get(&*row.owner).is_some_and(|groups| groups.contains(&row.group));
+        let given = |row: &Checkpoint| Checkpoint { owner: hand_over.to.clone(), epoch: row.epoch + 1, ..row.clone() };
+        Vec::from_iter(self.iter().filter(is_given).map(given)).into_iter().for_each(|row| self.put(row));
     }
 }

@@ -53,7 +53,7 @@ impl Groups {
 
 impl Selection {
     pub fn contains(&self, row: &Checkpoint) -> bool {
-        row.is_mapped && row.owner == self.owner && self.states.contains(&row.state) && self.groups.contains(row.group)
+        row.is_mapped && self.groups.contains(row.group) && self.states.contains(&row.state) && row.owner == self.owner
     }
 }
 

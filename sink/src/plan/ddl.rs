@@ -131,7 +131,8 @@ impl Planner<'_> {
             self.ddl.before.iter().chain(&self.ddl.after).any(|def| def.name.to_string() == row.source_name)
         };
         let is_other = |row: &&Checkpoint| row.source_table != self.ddl.table && (row.is_mapped || !is_namesake(row));
-        self.history.checkpoints.tables().filter(is_other).any(|row| row.target_table == target.to_string())
+        let target = target.to_string();
+        self.history.checkpoints.tables().any(|row| row.target_table == target && is_other(&row))
     }
 
     /// Whether the row's copy is out of date, or was taken after this DDL without it.

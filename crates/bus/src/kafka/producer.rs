@@ -45,8 +45,10 @@ fn record<'a>(topic: &'a str, slot: usize, key: &'a [u8], value: &'a [u8]) -> Ba
 impl KafkaProducer {
     /// Blocks.
     pub fn open(kafka: &Kafka, id: Option<&str>) -> Result<Self> {
+        // Records are held until they make a request, so the client need linger only while those are handed over.
+        let settings = [("compression.type", "zstd"), ("compression.level", "1"), ("linger.ms", "0.5")];
         Ok(Self {
-            sender: Sender::open(kafka, id, &[("compression.type", "zstd"), ("compression.level", "1")])?,
+            sender: Sender::open(kafka, id, &settings)?,
             kafka: kafka.clone(),
             is_transactional: id.is_some(),
             is_in_transaction: false,

@@ -154,7 +154,7 @@ impl Sender {
             }
             if left == waiting {
                 std::thread::sleep(
-                    (started.elapsed() / 8).clamp(Duration::from_micros(500), Duration::from_millis(20)),
+                    (started.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)),
                 );
             }
         }

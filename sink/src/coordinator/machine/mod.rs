@@ -231,7 +231,7 @@ impl<'m> Coordinator<'m> {
         Share {
             leads: self.settings.leads,
             is_undivided: self.is_undivided(view),
-            groups: view.own_rows().map(|row| row.group).collect(),
+            groups: view.own_rows().take_while(|_| !self.settings.leads).map(|row| row.group).collect(),
             has_all: view.has_all(),
             keeps_until: self.memory.keeps_until.filter(|until| self.settings.leads && *until > view.now),
         }
@@ -286,7 +286,8 @@ impl<'m> Coordinator<'m> {
             return Action::Release(gives);
         }
         let until = view.state.final_csn();
-        let needs_load = next.is_none() && view.own_routes().any(|(route, _)| route.needs_load);
+        let is_own = |route: &Route| view.checkpoints.get(&route.key).is_some_and(|row| row.owner == view.worker);
+        let needs_load = next.is_none() && view.routes.iter().any(|route| route.needs_load && is_own(route));
         let is_complete = |csn| view.own_routes().all(|(_, row)| row.complete_csn >= csn);
         let is_finished = next.is_none() && (self.settings.only_loads || until.is_some_and(is_complete));
         let loads_beside = needs_load && !self.settings.only_loads && self.leaves_others_free(view);

@@ -30,7 +30,8 @@ impl Runner<'_> {
     ) -> Result<(Connection, Event)> {
         let Following { selection, barrier, until, deadline, loads_beside, share } = following;
         let context = self.worker.context;
-        if !loads_beside {
+        let goes_on = memory.has_announced && connection.held_for().is_some();
+        if !loads_beside && !goes_on {
             self.announce(memory);
         }
         let Self { state, checkpoints, routes, pipeline, .. } = self;
