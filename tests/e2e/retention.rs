@@ -94,6 +94,9 @@ fn dropped_tables_and_their_ddl_go_with_the_old_records() {
     let scratch = |n| format!("CREATE TABLE scratch_{n} (id int PRIMARY KEY); INSERT INTO scratch_{n} VALUES ({n});");
     world.source.script(&[1, 2, 3].map(scratch).concat());
     world.wait();
+    // A table that has left is listed only if it has had changes, and its first row may have come by a load.
+    world.source.script("DELETE FROM scratch_1; DELETE FROM scratch_2; DELETE FROM scratch_3");
+    world.wait();
     world.source.script("DROP TABLE scratch_1, scratch_2, scratch_3; ALTER TABLE notes ADD stars int");
     let capture = format!("{}_out", world.name);
     eventually("the stream has forgotten them", || {
@@ -101,7 +104,7 @@ fn dropped_tables_and_their_ddl_go_with_the_old_records() {
         !world.status(&capture).to_string().contains("scratch")
     });
     if world.has_kafka() {
-        assert_eq!(world.kafka().topics(&format!("{}.public.", world.name)).len(), 1);
+        eventually("their topics are gone", || world.kafka().topics(&format!("{}.public.", world.name)).len() == 1);
         eventually("its state has no DDL", || {
             let state: HashMap<_, _> = world.kafka().read(&format!("{}._state", world.name)).into_iter().collect();
             state.iter().all(|(key, value)| !key.starts_with(b"ddl") || matches!(&value[..], b"" | b"null"))
