@@ -58,12 +58,22 @@ mod waits;
 mod web;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use strait_test_support::{Database, Engine, Process, Stack, World};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_strait");
 const ENGINES: [Engine; 2] = [Engine::Postgres, Engine::MySql];
 const NOTES: &str =
     "CREATE TABLE notes (id int PRIMARY KEY, body text); INSERT INTO notes VALUES (1, 'one'), (2, 'two');";
+
+/// Tells a scope's threads to end, also when the test fails.
+struct Done<'a>(&'a AtomicBool);
+
+impl Drop for Done<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
 
 /// A world on the shared servers and the chosen store, whose source has run `setup`.
 fn world(setup: &str) -> World {

@@ -1,20 +1,14 @@
 //! Tables and values that a load or a target cannot take in the usual way.
 
-use crate::{NOTES, assert_caught_up, following, source_on, world};
+use crate::{Done, NOTES, assert_caught_up, following, source_on, world};
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_test_support::{Database, Engine, Process, Stack, World, assert_same_table, tool};
 
 /// Runs each script again and again, on a connection of its own, for as long as `work` takes.
 fn under_writes(source: &Database, scripts: &[String], work: impl FnOnce()) {
-    struct Ending<'a>(&'a AtomicBool);
-    impl Drop for Ending<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     let has_ended = &AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let _ending = Ending(has_ended);
+        let _ending = Done(has_ended);
         for script in scripts {
             let mut session = source.session();
             scope.spawn(move || {

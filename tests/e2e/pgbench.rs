@@ -1,7 +1,7 @@
 //! The main job: pgbench on the source, faults on every side, and a reader of the target that must never see money
 //! appear or vanish.
 
-use crate::{ENGINES, assert_caught_up, world, world_on};
+use crate::{Done, ENGINES, assert_caught_up, world, world_on};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use strait_test_support::{Database, Engine, Process, Session, Stack, World, eventually};
@@ -31,12 +31,6 @@ fn stop_traffic(traffic: Process, source: &Database) {
 
 /// Reads the four sums of each target over and over while `work` runs.
 fn while_checking_sums(targets: &[&Database], work: impl FnOnce()) {
-    struct Done<'a>(&'a AtomicBool);
-    impl Drop for Done<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
     let is_done = &AtomicBool::new(false);
     std::thread::scope(|scope| {
         for target in targets {
