@@ -34,8 +34,11 @@ const LONGEST_OPEN: Duration = Duration::from_secs(1);
 /// How often a source whose log stands still gets a heartbeat.
 const IDLE_HEARTBEAT: Duration = Duration::from_millis(2500);
 
-/// A Kafka transaction that begins before the last one's markers are written is held back for 20 ms.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(3);
+/// A Kafka transaction that begins before the last one's markers are written is held back for 20 ms. They take about a third
+/// as long as its commit did, so the pause is at least that, up to this.
+const LONGEST_REST: Duration = Duration::from_millis(5);
+/// How often a pause looks whether the changes are piling up.
+const PAUSE_STEP: Duration = Duration::from_millis(3);
 /// A target needs about this long for a change. Letting the next batch gather meanwhile makes a backlog's batches few
 /// and large.
 const PAUSE_FOR_AN_EVENT: Duration = Duration::from_micros(15);
@@ -131,7 +134,7 @@ impl Publisher {
                 && !log.is_half_full()
                 && let Some(left) = self.committed.and_then(|at| self.pause.checked_sub(at.elapsed()))
             {
-                tokio::time::sleep(left.min(SHORTEST_PAUSE)).await;
+                tokio::time::sleep(left.min(PAUSE_STEP)).await;
             }
             for entry in log.read().await? {
                 self.take(entry).await?;
@@ -407,8 +410,9 @@ impl Publisher {
         let open = self.load.as_ref().or((!self.is_at_boundary()).then_some(&self.transaction));
         // A full batch means a backlog, so the next one has no need to gather.
         let events = if self.has_filled(1) { 0 } else { self.writer.pending().0 as u32 };
-        self.pause = LONGEST_PAUSE.min(SHORTEST_PAUSE + PAUSE_FOR_AN_EVENT * events);
+        let started = Instant::now();
         let durable = self.writer.commit(progress, open.map(|transaction| &*transaction.id)).await?;
+        self.pause = LONGEST_PAUSE.min(LONGEST_REST.min(started.elapsed() / 3) + PAUSE_FOR_AN_EVENT * events);
         self.acknowledge.send_replace(Some(durable));
         self.is_due = false;
         self.committed = Some(Instant::now());

@@ -16,6 +16,9 @@ fn bytes(row: Option<&Row>) -> usize {
 /// Two images of a large row do not fit in one record. What applying does not need is then left out, as absent,
 /// unless it must stay whole.
 pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<()> {
+    if bytes(change.op.before()) + bytes(change.op.after()) <= LARGEST_ROW {
+        return Ok(());
+    }
     let is_too_large = |op: &Op| bytes(op.before()) + bytes(op.after()) > LARGEST_IMAGES;
     if !stays_whole && bytes(change.op.after()) <= LARGEST_ROW && is_too_large(&change.op) {
         let key = &change.table.key;

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use strait_capture::parsers::pgoutput::{Field, Message, parse};
+use strait_capture::parsers::pgoutput::{Field, Message, Tuple, parse};
 use strait_schemas::{Kind, Value};
 
 const KINDS: [Kind; 9] = [
@@ -19,9 +19,9 @@ const KINDS: [Kind; 9] = [
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(Message::Row(row)) = parse(input.to_vec().into()) else { return };
-    for field in row.new.iter().flatten() {
+    for field in row.new.iter().flat_map(Tuple::fields) {
         let Field::Text(text) = field else { continue };
-        for value in KINDS.into_iter().filter_map(|kind| Value::parse(kind, text.clone())) {
+        for value in KINDS.into_iter().filter_map(|kind| Value::parse(kind, text.to_vec().into())) {
             value.write_text(&mut Vec::new());
         }
     }

@@ -38,6 +38,7 @@ pub enum Value {
 }
 
 impl Cell {
+    #[inline]
     pub fn is_absent(&self) -> bool {
         matches!(self, Self::Absent)
     }
@@ -55,9 +56,12 @@ impl Cell {
     }
 
     /// The bytes that the cell holds outside itself.
+    #[inline]
     pub fn payload_len(&self) -> usize {
         match self {
-            Self::Value(value) => value.parts().1.len(),
+            Self::Value(Value::Decimal(bytes) | Value::Text(bytes) | Value::Bytes(bytes) | Value::Special(bytes)) => {
+                bytes.len()
+            }
             _ => 0,
         }
     }
@@ -72,23 +76,29 @@ impl Value {
 
     /// The reverse of [`Self::write_text`]. None if `text` is not a value of that kind.
     pub fn parse(kind: Kind, text: Bytes) -> Option<Self> {
+        Self::parse_within(kind, &text, &text)
+    }
+
+    /// As [`Self::parse`], for `text` that is a part of `buffer`. Only a value that keeps its text shares that.
+    #[inline]
+    pub fn parse_within(kind: Kind, text: &[u8], buffer: &Bytes) -> Option<Self> {
+        let shared = || buffer.slice_ref(text);
         let usual = match kind {
             Kind::Bool => return Some(Self::Bool(text.starts_with(b"t"))),
-            Kind::Int { .. } => return str::from_utf8(&text).ok()?.parse().ok().map(Self::Int),
-            Kind::Float32 => return str::from_utf8(&text).ok()?.parse().ok().map(Self::Float32),
-            Kind::Float64 => return str::from_utf8(&text).ok()?.parse().ok().map(Self::Float64),
+            Kind::Int { .. } => return str::from_utf8(text).ok()?.parse().ok().map(Self::Int),
+            Kind::Float32 => return str::from_utf8(text).ok()?.parse().ok().map(Self::Float32),
+            Kind::Float64 => return str::from_utf8(text).ok()?.parse().ok().map(Self::Float64),
             Kind::Bytes => return hex::decode(text.strip_prefix(b"\\x")?).ok().map(|bytes| Self::Bytes(bytes.into())),
             Kind::Char { .. } | Kind::Text { .. } | Kind::Uuid | Kind::Json | Kind::Enum | Kind::Other => {
-                return str::from_utf8(&text).is_ok().then_some(Self::Text(text));
+                return str::from_utf8(text).is_ok().then(|| Self::Text(shared()));
             }
-            Kind::Decimal { .. } | Kind::Numeric if Self::is_decimal(&text) => return Some(Self::Decimal(text)),
-            Kind::Decimal { .. } | Kind::Numeric => None,
-            Kind::Date => calendar::parse_date(&text).map(Self::Date),
-            Kind::Time { .. } => calendar::parse_time(&text).map(Self::Time),
-            Kind::Timestamp { .. } => calendar::parse_timestamp(&text).map(Self::Timestamp),
+            Kind::Decimal { .. } | Kind::Numeric => Self::is_decimal(text).then(|| Self::Decimal(shared())),
+            Kind::Date => calendar::parse_date(text).map(Self::Date),
+            Kind::Time { .. } => calendar::parse_time(text).map(Self::Time),
+            Kind::Timestamp { .. } => calendar::parse_timestamp(text).map(Self::Timestamp),
             Kind::Instant { .. } => text.strip_suffix(b"+00").and_then(calendar::parse_timestamp).map(Self::Instant),
         };
-        usual.or_else(|| text.is_ascii().then_some(Self::Special(text)))
+        usual.or_else(|| text.is_ascii().then(|| Self::Special(shared())))
     }
 
     /// The bytes of a value that is text, or text that was written from values, as a string.

@@ -2,6 +2,7 @@
 
 mod across;
 mod all_clear;
+mod backlogs;
 mod binlog;
 mod cases;
 mod commands;

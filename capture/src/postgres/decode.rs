@@ -1,6 +1,6 @@
 //! Logged tuples as rows. No I/O.
 
-use super::pgoutput::{Field, Relation, RowMessage};
+use super::pgoutput::{Field, Relation, RowMessage, Tuple};
 use std::sync::Arc;
 use strait_runtime::{Code, Error, Result, leave_out};
 use strait_schemas::{Cell, Change, Column, Kind, Op, Position, Row, TableDef, Value};
@@ -34,20 +34,22 @@ impl Layout {
         ))
     }
 
-    fn row(&self, fields: Vec<Field>, is_whole: bool) -> Result<Row> {
-        if fields.len() != self.places.len() {
+    fn row(&self, tuple: &Tuple, is_whole: bool) -> Result<Row> {
+        if tuple.count != self.places.len() {
             return Err(self.unreadable("the wrong number of columns"));
         }
-        let mut row = vec![Cell::Absent; self.def.columns.len()];
-        for (field, (place, is_key)) in fields.into_iter().zip(&self.places) {
-            let place = place.ok_or_else(|| self.unreadable("an unknown column"))?;
+        let mut row = Row::new();
+        row.resize_with(self.def.columns.len(), || Cell::Absent);
+        for (field, (place, is_key)) in tuple.fields().zip(&self.places) {
+            let Some(place) = *place else { return Err(self.unreadable("an unknown column")) };
             let column = &self.def.columns[place];
             row[place] = match field {
                 Field::Null if is_whole || *is_key => Cell::Null,
-                Field::Null | Field::Unchanged => Cell::Absent,
-                Field::Text(text) => {
-                    Cell::Value(Value::parse(column.ty.kind, text).ok_or_else(|| self.undecodable(column, &row))?)
-                }
+                Field::Null | Field::Unchanged => continue,
+                Field::Text(text) => match Value::parse_within(column.ty.kind, text, &tuple.data) {
+                    Some(value) => Cell::Value(value),
+                    None => return Err(self.undecodable(column, &row)),
+                },
             };
         }
         Ok(row)
@@ -55,7 +57,7 @@ impl Layout {
 
     /// Whether a value may have a label that the definition lacks. Adding one to an enum leaves no mark in the log.
     pub fn may_lack_label(&self, message: &RowMessage) -> bool {
-        let lacks = |(field, (place, _)): (&Field, &(Option<usize>, bool))| {
+        let lacks = |(field, (place, _)): (Field<'_>, &(Option<usize>, bool))| {
             let (Field::Text(text), Some(ty)) = (field, place.map(|place| &self.def.columns[place].ty)) else {
                 return false;
             };
@@ -64,12 +66,12 @@ impl Layout {
             let mut items = text.split(|byte| b"{,}".contains(byte)).filter(|item| !matches!(*item, b"" | b"NULL"));
             if ty.kind == Kind::Enum { !is_known(text) } else { !items.all(is_known) }
         };
-        self.has_enums && message.new.iter().flatten().zip(&self.places).any(lacks)
+        self.has_enums && message.new.iter().flat_map(Tuple::fields).zip(&self.places).any(lacks)
     }
 
     pub fn change(&self, message: RowMessage, position: Position) -> Result<Change> {
-        let before = message.old.map(|(fields, is_whole)| self.row(fields, is_whole)).transpose()?;
-        let op = match (before, message.new.map(|fields| self.row(fields, true)).transpose()?) {
+        let before = message.old.map(|(tuple, is_whole)| self.row(&tuple, is_whole)).transpose()?;
+        let op = match (before, message.new.map(|tuple| self.row(&tuple, true)).transpose()?) {
             (_, Some(after)) if message.is_insert => Op::Insert { after },
             (before, Some(mut after)) => {
                 // The new image leaves out what is stored out of line and unchanged, even where that is the key.

@@ -8,6 +8,7 @@ mod generated;
 mod membership;
 pub mod pgoutput;
 mod prerequisites;
+mod reader;
 mod slot;
 mod stream;
 mod survey;

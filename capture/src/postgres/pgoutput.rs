@@ -1,4 +1,4 @@
-//! The messages of a replication stream with `pgoutput` protocol 1. No I/O.
+//! The messages of `pgoutput`, for a transaction that is sent at its commit. No I/O.
 
 use bytes::{Buf, Bytes};
 use strait_databases::ORIGIN;
@@ -9,11 +9,25 @@ use strait_schemas::TableId;
 const EPOCH_MS: i64 = 946_684_800_000;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Field {
+pub enum Field<'a> {
     Null,
     /// Stored out of line, and not changed.
     Unchanged,
-    Text(Bytes),
+    Text(&'a [u8]),
+}
+
+/// A row's image, as it was sent. Its fields are known to be well formed.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Tuple {
+    pub count: usize,
+    pub data: Bytes,
+}
+
+impl Tuple {
+    pub fn fields(&self) -> impl Iterator<Item = Field<'_>> {
+        let mut rest = &self.data[..];
+        std::iter::from_fn(move || field(&mut rest))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -35,8 +49,8 @@ pub struct Relation {
 pub struct RowMessage {
     pub relation: TableId,
     /// With whether it is the whole row. Otherwise the columns outside the key read as NULL.
-    pub old: Option<(Vec<Field>, bool)>,
-    pub new: Option<Vec<Field>>,
+    pub old: Option<(Tuple, bool)>,
+    pub new: Option<Tuple>,
     pub is_insert: bool,
 }
 
@@ -89,21 +103,23 @@ fn table(data: &mut Bytes) -> Option<TableId> {
     Some(TableId(data.try_get_u32().ok()?.into()))
 }
 
-fn tuple(data: &mut Bytes) -> Option<Vec<Field>> {
-    let count = data.try_get_u16().ok()?;
-    let mut fields = Vec::with_capacity(count.into());
-    for _ in 0..count {
-        fields.push(match data.try_get_u8().ok()? {
-            b'n' => Field::Null,
-            b'u' => Field::Unchanged,
-            b't' => {
-                let length = data.try_get_u32().ok()?;
-                Field::Text(take(data, length as usize)?)
-            }
-            _ => return None,
-        });
-    }
-    Some(fields)
+fn field<'a>(data: &mut &'a [u8]) -> Option<Field<'a>> {
+    Some(match data.try_get_u8().ok()? {
+        b'n' => Field::Null,
+        b'u' => Field::Unchanged,
+        b't' => {
+            let length = data.try_get_u32().ok()?;
+            Field::Text(data.split_off(..length as usize)?)
+        }
+        _ => return None,
+    })
+}
+
+fn tuple(data: &mut Bytes) -> Option<Tuple> {
+    let count = data.try_get_u16().ok()?.into();
+    let mut rest = &data[..];
+    (0..count).try_for_each(|_| field(&mut rest).map(drop))?;
+    Some(Tuple { count, data: data.split_to(data.len() - rest.len()) })
 }
 
 fn relation(data: &mut Bytes) -> Option<Relation> {
@@ -132,14 +148,24 @@ fn row(tag: u8, data: &mut Bytes) -> Option<RowMessage> {
     is_complete.then_some(row)
 }
 
+/// What the walsender sends.
+pub enum Frame {
+    Keepalive(Lsn),
+    Message(Bytes),
+}
+
+/// None for one that is malformed or unknown.
+pub fn frame(mut data: Bytes) -> Option<Frame> {
+    match data.try_get_u8().ok()? {
+        b'k' => lsn(&mut data).map(Frame::Keepalive),
+        b'w' => (lsn(&mut data), lsn(&mut data), time_ms(&mut data)).2.map(|_| Frame::Message(data)),
+        _ => None,
+    }
+}
+
 /// None for a message that is malformed or unknown. Passing over one could lose a change.
 pub fn parse(mut data: Bytes) -> Option<Message> {
     let data = &mut data;
-    match data.try_get_u8().ok()? {
-        b'k' => return lsn(data).map(Message::Keepalive),
-        b'w' => (lsn(data)?, lsn(data)?, time_ms(data)?),
-        _ => return None,
-    };
     Some(match data.try_get_u8().ok()? {
         b'B' => Message::Begin { commit: lsn(data)?, time_ms: time_ms(data)?, xid: data.try_get_u32().ok()? },
         b'C' => {
@@ -184,34 +210,32 @@ pub fn status_update(published: Lsn, confirmed: Lsn, now_ms: i64) -> Vec<u8> {
 mod tests {
     use super::*;
 
-    fn logged(body: &[u8]) -> Bytes {
-        [&b"w"[..], &[0; 24], body].concat().into()
-    }
-
     const UPDATE: &[u8] = b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u";
 
     #[test]
     fn an_update_keeps_null_apart_from_unchanged() {
-        let old = Some((vec![Field::Text("1".into()), Field::Null], false));
-        let new = Some(vec![Field::Text("2".into()), Field::Unchanged]);
-        assert_eq!(
-            parse(logged(UPDATE)),
-            Some(Message::Row(RowMessage { relation: TableId(7), old, new, is_insert: false }))
-        );
+        let Some(Message::Row(RowMessage { relation, old: Some((old, false)), new: Some(new), is_insert: false })) =
+            parse(UPDATE.into())
+        else {
+            panic!("it is not read as an update of a key");
+        };
+        assert_eq!(relation, TableId(7));
+        assert_eq!(Vec::from_iter(old.fields()), [Field::Text(b"1"), Field::Null]);
+        assert_eq!(Vec::from_iter(new.fields()), [Field::Text(b"2"), Field::Unchanged]);
     }
 
     #[test]
     fn cut_and_unknown_messages_are_refused_and_noise_never_panics() {
         for length in 0..UPDATE.len() {
-            assert_eq!(parse(logged(&UPDATE[..length])), None, "{length}");
+            assert_eq!(parse(UPDATE[..length].into()), None, "{length}");
         }
-        assert_eq!(parse(logged(b"S\0\0\0\x01\x01")), None);
+        assert_eq!(parse("S\0\0\0\x01\x01".into()), None);
         let mut random = fastrand::Rng::with_seed(5);
         for _ in 0..50_000 {
             let mut body: Vec<u8> =
                 (0..random.usize(1..40)).map(|_| b"\0\0\0\x01\xffNKtnu"[random.usize(..10)]).collect();
             body[0] = b"BCORIUDT"[random.usize(..8)];
-            parse(logged(&body));
+            parse(body.into());
         }
     }
 }

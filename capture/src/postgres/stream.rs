@@ -1,18 +1,18 @@
-//! Reads the slot.
+//! Turns the slot's messages into entries.
 //!
 //! **Invariant:** a change's position is its commit record's LSN, plus the stream's base, and its number among all that the server sent for
 //! that transaction, captured or not, so reading again gives the same one. Progress moves only at a commit, or at a
 //! keepalive between transactions, which is what keeps an idle source's log from being pinned.
 //!
-//! Nothing here is durable. The server is told only what the publisher acknowledges, by a task of its own, so a
-//! publisher that is held up does not run into `wal_sender_timeout`.
+//! Nothing here is durable.
 
 use super::continuity::{Fork, Proof, Restart, Verdict, digest};
 use super::decode::Layout;
 use super::definitions::{Context, Rewrite};
 use super::generated::Generator;
 use super::membership::Membership;
-use super::pgoutput::{self, Message, Relation};
+use super::pgoutput::{Message, Relation};
+use super::reader::{Settings, SlotReader};
 use super::slot;
 use super::trigger::Announcement;
 use crate::numbering::Numbering;
@@ -23,13 +23,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use strait_databases::Database;
 use strait_databases::postgres::marks::{Credit, Keys};
-use strait_databases::postgres::{CopyReader, CopyWriter, Lsn, Postgres, Replication, mark_sql};
-use strait_runtime::process::{Task, now_ms};
+use strait_databases::postgres::{Lsn, Postgres, Replication, mark_sql};
 use strait_runtime::{Code, Error, Result, Service};
 use strait_schemas::{Event, Progress, TableId, Transaction, Truncation};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// How often the catalog is looked at, and a heartbeat given.
 const TICK: Duration = Duration::from_secs(1);
 /// A look at the catalog is followed by a rest of this many times its length, which matters from some thousand tables.
@@ -57,8 +55,7 @@ pub struct Parts {
 
 pub struct WalStream {
     parts: Parts,
-    reader: CopyReader,
-    _status: Task<()>,
+    reader: SlotReader,
     relations: HashMap<TableId, Relation>,
     /// None for a relation that is not captured.
     layouts: HashMap<TableId, Option<Layout>>,
@@ -88,38 +85,21 @@ pub struct WalStream {
     silent_ticks: u32,
 }
 
-async fn send_status(mut writer: CopyWriter, start: Restart, acknowledgements: Acknowledgements) {
-    loop {
-        let acknowledged =
-            acknowledgements.borrow().as_ref().and_then(|durable| Restart::parse(durable.restart_point()));
-        let restart = acknowledged.unwrap_or(start);
-        // The reader meets the same failure, and reports it.
-        if writer.send_data(&pgoutput::status_update(restart.lsn, restart.confirmable(), now_ms())).await.is_err() {
-            return;
-        }
-        sleep(STATUS_INTERVAL).await;
-    }
-}
-
 impl WalStream {
     pub async fn start(
-        parts: Parts,
+        mut parts: Parts,
         replication: Replication,
         proof: Proof,
         time_ms: i64,
         acknowledgements: Acknowledgements,
     ) -> Result<Self> {
-        let name = &parts.slot;
         let start = proof.restart;
-        let lsn = proof.restart.proof_from;
-        let command = format!(
-            "START_REPLICATION SLOT {name} LOGICAL {lsn} (proto_version '1', messages 'true', publication_names '{name}')"
-        );
-        let (reader, writer) = replication.start(&command).await?;
+        let Parts { postgres, slot, service, .. } = &mut parts;
+        let login = postgres.login().clone();
+        let settings = Settings { login, slot: slot.clone(), start, acknowledgements, service: service.clone() };
         Ok(Self {
+            reader: SlotReader::start(replication, postgres, settings).await?,
             parts,
-            reader,
-            _status: Task(tokio::spawn(send_status(writer, start, acknowledgements))),
             relations: HashMap::default(),
             layouts: HashMap::default(),
             open: None,
@@ -264,6 +244,7 @@ impl WalStream {
             pg_snapshot_xmax(pg_current_snapshot())";
         let now = self.parts.postgres.query_one(sql.into()).await?;
         let (time_ms, log_end): (i64, Lsn) = (now.parse(0)?, now.parse(1)?);
+        self.reader.note_log_end(log_end);
         self.renew_witness(now.text(2)).await?;
         // Once more after the log stops, since a commit is flushed a moment before it can be seen.
         if self.surveyed_at != [log_end; 2] && Instant::now() >= self.next_survey {
@@ -320,8 +301,10 @@ impl WalStream {
         let mut layout = None;
         if let Some(table) = self.owner_of(id, entries).await? {
             self.await_visibility().await?;
-            let relation =
-                self.relations.get(&id).ok_or_else(|| self.unreadable("a row of a table that it has not described"))?;
+            let relation = self
+                .relations
+                .get(&id)
+                .ok_or_else(|| self.reader.unreadable("a row of a table that it has not described"))?;
             let Parts { postgres, membership, numbering, key, .. } = &mut self.parts;
             let takes_ddl = membership.config.ddl.is_some();
             let context = &mut Context { postgres, numbering, entries };
@@ -333,14 +316,6 @@ impl WalStream {
         }
         self.layouts.insert(id, layout);
         Ok(())
-    }
-
-    fn unreadable(&self, what: &str) -> Error {
-        Error::new(
-            Code::Unreadable,
-            format!("after {}, {} sent {what}", self.read_up_to.lsn, self.parts.postgres.login()),
-        )
-        .remedy("nothing is lost; please report this, with the server's version")
     }
 
     /// The log names partitions. Emptying only some of a table's is a change that no event can describe.
@@ -388,7 +363,7 @@ impl WalStream {
                 }
             }
             Message::Row(_) | Message::Truncate(_) if self.open.is_none() => {
-                return Err(self.unreadable("a change outside a transaction"));
+                return Err(self.reader.unreadable("a change outside a transaction"));
             }
             Message::Begin { commit, time_ms, xid } => {
                 self.advance(commit, entries).await?;
@@ -449,6 +424,9 @@ impl Log for WalStream {
         let mut entries = Vec::new();
         let open = self.transaction.id.clone();
         while entries.is_empty() {
+            if self.reader.is_at_a_turn() {
+                self.reader.choose_way(&mut self.parts.postgres).await?;
+            }
             if self.proof.is_some() {
                 timeout(TICK * SILENT_TICKS_ALLOWED, self.reader.fill()).await.map_err(|_| self.silence())??;
             } else if Instant::now() >= self.next_tick {
@@ -460,9 +438,7 @@ impl Log for WalStream {
                 continue;
             }
             self.silent_ticks = 0;
-            while let Some(data) = self.reader.buffered_data().map_err(|error| self.explained(error))? {
-                let message =
-                    pgoutput::parse(data).ok_or_else(|| self.unreadable("a message that Strait does not know"))?;
+            while let Some(message) = self.reader.buffered().map_err(|error| self.explained(error))? {
                 let is_first = self.proof.is_some();
                 if is_first && !self.is_new(&message)? {
                     continue;

@@ -3,6 +3,7 @@
 use super::{CodecError, HEADER_LEN, malformed, schema_id};
 use crate::Position;
 
+#[inline]
 pub fn write_long(out: &mut Vec<u8>, number: i64) {
     let mut rest = ((number << 1) ^ (number >> 63)).cast_unsigned();
     while rest > 0x7f {
@@ -12,6 +13,7 @@ pub fn write_long(out: &mut Vec<u8>, number: i64) {
     out.push(rest as u8);
 }
 
+#[inline]
 pub fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     write_long(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
@@ -40,12 +42,14 @@ impl<'a> Reader<'a> {
         Ok(Self(&message[HEADER_LEN..]))
     }
 
+    #[inline]
     pub fn fixed<const N: usize>(&mut self) -> Result<[u8; N], CodecError> {
         let (bytes, rest) = self.0.split_first_chunk().ok_or_else(ends_early)?;
         self.0 = rest;
         Ok(*bytes)
     }
 
+    #[inline]
     pub fn long(&mut self) -> Result<i64, CodecError> {
         let mut zigzag = 0_u64;
         for shift in (0..64).step_by(7) {
@@ -58,6 +62,7 @@ impl<'a> Reader<'a> {
         Err(malformed("a number in it is too long"))
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], CodecError> {
         let length = usize::try_from(self.long()?).map_err(|_| ends_early())?;
         let (bytes, rest) = self.0.split_at_checked(length).ok_or_else(ends_early)?;
@@ -70,6 +75,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The branch of a `["null", T]` union: whether a T follows.
+    #[inline]
     pub fn present(&mut self) -> Result<bool, CodecError> {
         match self.fixed()? {
             [0] => Ok(false),
@@ -97,6 +103,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+#[cold]
 fn ends_early() -> CodecError {
     malformed("it ends early")
 }

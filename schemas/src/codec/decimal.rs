@@ -14,8 +14,11 @@ pub fn write(out: &mut Vec<u8>, text: &[u8], scale: u32) -> Option<()> {
         return None;
     }
     let digits = whole.iter().chain(fraction).map(|digit| digit - b'0').chain(std::iter::repeat_n(0, padding));
-    if whole.len() + scale as usize <= 38 {
-        let size = digits.fold(0_i128, |sum, digit| sum * 10 + i128::from(digit));
+    if let length @ ..=38 = whole.len() + scale as usize {
+        let size = match length {
+            ..=18 => digits.fold(0, |sum, digit| sum * 10 + i64::from(digit)).into(),
+            _ => digits.fold(0, |sum, digit| sum * 10 + i128::from(digit)),
+        };
         let number = if negative { -size } else { size };
         let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
         write_bytes(out, &number.to_be_bytes()[(sign_bits as usize - 1) / 8..]);
@@ -32,18 +35,23 @@ pub fn read(unscaled: &[u8], scale: u32) -> Vec<u8> {
     let digits = if unscaled.len() <= 16 {
         small = itoa::Buffer::new();
         let number = unscaled.iter().fold(-i128::from(negative), |sum, byte| sum << 8 | i128::from(*byte));
-        small.format(number.unsigned_abs())
+        // Dividing 128 bits is slow.
+        match u64::try_from(number.unsigned_abs()) {
+            Ok(size) => small.format(size),
+            Err(_) => small.format(number.unsigned_abs()),
+        }
     } else {
         large = BigInt::from_signed_bytes_be(unscaled).magnitude().to_string();
         &large
     };
     let scale = scale as usize;
-    let mut text = Vec::with_capacity(digits.len().max(scale) + 3);
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
+    // With no room to spare, it becomes a value with no second allocation.
+    let mut text = Vec::with_capacity(usize::from(negative) + whole.len().max(1) + scale + usize::from(scale > 0));
     text.extend(negative.then_some(b'-'));
-    text.extend(std::iter::repeat_n(b'0', (scale + 1).saturating_sub(digits.len())));
-    text.extend_from_slice(digits.as_bytes());
-    if scale > 0 {
-        text.insert(text.len() - scale, b'.');
-    }
+    text.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    text.extend((scale > 0).then_some(b'.'));
+    text.resize(text.len() + scale - fraction.len(), b'0');
+    text.extend_from_slice(fraction);
     text
 }

@@ -39,15 +39,16 @@ impl RowCodec {
     pub fn encode(&self, out: &mut Vec<u8>, change: &Change, of: &Transaction, now_ms: i64) -> Result<(), CodecError> {
         write_header(out, self.schema_id);
         let images = [change.op.before(), change.op.after()];
+        let mut are_plain = true;
         for image in images {
             out.push(if image.is_some() { 2 } else { 0 });
-            image.map_or(Ok(()), |row| self.write_row(out, row))?;
+            are_plain &= image.map_or(Ok(true), |row| self.write_row(out, row))?;
         }
         write_bytes(out, change.op.code().as_bytes());
         out.push(2);
         write_long(out, now_ms);
         for image in images {
-            let cells = self.field_names.iter().zip(image.map_or(&[][..], Vec::as_slice));
+            let cells = self.field_names.iter().zip(image.filter(|_| !are_plain).map_or(&[][..], Vec::as_slice));
             write_items(out, cells.clone().filter(|(_, cell)| cell.is_absent()), |out, (name, _)| {
                 write_bytes(out, name.as_bytes());
             });
@@ -83,13 +84,19 @@ impl RowCodec {
         Ok(())
     }
 
-    fn write_row(&self, out: &mut Vec<u8>, row: &Row) -> Result<(), CodecError> {
+    /// Returns whether that says all of the row, which then has no absent or special cell.
+    fn write_row(&self, out: &mut Vec<u8>, row: &Row) -> Result<bool, CodecError> {
         if row.len() != self.table.columns.len() {
             return Err(malformed("the row and its table differ in their number of columns"));
         }
+        let mut is_plain = true;
         for (column, cell) in self.table.columns.iter().zip(row) {
             match cell {
-                Cell::Absent | Cell::Null | Cell::Value(Value::Special(_)) => out.push(0),
+                Cell::Null => out.push(0),
+                Cell::Absent | Cell::Value(Value::Special(_)) => {
+                    is_plain = false;
+                    out.push(0);
+                }
                 Cell::Value(value) => {
                     out.push(2);
                     write_value(out, column.ty.kind, value).ok_or_else(|| {
@@ -98,7 +105,7 @@ impl RowCodec {
                 }
             }
         }
-        Ok(())
+        Ok(is_plain)
     }
 
     /// The change shares `message`'s memory.

@@ -67,6 +67,8 @@ pub trait Connector: Send + Sync {
 pub struct Capabilities {
     /// DDL can be part of a transaction. Otherwise each alteration commits by itself.
     pub has_transactional_ddl: bool,
+    /// Several connections can each build an index of one table at the same time.
+    pub indexes_side_by_side: bool,
 }
 
 /// A lock of one sink, which lasts as long as the connection that has taken it.

@@ -8,17 +8,13 @@
 use super::Loader;
 use super::pool::Slot;
 use super::table::TableLoad;
-use crate::apply::ddl::describe_one;
 use crate::apply::{Session, Writer};
-use crate::destination::{Alteration, Catalog};
 use crate::model::{Checkpoint, LoadState, LoadedPart};
-use crate::routing::{Route, without_deferred_indexes};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::time::{Duration, Instant};
-use strait_databases::{Part, Reshape, Rows, Snapshot};
-use strait_mapping::Mapper;
-use strait_runtime::{Error, Result, failpoint};
+use strait_databases::{Part, Snapshot};
+use strait_runtime::{Error, Result};
 use strait_schemas::Row;
 use tokio::sync::{mpsc, watch};
 
@@ -53,8 +49,8 @@ impl TableLoad<'_> {
         }
         let is_chunked = self.route.plain_map().is_some() && !self.replaces_rows().await?;
         let old = if is_chunked { self.copy_in_chunks(snapshot).await? } else { before.clone() };
-        let (mut session, slot) = pool.take().await?;
-        self.build_indexes(&mut *session.destination).await?;
+        self.build_indexes().await?;
+        let (session, slot) = pool.take().await?;
         let mut writer = self.begin(session, !is_chunked).await?;
         let load = LoadState { request: old.load.request, ..LoadState::default() };
         let mut new = Checkpoint { loaded_csn: Some(self.csn), load, ..old.clone() };
@@ -85,28 +81,6 @@ impl TableLoad<'_> {
         let has_rows = session.destination.has_rows(&self.route.table()?.info).await?;
         slot.put_back(session);
         Ok(has_rows)
-    }
-
-    /// Builds the indexes that the table was made without. It does only those that are missing, so a crash does no harm.
-    async fn build_indexes(&self, catalog: &mut dyn Catalog) -> Result<()> {
-        let Route { record, target, .. } = self.route;
-        if !self.checkpoint.load.owes_indexes || record.def.indexes.is_empty() || self.route.is_log() {
-            return Ok(());
-        }
-        self.loader.progress.step(self.number, "building its indexes");
-        if let Some(table) = &describe_one(catalog, target).await? {
-            let mapper =
-                Mapper::new(&self.route.binding()?.map.rule, &record.def, None, self.loader.context.surroundings)?;
-            let after = &mapper.output().spelt_for(table.def.engine);
-            let reshape =
-                Reshape { table, before: &without_deferred_indexes(after), after, fills: &[], rows: Rows::Current };
-            catalog.alter(&Alteration::Reshape { reshape, empties_as: None }).await.map_err(|mut error| {
-                error.remedy.get_or_insert("create an index on those columns yourself, and start again".into());
-                error.context(format_args!("cannot index {target}"))
-            })?;
-        }
-        failpoint::reach(failpoint::LOAD_INDEXED);
-        Ok(())
     }
 
     /// Copies and closes the table, and leaves the transaction open.

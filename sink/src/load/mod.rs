@@ -7,6 +7,7 @@
 
 mod copy;
 mod fingerprint;
+mod indexes;
 mod key;
 mod pool;
 mod progress;

@@ -45,7 +45,8 @@ pub struct Consumers {
     awake: HashMap<String, Activity>,
     commits_topic: String,
     commits_offset: i64,
-    heard: Instant,
+    /// Since when nothing has come.
+    silent_since: Option<Instant>,
 }
 
 impl Consumers {
@@ -81,7 +82,7 @@ impl Consumers {
             awake: HashMap::default(),
             commits_topic: request.commits.into(),
             commits_offset: request.start,
-            heard: Instant::now(),
+            silent_since: None,
         };
         consumers.fetch(&consumers.commits.clone(), &[(request.commits, request.start)])?;
         Ok(consumers)
@@ -124,7 +125,7 @@ impl Consumers {
         let queue = self.queues.get(topic).ok_or_else(|| Error::internal(format_args!("{topic} is not assigned")))?;
         match queue.poll(wait) {
             Some(Ok(message)) => {
-                self.heard = Instant::now();
+                self.silent_since = None;
                 let header = || message.headers()?.iter().find(|one| one.key == trace::HEADER)?.value;
                 let trace = (topic == self.commits_topic).then(header).flatten().map(Bytes::copy_from_slice);
                 let value = Bytes::copy_from_slice(message.payload().unwrap_or_default());
@@ -140,11 +141,11 @@ impl Consumers {
             _ => {}
         }
         // Silence may be a stopped capture, which is no error. It may also be a lost broker or a lost topic.
-        if self.heard.elapsed() > PATIENCE {
+        if self.silent_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             if !kafka.knows_topic(topic)? || kafka.watermarks(topic, 0)?.1 < least_end {
                 return Err(gap(format!("{topic} has been deleted or cut short")));
             }
-            self.heard = Instant::now();
+            self.silent_since = None;
         }
         Ok(None)
     }

@@ -45,8 +45,8 @@ fn record<'a>(topic: &'a str, slot: usize, key: &'a [u8], value: &'a [u8]) -> Ba
 impl KafkaProducer {
     /// Blocks.
     pub fn open(kafka: &Kafka, id: Option<&str>) -> Result<Self> {
-        // Records are held until they make a request, so the client need linger only while those are handed over.
-        let settings = [("compression.type", "zstd"), ("compression.level", "1"), ("linger.ms", "0.5")];
+        // Records are held until they make a request, so the client need not linger.
+        let settings = [("compression.type", "zstd"), ("compression.level", "1"), ("linger.ms", "0")];
         Ok(Self {
             sender: Sender::open(kafka, id, &settings)?,
             kafka: kafka.clone(),

@@ -75,7 +75,7 @@ pub fn scan(kafka: &Kafka, topic: &str, start: Option<i64>, isolation: Isolation
 
 pub fn watch(kafka: &Kafka, topic: &str, start: i64, isolation: Isolation, mut watcher: Watcher) -> Result<()> {
     // Letting records gather costs a moment, and spares the broker a request for each batch.
-    let wait = if isolation == Isolation::Committed { "1000" } else { "200" };
+    let wait = if isolation == Isolation::Committed { "1000" } else { "100" };
     let consumer =
         kafka.consumer(None, &[("fetch.wait.max.ms", wait), ("fetch.min.bytes", "1000000"), level(isolation)])?;
     let assigned = assignment(topic, start).and_then(|list| consumer.assign(&list));

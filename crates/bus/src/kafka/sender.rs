@@ -76,6 +76,8 @@ impl Sender {
         let fixed = [
             id.map_or(("enable.idempotence", "true"), |id| ("transactional.id", id)),
             ("linger.ms", "2"),
+            // Taking over is refused at least once. The pause doubles from here, up to a second.
+            ("retry.backoff.ms", "10"),
             ("batch.size", &*request_bytes),
             ("message.max.bytes", &*largest),
             ("queue.buffering.max.messages", "1000000"),

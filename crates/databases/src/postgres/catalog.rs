@@ -76,25 +76,31 @@ pub fn describe_as_json_sql(condition: &str) -> String {
 
 pub(super) fn altered_sql(tables: &[&TableInfo]) -> String {
     let described = |(place, table): (usize, &&TableInfo)| {
-        let trigger = |trigger: &Trigger| quote_text(&format!("{} {}", trigger.unstoppable, trigger.name));
-        let triggers = table.triggers.iter().map(trigger).collect::<Vec<_>>().join(", ");
-        let name = quote_text(&quote_table(&table.def.name));
-        let stamp = table.storage.columns;
-        let has_keys = table.has_foreign_keys;
-        let partitioned = table.partitioned;
-        format!("({place}, to_regclass({name})::oid, {stamp}, ARRAY[{triggers}]::text[], {has_keys}, {partitioned})")
+        let trigger = |trigger: &Trigger| format!("{} {}", trigger.unstoppable, trigger.name);
+        serde_json::json!({
+            "place": place,
+            "name": quote_table(&table.def.name),
+            "stamp": table.storage.columns,
+            "triggers": Vec::from_iter(table.triggers.iter().map(trigger)),
+            "has_keys": table.has_foreign_keys,
+            "partitioned": table.partitioned,
+        })
     };
-    format!(
-        "SELECT place FROM (VALUES {}) v(place, tab, stamp, triggers, has_keys, partitioned)
-         WHERE tab IS NULL
-           OR stamp <> (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = tab AND attnum > 0 AND NOT attisdropped)
-           OR EXISTS (SELECT FROM pg_trigger
-             WHERE tgrelid = ANY (tab || ARRAY(SELECT relid::oid FROM pg_partition_tree(tab) WHERE partitioned))
-               AND tgenabled <> 'D' AND CASE WHEN tgisinternal THEN tgconstrrelid <> 0 AND NOT has_keys
-                 ELSE (tgenabled <> 'O')::text || ' ' || tgname <> ALL (triggers) END);",
-        tables.iter().enumerate().map(described).collect::<Vec<_>>().join(", ")
-    )
+    let tables = serde_json::Value::from_iter(tables.iter().enumerate().map(described));
+    format!("SET LOCAL strait.tables = {}; EXECUTE strait_altered;", quote_text(&tables.to_string()))
 }
+
+/// What a session must run before [`Database::altered_sql`]. Planning that query takes several times as long as running it, so
+/// the tables come in a setting: a statement with no parameters keeps its plan.
+pub const PREPARE_ALTERED: &str = "PREPARE strait_altered AS
+    SELECT place FROM json_to_recordset(current_setting('strait.tables', true)::json)
+        v(place int, name text, stamp int8, triggers text[], has_keys bool, partitioned bool), to_regclass(name) tab
+    WHERE tab IS NULL
+      OR stamp <> (SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = tab AND attnum > 0 AND NOT attisdropped)
+      OR EXISTS (SELECT FROM pg_trigger
+        WHERE tgrelid = ANY (tab::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(tab) WHERE partitioned))
+          AND tgenabled <> 'D' AND CASE WHEN tgisinternal THEN tgconstrrelid <> 0 AND NOT has_keys
+            ELSE (tgenabled <> 'O')::text || ' ' || tgname <> ALL (triggers) END);";
 
 #[derive(Deserialize)]
 struct Attribute {

@@ -1,7 +1,7 @@
 //! A socket that lets a busy sender's messages gather.
 //!
 //! The walsender writes each change by itself, and waking the reader for it costs the server more than decoding it did.
-//! So while data keeps coming the socket is read by the clock. It is then kept out of the runtime's poll set, where each
+//! So while data comes fast the socket is read by the clock. It is then kept out of the runtime's poll set, where each
 //! packet would wake a thread whether or not a task waits for it.
 //!
 //! A server that sends a backlog gets longer naps. Its window then closes, and its kernel joins the messages into large
@@ -11,11 +11,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(16);
+/// Below this many bytes a millisecond, a nap would cost more latency than it saves work.
+const BUSY_RATE: u128 = 512;
 /// No application writes at this many bytes a millisecond and still minds such a nap.
 const BACKLOG_RATE: u128 = 4096;
 
@@ -23,8 +25,9 @@ type Wait = Pin<Box<dyn Future<Output = io::Result<()>> + Send + Sync>>;
 
 pub struct Gathering {
     socket: TcpStream,
-    /// The bytes that have come since the last nap, and were not asked for.
+    /// The bytes that have come since `counted_from`, and were not asked for.
     gathered: usize,
+    counted_from: Instant,
     nap: Duration,
     reading: Option<Wait>,
     writing: Option<Wait>,
@@ -44,7 +47,23 @@ fn poll_wait(wait: &mut Option<Wait>, context: &mut Context<'_>) -> Poll<io::Res
 
 impl Gathering {
     pub fn new(socket: tokio::net::TcpStream) -> io::Result<Self> {
-        Ok(Self { socket: socket.into_std()?, gathered: 0, nap: SHORTEST_NAP, reading: None, writing: None })
+        Ok(Self {
+            socket: socket.into_std()?,
+            gathered: 0,
+            counted_from: Instant::now(),
+            nap: SHORTEST_NAP,
+            reading: None,
+            writing: None,
+        })
+    }
+
+    /// For a socket that has run dry. None if it is to be watched.
+    fn next_nap(&mut self) -> Option<Duration> {
+        let elapsed = Some(self.counted_from.elapsed()).filter(|elapsed| *elapsed >= SHORTEST_NAP)?;
+        self.counted_from = Instant::now();
+        let rate = std::mem::take(&mut self.gathered) as u128 / elapsed.as_millis();
+        self.nap = if rate > BACKLOG_RATE { LONGEST_NAP.min(self.nap * 2) } else { SHORTEST_NAP };
+        (rate > BUSY_RATE).then_some(self.nap)
     }
 }
 
@@ -59,16 +78,15 @@ impl AsyncRead for Gathering {
                     return Poll::Ready(Ok(()));
                 }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
-                Err(_) if self.gathered > 0 => {
-                    let is_backlog = std::mem::take(&mut self.gathered) as u128 > BACKLOG_RATE * self.nap.as_millis();
-                    let nap = if is_backlog { LONGEST_NAP.min(self.nap * 2) } else { SHORTEST_NAP };
-                    self.nap = nap;
-                    self.reading = Some(Box::pin(async move {
-                        tokio::time::sleep(nap).await;
-                        Ok(())
-                    }));
+                Err(_) => {
+                    self.reading = Some(match self.next_nap() {
+                        Some(nap) => Box::pin(async move {
+                            tokio::time::sleep(nap).await;
+                            Ok(())
+                        }),
+                        None => until_ready(&self.socket, Interest::READABLE)?,
+                    });
                 }
-                Err(_) => self.reading = Some(until_ready(&self.socket, Interest::READABLE)?),
             }
         }
     }

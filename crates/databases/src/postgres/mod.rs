@@ -1,5 +1,6 @@
 //! PostgreSQL 14 and later.
 
+pub mod binary;
 mod catalog;
 mod client;
 mod connect;
@@ -17,7 +18,7 @@ pub mod text;
 mod types;
 mod wire;
 
-pub use catalog::{USER_TABLES, describe_as_json_sql};
+pub use catalog::{PREPARE_ALTERED, USER_TABLES, describe_as_json_sql};
 pub use client::client_command;
 pub(crate) use connect::is_pooler_there;
 pub use csn::CsnBase;
@@ -28,6 +29,7 @@ pub use wire::{CopyReader, CopyWriter, Replication};
 
 use crate::{Database, Partition, Partitioning, Reshape, Sequence, TableInfo, TableSize, TextRow, TypeChoices};
 use async_trait::async_trait;
+use binary::Array;
 use errors::sqlx_error;
 use sqlx::postgres::PgConnection;
 use sqlx::{AssertSqlSafe, Executor, Row};
@@ -55,6 +57,10 @@ pub(crate) const OPEN_TRANSACTIONS: &str =
     WHERE backend_xid IS NOT NULL AND datname = current_database()
     UNION ALL SELECT transaction::text, owner::text, extract(epoch FROM now() - prepared)::int8
     FROM pg_prepared_xacts WHERE database = current_database() ORDER BY 3 DESC";
+
+/// What the data of a binary `COPY` begins with: its signature, its flags, and the length of an extension.
+pub const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 /// The prefix of the log message that asks captures to look at the catalog before they pass it.
 pub const MARK: &str = "strait";
@@ -138,15 +144,15 @@ impl Postgres {
         Ok(self.query(sql.into()).await?.pop().map(|row| identity(row.text(0), row.text(1))))
     }
 
-    /// Runs `sql` with each of `arrays` bound as a `text[]`.
-    pub async fn execute_with_arrays(&mut self, sql: String, arrays: Vec<Vec<Option<String>>>) -> Result<u64> {
+    /// Runs `sql` with each of `arrays` bound to it.
+    pub async fn execute_with_arrays(&mut self, sql: String, arrays: Vec<Array>) -> Result<u64> {
         let query = arrays.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, array| query.bind(array));
         let done = self.connection.execute(query).await;
         done.map(|done| done.rows_affected()).map_err(|error| sqlx_error(&self.login, &error))
     }
 
     /// As [`Self::execute_with_arrays`], for a query that gives one `int8` column.
-    pub async fn numbers_with_arrays(&mut self, sql: String, arrays: Vec<Vec<Option<String>>>) -> Result<Vec<i64>> {
+    pub async fn numbers_with_arrays(&mut self, sql: String, arrays: Vec<Array>) -> Result<Vec<i64>> {
         let query = arrays.into_iter().fold(sqlx::query_scalar(AssertSqlSafe(sql)), |query, array| query.bind(array));
         query.fetch_all(&mut self.connection).await.map_err(|error| sqlx_error(&self.login, &error))
     }
@@ -154,7 +160,7 @@ impl Postgres {
     pub async fn copy_in(&mut self, sql: &str, data: &[u8]) -> Result<u64> {
         let copying = async {
             let mut copy = self.connection.copy_in_raw(sql).await?;
-            for part in data.chunks(1 << 20) {
+            for part in data.chunks(128 << 10) {
                 copy.send(part).await?;
             }
             copy.finish().await

@@ -15,7 +15,7 @@ pub(super) fn parse_copy_line(table: &TableDef, line: &Bytes) -> Option<Row> {
         row.push(match fields.next()? {
             b"\\N" => Cell::Null,
             field if field.contains(&b'\\') => Cell::Value(Value::parse(column.ty.kind, unescape(field)?.into())?),
-            field => Cell::Value(Value::parse(column.ty.kind, line.slice_ref(field))?),
+            field => Cell::Value(Value::parse_within(column.ty.kind, field, line)?),
         });
     }
     Some(row)
@@ -54,17 +54,9 @@ pub fn write_copy_field(out: &mut Vec<u8>, cell: &Cell) {
     }
 }
 
-/// A cell as an element of a bound `text[]`.
-pub fn array_element(cell: &Cell) -> Option<String> {
-    let Cell::Value(value) = cell else { return None };
-    let mut text = Vec::new();
-    value.write_text(&mut text);
-    Some(Value::checked_text(&text).into())
-}
-
 /// A cell as SQL, which takes the type of what it meets.
 pub fn literal(cell: &Cell) -> String {
-    array_element(cell).map_or("NULL".into(), |text| super::quote_text(&text))
+    if let Cell::Value(value) = cell { super::quote_text(&value.to_string()) } else { "NULL".into() }
 }
 
 /// Fails where PostgreSQL might round or cut the value for a column of type `target`, in a way that its kind does not

@@ -59,7 +59,7 @@ impl CopyReader {
         while self.first_len().is_some_and(|length| length <= self.buffer.len()) {
             match Message::parse(&mut self.buffer).map_err(|error| unreachable(&self.login, error))? {
                 Some(Message::ErrorResponse(body)) => return Err(self.refusal(&body)),
-                Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {}
+                Some(Message::NoticeResponse(_) | Message::ParameterStatus(_) | Message::CopyOutResponse(_)) => {}
                 message => return Ok(message),
             }
         }
@@ -75,7 +75,7 @@ impl CopyReader {
         }
     }
 
-    /// The next message of the replication stream, if it has come.
+    /// The next message of the replication stream, or the next row of a COPY, if it has come.
     pub fn buffered_data(&mut self) -> Result<Option<Bytes>> {
         match self.buffered()? {
             Some(Message::CopyData(body)) => Ok(Some(body.into_bytes())),
@@ -110,6 +110,15 @@ impl CopyWriter {
 
     pub async fn send_data(&mut self, data: &[u8]) -> Result<()> {
         self.send(|out| frontend::CopyData::new(data).map(|message| message.write(out))).await
+    }
+
+    /// The server ends the session once it has taken all that was sent before, and logs no complaint.
+    pub async fn terminate(&mut self) -> Result<()> {
+        self.send(|out| {
+            frontend::terminate(out);
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -236,14 +245,24 @@ impl Replication {
         Ok((identity(system.text(0), database), system.parse(1)?))
     }
 
-    pub async fn start(mut self, command: &str) -> Result<(CopyReader, CopyWriter)> {
+    async fn ask_for_changes(&mut self, command: &str) -> Result<()> {
         // Such a server checks no text that it stores. It would check it here, and end the whole log at a bad value
         // without saying whose that is.
         self.query(
             "SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII'",
         )
         .await?;
-        self.writer.send(|out| frontend::query(command, out)).await?;
+        self.writer.send(|out| frontend::query(command, out)).await
+    }
+
+    /// For a `COPY TO` of a slot's changes. It does not wait for an answer.
+    pub async fn copy_out(mut self, sql: &str) -> Result<CopyReader> {
+        self.ask_for_changes(sql).await.map(|()| self.reader)
+    }
+
+    /// For `START_REPLICATION`. It returns once the slot is taken.
+    pub async fn start(mut self, command: &str) -> Result<(CopyReader, CopyWriter)> {
+        self.ask_for_changes(command).await?;
         loop {
             self.reader.fill().await?;
             let mut message = self.reader.buffer.split_to(self.reader.first_len().unwrap_or_default());

@@ -181,7 +181,10 @@ impl Advisor for Connection {
 #[async_trait]
 impl Catalog for Connection {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { has_transactional_ddl: self.world.scene().target.has_transactional_ddl }
+        Capabilities {
+            has_transactional_ddl: self.world.scene().target.has_transactional_ddl,
+            indexes_side_by_side: false,
+        }
     }
 
     async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>> {

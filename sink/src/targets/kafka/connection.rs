@@ -262,7 +262,7 @@ impl Advisor for KafkaConnection {
 #[async_trait]
 impl Catalog for KafkaConnection {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { has_transactional_ddl: false }
+        Capabilities { has_transactional_ddl: false, indexes_side_by_side: false }
     }
 
     async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>> {

@@ -41,6 +41,10 @@ pub trait Dialect: Send + Sync {
 
     fn has_transactional_ddl(&self) -> bool;
 
+    fn indexes_side_by_side(&self) -> bool {
+        false
+    }
+
     /// What to try, in order, before a table with outdated rows is emptied so as to be altered. An engine whose alterations
     /// can fail halfway has none.
     fn ways_to_keep_rows(&self) -> &'static [Rows] {

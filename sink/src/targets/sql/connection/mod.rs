@@ -98,7 +98,10 @@ impl Advisor for SqlConnection {
 #[async_trait]
 impl Catalog for SqlConnection {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { has_transactional_ddl: self.dialect.has_transactional_ddl() }
+        Capabilities {
+            has_transactional_ddl: self.dialect.has_transactional_ddl(),
+            indexes_side_by_side: self.dialect.indexes_side_by_side(),
+        }
     }
 
     async fn checkpoints(&mut self) -> Result<Vec<Checkpoint>> {

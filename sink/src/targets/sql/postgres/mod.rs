@@ -7,10 +7,12 @@ use super::dialect::{CsvFormat, Dialect};
 use crate::plan::Step;
 use crate::routing::{Binding, TargetTable, ValueCheck};
 use async_trait::async_trait;
-use strait_databases::postgres::{Postgres, marks, quote_name, quote_table, text};
+use strait_databases::postgres::{PREPARE_ALTERED, Postgres, marks, quote_name, quote_table, text};
 use strait_databases::{Database, ORIGIN, Rows, TableInfo};
 use strait_runtime::{Code, Error, Findings, Login, Result, Secret};
 use strait_schemas::{Cell, Column, Kind, Row, TableName, stable_hash};
+
+const MOST_KEPT: usize = 8 << 20;
 
 pub struct PostgresDialect {
     postgres: Postgres,
@@ -22,6 +24,8 @@ pub struct PostgresDialect {
     /// Once its key is in the database, what signs the marks.
     secret: Option<Secret>,
     user: String,
+    /// The last COPY's data. Its memory is used again, since a fresh page costs more than filling it does.
+    data: Vec<u8>,
 }
 
 fn own_rows_sql(table: &TableInfo) -> String {
@@ -46,7 +50,7 @@ impl Dialect for PostgresDialect {
         // A plan made while a table was small must not be kept, and a batch's rows are best found by their index.
         let sql = "SET plan_cache_mode = force_custom_plan; SET random_page_cost = 1.1;
             SELECT current_setting('session_replication_role') = 'replica', current_user, current_setting('wal_level') = 'logical'";
-        let session = postgres.query_one(sql.into()).await?;
+        let session = postgres.query_one(format!("{PREPARE_ALTERED}{sql}")).await?;
         Ok(Self {
             postgres,
             is_replica: session.flag(0),
@@ -54,6 +58,7 @@ impl Dialect for PostgresDialect {
             may_be_captured: session.flag(2),
             secret: None,
             user: session.text(1).into(),
+            data: Vec::new(),
         })
     }
 
@@ -103,6 +108,10 @@ impl Dialect for PostgresDialect {
     }
 
     fn has_transactional_ddl(&self) -> bool {
+        true
+    }
+
+    fn indexes_side_by_side(&self) -> bool {
         true
     }
 
@@ -192,8 +201,11 @@ impl Dialect for PostgresDialect {
     async fn write(&mut self, binding: &Binding, step: &Step<'_>) -> Result<u64> {
         let (sql, arrays) = match step {
             Step::Insert { columns, rows } => {
-                let (sql, data) = statements::copy(binding, columns, rows);
-                return self.postgres.copy_in(&sql, &data).await;
+                let sql = statements::copy(binding, columns, rows, &mut self.data);
+                let copied = self.postgres.copy_in(&sql, &self.data).await;
+                self.data.clear();
+                self.data.shrink_to(MOST_KEPT);
+                return copied;
             }
             Step::Update { columns, rows } => statements::update(binding, columns, rows),
             Step::Delete(rows) => statements::delete(binding, rows),

@@ -3,11 +3,12 @@
 use super::own_rows_sql;
 use crate::routing::Binding;
 use std::borrow::Cow;
-use strait_databases::postgres::text::{array_element, write_copy_field};
+use strait_databases::postgres::binary::{self, Array};
+use strait_databases::postgres::text::write_copy_field;
 use strait_databases::postgres::{quote_name, quote_table};
-use strait_schemas::{Kind, Row};
+use strait_schemas::{Cell, Kind, Row, Value};
 
-type Arrays = Vec<Vec<Option<String>>>;
+type Arrays = Vec<Array>;
 
 fn name(binding: &Binding, column: usize) -> String {
     quote_name(&binding.column(column).name)
@@ -22,18 +23,24 @@ fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
     items.collect::<Vec<_>>().join(separator)
 }
 
-pub fn copy(binding: &Binding, columns: &[usize], rows: &[Cow<'_, Row>]) -> (String, Vec<u8>) {
-    let mut data = Vec::new();
+/// Gives the statement, and fills `data`, which is empty, for it.
+pub fn copy(binding: &Binding, columns: &[usize], rows: &[Cow<'_, Row>], data: &mut Vec<u8>) -> String {
+    let names = list(columns.iter().map(|column| name(binding, *column)), ", ");
+    let names = if columns.is_empty() { names } else { format!("({names})") };
+    let sql = format!("COPY {} {names} FROM STDIN", quote_table(&binding.target.info.def.name));
+    let types: Vec<_> = columns.iter().map(|column| (*column, &binding.column(*column).ty)).collect();
+    if binary::write_copy(data, &types, rows.iter().map(|row| &row[..])).is_some() {
+        return sql + " (FORMAT binary)";
+    }
+    data.clear();
     for row in rows {
         for (index, column) in columns.iter().enumerate() {
             data.extend((index > 0).then_some(b'\t'));
-            write_copy_field(&mut data, &row[*column]);
+            write_copy_field(data, &row[*column]);
         }
         data.push(b'\n');
     }
-    let names = list(columns.iter().map(|column| name(binding, *column)), ", ");
-    let names = if columns.is_empty() { names } else { format!("({names})") };
-    (format!("COPY {} {names} FROM STDIN", quote_table(&binding.target.info.def.name)), data)
+    sql
 }
 
 /// Rows `v` joined to the table `t`. In `v`, `oldN` is source column N as it identifies the row, and `newN` its value.
@@ -53,29 +60,33 @@ fn join<'a>(
     let mut arrays = Arrays::new();
     for column in identity {
         names.push(format!("old{column}"));
-        arrays.push(rows.clone().map(|(old, ..)| array_element(&old[*column])).collect());
+        arrays.push(Array::new(&binding.column(*column).ty, rows.clone().map(|(old, ..)| &old[*column])));
     }
     for column in set {
         names.push(format!("new{column}"));
-        arrays.push(rows.clone().map(|(.., new)| array_element(&new?[*column])).collect());
+        let cells = rows.clone().map(|(.., new)| new.map_or(&Cell::Null, |new| &new[*column]));
+        arrays.push(Array::new(&binding.column(*column).ty, cells));
     }
     // KEYCOLS may name a column that holds NULL. Only `=` can use an index, so the other form is kept for that.
     let has_null: Vec<_> =
-        identity.iter().zip(&arrays).filter(|(_, cells)| cells.contains(&None)).map(|(at, _)| *at).collect();
+        identity.iter().zip(&arrays).filter(|(_, cells)| cells.has_null).map(|(at, _)| *at).collect();
     let equal = |column: &usize| {
         let equals = if has_null.contains(column) { "IS NOT DISTINCT FROM" } else { "=" };
         format!("t.{}::{1} {equals} v.old{column}::{1}", name(binding, *column), plain_type(binding, *column))
     };
-    let unnest = |count: usize| format!("unnest({})", list((1..=count).map(|n| format!("${n}::text[]")), ", "));
+    let unnest = |arrays: &[Array]| {
+        format!("unnest({})", list(arrays.iter().zip(1..).map(|(array, number)| array.parameter_sql(number)), ", "))
+    };
     if binding.shape.is_keyed {
-        let from = format!("{} WITH ORDINALITY v({}, number)", unnest(arrays.len()), names.join(", "));
+        let from = format!("{} WITH ORDINALITY v({}, number)", unnest(&arrays), names.join(", "));
         return Join { from, condition: list(identity.iter().map(equal), " AND "), arrays };
     }
 
     // Rows are compared as text, which every type has, tells 1.0 from 1.00, and treats NULLs in an array as equal.
     // Each takes as many of its equals as its count says, all in one pass over the table.
     names.push("count".into());
-    arrays.push(rows.map(|(_, count, _)| Some(count.to_string())).collect());
+    let counts: Vec<_> = rows.map(|(_, count, _)| Cell::Value(Value::Int(count.cast_signed()))).collect();
+    arrays.push(Array::of_text(counts.iter()));
     let texts = |text: &dyn Fn(usize) -> String| {
         format!(
             "ARRAY[{}]::text[] COLLATE \"C\"",
@@ -92,7 +103,7 @@ fn join<'a>(
         "(SELECT t.tableoid AS home, t.ctid AS place, v.*, row_number() OVER (PARTITION BY v.number) AS rank
           FROM {} t JOIN {} WITH ORDINALITY v({}, number) ON {}) v",
         own_rows_sql(&binding.target.info),
-        unnest(arrays.len()),
+        unnest(&arrays),
         names.join(", "),
         list(indexed.map(equal).chain([format!("{stored} = {wanted}")]), " AND "),
     );
@@ -117,9 +128,16 @@ pub fn delete(binding: &Binding, rows: &[(&Row, u64)]) -> (String, Arrays) {
 }
 
 pub fn update(binding: &Binding, columns: &[usize], rows: &[(&Row, Cow<'_, Row>)]) -> (String, Arrays) {
-    let Join { from, condition, arrays } =
-        join(binding, rows.iter().map(|(old, new)| (*old, 1, Some(&**new))), columns);
     let info = &binding.target.info;
+    let mut rows: Vec<_> = rows.iter().map(|(old, new)| (*old, 1, Some(&**new))).collect();
+    // In the order of their key, rows are found a tenth faster. A trigger or a second unique key could tell the difference.
+    if let Some(first) = binding.shape.identity.first().filter(|_| !binding.target.has_side_effects)
+        && info.def.unique_keys.len() == 1
+        && binding.shape.is_keyed
+    {
+        rows.sort_by_cached_key(|(old, ..)| if let Cell::Value(Value::Int(number)) = old[*first] { number } else { 0 });
+    }
+    let Join { from, condition, arrays } = join(binding, rows.into_iter(), columns);
     let value = |column: &usize| format!("v.new{column}::{}", plain_type(binding, *column));
     if !columns.iter().any(|column| info.insert_only.contains(&binding.place(*column))) {
         let set = list(columns.iter().map(|column| format!("{} = {}", name(binding, *column), value(column))), ", ");
