@@ -10,6 +10,7 @@ fn main() {
         ("spread", backlog::run_spread),
         ("huge", backlog::run_huge),
         ("latency", latency::run),
+        ("debezium", backlog::run_debezium),
         ("variants", backlog::run_variants),
         ("idle", latency::run_idle),
         ("fanout", fanout::run),

@@ -22,6 +22,11 @@ fn pgbench_world(scale: u32) -> (World, Arc<Stack>) {
     (world, far)
 }
 
+/// How many runs make a median.
+fn runs() -> u32 {
+    std::env::var("STRAIT_TEST_RUNS").map_or(5, |runs| runs.parse().unwrap())
+}
+
 /// The value that this share of the values does not exceed.
 fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<_> = values.collect();

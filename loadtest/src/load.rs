@@ -1,13 +1,15 @@
 //! A load and a comparison beside PostgreSQL's own copy, and the other tables' lag during a resync.
 
-use crate::quantile;
+use crate::{quantile, runs};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use strait_test_support::{Database, Engine, Process, Stack, World};
 
-const RUNS: usize = 3;
-const TABLE: &str = "CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84))";
-const DIGEST: &str = "SELECT count(*), sum(aid::int8 * bid), sum(length(filler::text)) FROM accounts";
+const ROWS: u32 = 3_000_000;
+const TABLE: &str = "CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84));";
+const INDEXES: &str = "CREATE INDEX ON accounts (bid); CREATE INDEX ON accounts (abalance);";
+const DIGEST: &str = "SELECT count(*), sum(aid::int8 * bid), sum(length(filler::text)),
+    (SELECT count(*) FROM pg_indexes WHERE tablename = 'accounts') FROM accounts";
 
 /// Seconds, and peak megabytes. A process that has ended shows no memory, so that is read as it goes.
 fn measure(command: &mut Command) -> [f64; 2] {
@@ -23,43 +25,53 @@ fn measure(command: &mut Command) -> [f64; 2] {
     [seconds, megabytes as f64]
 }
 
-fn side_by_side(rows: u32) {
+pub fn run() {
     let near = Stack::private(&["kafka", "postgres"]);
     let far = Stack::private(&["postgres"]);
     let world = World::new("strait", Some(&near), &near, Engine::Postgres);
-    world.source.script(&format!(
-        "{TABLE}; INSERT INTO accounts SELECT n, n / 100000, 0, '' FROM generate_series(1, {rows}) n; VACUUM ANALYZE; CHECKPOINT;"
+    let source = &world.source;
+    source.script(&format!(
+        "{TABLE} INSERT INTO accounts SELECT n, n / 100000, hashint4(n), '' FROM generate_series(1, {ROWS}) n;
+         {INDEXES} VACUUM ANALYZE; CHECKPOINT;"
     ));
     let _capture = world.capture();
-    let mut results = [const { Vec::new() }; 3];
-    let fresh = || {
+    let digest = source.text(DIGEST);
+    let filled = |schema: &str, fill: &dyn Fn(&Database) -> Command| {
         let target = world.target_on(&far, Engine::Postgres);
-        target.script(&format!("{TABLE}; CHECKPOINT;"));
-        target
+        target.script(&format!("{schema} CHECKPOINT;"));
+        let figures = measure(&mut fill(&target));
+        assert_eq!(target.text(DIGEST), digest);
+        (figures, target)
     };
-    for _ in 0..RUNS {
-        let target = fresh();
+    let pipe = |target: &Database, then: &str| {
         let mut pipe = Command::new("sh");
-        let script = r#"psql -Xqc 'COPY accounts TO STDOUT' "$0?sslmode=disable" | psql -Xqc 'COPY accounts FROM STDIN' "$1?sslmode=disable""#;
-        results[0].push(measure(pipe.args(["-c", script, &world.source.url, &target.url])));
-        assert_eq!(target.text(DIGEST), world.source.text(DIGEST));
-        drop(target);
-        let target = fresh();
-        let group = format!("r{}", target.name);
-        let from = &world.source.url;
-        let to = &target.url;
-        let logins = format!("SOURCEDB {from}?sslmode=disable\nTARGETDB {to}?sslmode=disable");
-        let text = format!("REPLICAT {group}\n{logins}\nEXTTRAIL {}\nMAP public.*, TARGET public.*;", world.name);
-        world.write(&format!("dirprm/{group}.prm"), &text);
-        results[1].push(measure(&mut world.command(&["load", &group])));
-        assert_eq!(target.text(DIGEST), world.source.text(DIGEST));
-        target.script("CHECKPOINT");
-        results[2].push(measure(&mut world.command(&["verify", &group])));
-    }
-    for (title, results) in ["`COPY TO \\| COPY FROM`", "`strait load`", "`strait verify`"].iter().zip(results) {
-        let of = |column: usize, share| quantile(results.iter().map(|result| result[column]), share);
+        let script = r#"psql -Xqc 'COPY accounts TO STDOUT' "$0?sslmode=disable" |
+            psql -Xqc 'COPY accounts FROM STDIN' -c "$2" "$1?sslmode=disable""#;
+        pipe.args(["-c", script, &source.url, &target.url, then]);
+        pipe
+    };
+    let load = |target: &Database| {
+        let logins = format!("SOURCEDB {}?sslmode=disable\nTARGETDB {}?sslmode=disable", source.url, target.url);
+        let rules = format!("EXTTRAIL {}\nCREATETABLES\nMAP public.*, TARGET public.*;", world.name);
+        world.write(&format!("dirprm/r{}.prm", target.name), &format!("REPLICAT r{}\n{logins}\n{rules}", target.name));
+        world.command(&["load", &format!("r{}", target.name)])
+    };
+    let round = |_| {
+        let indexed = filled(&format!("{TABLE} {INDEXES}"), &|target| pipe(target, "")).0;
+        let indexed_after = filled(TABLE, &|target| pipe(target, INDEXES)).0;
+        let (loaded, target) = filled("", &load);
+        [indexed, indexed_after, loaded, measure(&mut world.command(&["verify", &format!("r{}", target.name)]))]
+    };
+    let rounds: Vec<_> = (0..runs()).map(round).collect();
+    println!(
+        "{ROWS} rows; medians of {} runs\n\n| Contender | Seconds | Least to most | Peak MB |\n|---|---|---|---|",
+        runs()
+    );
+    let titles = ["`COPY TO \\| COPY FROM`", "The same, and then `CREATE INDEX`", "`strait load`", "`strait verify`"];
+    for (at, title) in titles.iter().enumerate() {
+        let of = |column: usize, share| quantile(rounds.iter().map(|round| round[at][column]), share);
         let memory = if title.contains("strait") { format!("{:.0}", of(1, 0.5)) } else { String::new() };
-        println!("| {title} | {rows} | {:.1} | {:.1} to {:.1} | {memory} |", of(0, 0.5), of(0, 0.0), of(0, 1.0));
+        println!("| {title} | {:.1} | {:.1} to {:.1} | {memory} |", of(0, 0.5), of(0, 0.0), of(0, 1.0));
     }
 }
 
@@ -86,13 +98,6 @@ fn resync(title: &str, world: &World, target: &Database, table: &str, start_traf
     let of = |share| quantile(lags.iter().copied(), share);
     println!("| {title} | {seconds:.1} | {:.2} | {:.2} |", of(0.5), of(1.0));
     world.run(&["verify", &world.name]).expect_status(0);
-}
-
-pub fn run() {
-    println!(
-        "Medians of {RUNS} runs\n\n| Contender | Rows | Seconds | Least to most | Peak MB |\n|---|---|---|---|---|"
-    );
-    [500_000, 5_000_000].into_iter().for_each(side_by_side);
 }
 
 pub fn run_resync() {

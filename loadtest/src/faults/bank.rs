@@ -37,7 +37,7 @@ pub fn trade(url: &str, seed: u64, ends: &AtomicBool) {
         let sql = format!(
             "BEGIN; UPDATE accounts{bank} SET balance = balance - {amount}, moves = moves + 1 WHERE id = {from};
              UPDATE accounts{bank} SET balance = balance + {amount}, moves = moves + 1 WHERE id = {to};
-             INSERT INTO ledger{bank} SELECT sum(moves) / 2, {amount} FROM accounts{bank}; {}",
+             INSERT INTO ledger{bank} (line, amount) SELECT sum(moves) / 2, {amount} FROM accounts{bank}; {}",
             if random.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" }
         );
         session = session.or_else(|| Session::open(url).ok());

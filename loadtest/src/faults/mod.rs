@@ -7,6 +7,7 @@
 mod bank;
 mod schedule;
 pub mod topics;
+mod upkeep;
 mod workload;
 
 use schedule::Fault;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use strait_test_support::{Database, Engine, Process, Proxy, Stack, World, assert_same, eventually};
+use upkeep::Upkeep;
 use workload::{Progress, Workload, has_reached};
 
 /// The command and the group of each process.
@@ -62,12 +64,13 @@ impl Rig {
         let mut world = World::new(program, cluster.as_ref(), &Stack::private(&[server_of(engine)]), engine);
         world.name_brokers(cluster.as_ref().map(|cluster| cluster.setting("STRAIT_TEST_CLUSTER")));
         workload.create(&world.source);
+        upkeep::prepare(&world.source);
         let other = if engine == Engine::Postgres { Engine::MySql } else { Engine::Postgres };
         let targets = [engine, other].map(|engine| world.target_on(&far, engine));
         let proxies = [&world.source, &targets[0], &targets[1]].map(|database| Proxy::before(database, Duration::ZERO));
         let source = format!("SOURCEDB {}\nEXTTRAIL {}", proxies[0].url, world.name);
         let tables = world.source.schema();
-        world.write("dirprm/ext.prm", &format!("EXTRACT ext\n{source}\nTABLE {tables}.*;"));
+        world.write("dirprm/ext.prm", &format!("EXTRACT ext\n{source}\nDDL INCLUDE MAPPED\nTABLE {tables}.*;"));
         let sharing = if workload == Workload::Bank { "TABLE" } else { "TRANSACTION" };
         for (at, (group, consistency)) in [("shared", sharing), ("whole", "TRANSACTION")].into_iter().enumerate() {
             let url = &proxies[at + 1].url;
@@ -201,6 +204,9 @@ impl Rig {
         let started = Instant::now();
         let mut counts = BTreeMap::<_, usize>::new();
         let workload = self.workload;
+        let mut upkeep = Upkeep::new(seed);
+        let store = if self.cluster.is_some() { "Kafka" } else { "Local" };
+        let name = format!("{:?} | {store} | {seed}", self.world.source.engine);
         let source = self.world.source.url.clone();
         std::thread::scope(|scope| {
             let _closing = Closing(&ends);
@@ -213,7 +219,10 @@ impl Rig {
             for burst in schedule::bursts(seed, count, self.cluster.is_some()) {
                 let seconds = started.elapsed().as_secs();
                 let done = counts.values().sum::<usize>();
-                eprintln!("{seconds:4} s, seed {seed}, after {done}: {burst:?}");
+                eprintln!("{seconds:4} s, {name}, after {done}: {burst:?}");
+                if workload == Workload::Bank {
+                    upkeep.step(&self.world, "shared");
+                }
                 for (pause, fault) in &burst {
                     std::thread::sleep(*pause);
                     self.inject(fault);
@@ -228,11 +237,10 @@ impl Rig {
         self.await_equal();
         let commits = self.seen[0].iter().rev().step_by(2).sum::<i64>();
         let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-        let source = self.world.source.engine;
-        let store = if self.cluster.is_some() { "Kafka" } else { "Local" };
         format!(
-            "| {source:?} | {store} | {seed} | {} | {commits} | {} |",
+            "| {name} | {} | {} | {commits} | {} |",
             counts.join(", "),
+            upkeep.summary(),
             started.elapsed().as_secs()
         )
     }
@@ -243,7 +251,8 @@ pub fn survive(program: &str, source: Engine, has_kafka: bool, seed: u64, count:
     Rig::new(program, source, has_kafka, Workload::Bank).survive(seed, count)
 }
 
-const HEADING: &str = "| Source | Store | Seed | Faults | Commits | Seconds |\n|---|---|---|---|---|---|";
+const HEADING: &str =
+    "| Source | Store | Seed | Faults | Meanwhile | Commits | Seconds |\n|---|---|---|---|---|---|---|";
 
 /// `STRAIT_TEST_SEED` and `STRAIT_TEST_FAULTS` choose another run.
 fn seed_and_count(usual_count: u64) -> (u64, usize) {
@@ -251,13 +260,19 @@ fn seed_and_count(usual_count: u64) -> (u64, usize) {
     (setting("STRAIT_TEST_SEED", 1), setting("STRAIT_TEST_FAULTS", usual_count) as usize)
 }
 
+/// From each source through each store, and into topics. These run side by side, since each mostly waits.
 pub fn run() {
-    let (seed, count) = seed_and_count(500);
-    println!("{HEADING}");
-    for has_kafka in [true, false] {
-        println!("{}", survive("strait", Engine::Postgres, has_kafka, seed, count - count / 2));
-        println!("{}", survive("strait", Engine::MySql, has_kafka, seed + 1, count / 2));
-    }
+    let (seed, count) = seed_and_count(1500);
+    let tenth = count / 10;
+    let (rows, topics) = std::thread::scope(|scope| {
+        let shares = [(true, 1), (false, 3)].map(|(has_kafka, tenths)| {
+            [(Engine::Postgres, seed), (Engine::MySql, seed + 1)]
+                .map(|(source, seed)| scope.spawn(move || survive("strait", source, has_kafka, seed, tenth * tenths)))
+        });
+        let topics = topics::survive("strait", seed, count - tenth * 8);
+        (shares.into_iter().flatten().map(|run| run.join().unwrap()).collect::<Vec<_>>(), topics)
+    });
+    println!("{HEADING}\n{}\n\nInto topics: {topics}", rows.join("\n"));
 }
 
 /// pgbench through faults with no broker. Only then is one started, and the stream moved to it.

@@ -53,20 +53,10 @@ impl Arena {
     }
 
     /// For the caches and Java's compiler.
-    pub(super) fn warm_up(&mut self, contenders: &mut [Contender]) {
+    fn warm_up(&mut self, contenders: &mut [Contender], changes: u32) {
         eprintln!("Warming up; these rates do not count.");
-        self.round(contenders, self.workload.changes / 4);
+        self.round(contenders, changes);
         eprintln!("Measuring.");
-    }
-
-    /// Keys and values before compression, over what the broker stores.
-    fn compression(&self, contender: &Contender) -> f64 {
-        let prefix = contender.topics.as_ref().unwrap();
-        let kafka = self.world.kafka();
-        let topics = kafka.topics(&format!("{prefix}.")).into_iter();
-        let bytes: usize =
-            topics.flat_map(|topic| kafka.read(&topic)).map(|(key, value)| key.len() + value.len()).sum();
-        bytes as f64 / self.stored_bytes(prefix) as f64
     }
 }
 
@@ -91,27 +81,22 @@ fn print_row<'a>(title: &str, runs: impl Iterator<Item = &'a Figures> + Clone) -
     of(0, 0.5).unwrap()
 }
 
-fn race(workload: &'static Workload, more: impl FnOnce(&Arena, Option<&Connect>) -> Vec<Contender>) {
+fn race(workload: &'static Workload) {
     let mut arena = Arena::new(workload);
-    let connect = Connect::start(&arena);
-    let mut contenders = arena.field(connect.as_ref());
-    let charted = contenders.len();
-    contenders.extend(more(&arena, connect.as_ref()));
-    let rates = measure(&mut arena, &mut contenders);
-    chart::draw(workload.name, &format!("{}: changes a second, source to target", workload.name), &rates[..charted]);
+    let mut contenders = arena.field();
+    let rates = measure(&mut arena, &mut contenders, workload.changes);
+    println!("\nThat is {:.2} and {:.2} times the database's own.", rates[0].1 / rates[2].1, rates[1].1 / rates[2].1);
+    chart::draw(workload.name, &format!("{}: changes a second, source to target", workload.name), &rates);
 }
 
 /// Prints the table, and gives each contender's rate.
-fn measure(arena: &mut Arena, contenders: &mut [Contender]) -> Vec<(&'static str, f64)> {
-    let workload = arena.workload;
-    arena.warm_up(contenders);
-    let rounds: Vec<_> = (0..runs()).map(|_| arena.round(contenders, workload.changes)).collect();
+fn measure(arena: &mut Arena, contenders: &mut [Contender], changes: u32) -> Vec<(&'static str, f64)> {
+    arena.warm_up(contenders, changes / 4);
+    let rounds: Vec<_> = (0..runs()).map(|_| arena.round(contenders, changes)).collect();
     contenders.iter().filter(|own| own.target.is_none()).for_each(|own| arena.assert_published(own));
-    println!("{}: {} changes; medians of {} runs\n\n| Contender | {HEADING}", workload.name, workload.changes, runs());
+    println!("{}: {changes} changes; medians of {} runs\n\n| Contender | {HEADING}", arena.workload.name, runs());
     let row = |(at, own): (usize, &Contender)| (own.title, print_row(own.title, rounds.iter().map(|round| &round[at])));
-    let rates: Vec<_> = contenders.iter().enumerate().map(row).collect();
-    println!("\nStrait's compression is {:.1} to 1.", arena.compression(&contenders[0]));
-    rates
+    contenders.iter().enumerate().map(row).collect()
 }
 
 /// From the source to topics of JSON. The source logs whole rows for all the contenders.
@@ -121,40 +106,50 @@ pub fn run_topics() {
         .tables()
         .for_each(|(table, _)| arena.world.source.script(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")));
     let connect = Connect::start(&arena);
-    let mut contenders = vec![
+    let mut contenders = [
         arena.strait_to_topics("Strait, json", "json"),
         arena.strait_to_topics("Strait, debezium-json", "debezium-json&schemas.enable=false"),
+        connect.json_contender(&arena),
     ];
-    contenders.extend(connect.iter().map(|connect| connect.json_contender(&arena)));
-    measure(&mut arena, &mut contenders);
+    measure(&mut arena, &mut contenders, PGBENCH.changes / 2);
 }
 
-fn to_kafka(arena: &Arena, connect: Option<&Connect>) -> Vec<Contender> {
-    let debezium = connect.map(|connect| connect.contender(arena, "Debezium, to Kafka only", None));
-    [arena.strait("Strait, to Kafka only", None, "")].into_iter().chain(debezium).collect()
+/// To a target, and to Kafka only, on shorter backlogs.
+pub fn run_debezium() {
+    for (workload, changes) in [(&PGBENCH, 400_000), (&SYSBENCH, 100_000)] {
+        let mut arena = Arena::new(workload);
+        let connect = Connect::start(&arena);
+        let mut contenders = [
+            arena.strait(STRAIT, Some(arena.target()), ""),
+            connect.contender(&arena, "Debezium", Some(arena.target())),
+            arena.strait("Strait, to Kafka only", None, ""),
+            connect.contender(&arena, "Debezium, to Kafka only", None),
+        ];
+        measure(&mut arena, &mut contenders, changes);
+    }
 }
 
 pub fn run_pgbench() {
-    race(&PGBENCH, to_kafka);
+    race(&PGBENCH);
 }
 
 pub fn run_sysbench() {
-    race(&SYSBENCH, to_kafka);
+    race(&SYSBENCH);
 }
 
 pub fn run_wide() {
-    race(&WIDE, |_, _| Vec::new());
+    race(&WIDE);
 }
 
 pub fn run_spread() {
-    race(&SPREAD, |_, _| Vec::new());
+    race(&SPREAD);
 }
 
 pub fn run_huge() {
-    race(&HUGE, |_, _| Vec::new());
+    race(&HUGE);
 }
 
-/// Strait by itself: with a mapping, into the other engine, and on a backlog ten times as large.
+/// Strait by itself: with a mapping, and into the other engine.
 pub fn run_variants() {
     let mut arena = Arena::new(&PGBENCH);
     let other = arena.world.target_on(&arena.far, Engine::MySql);
@@ -163,10 +158,5 @@ pub fn run_variants() {
         arena.strait("With a filter and a COLMAP", Some(arena.target()), MAPPED),
         arena.strait("Into MariaDB", Some(other), "CREATETABLES\nINITIALLOAD"),
     ];
-    let rounds: Vec<_> = (0..runs()).map(|_| arena.round(&mut contenders, PGBENCH.changes)).collect();
-    println!("pgbench: {} changes; medians of {} runs\n\n| Variant | {HEADING}", PGBENCH.changes, runs());
-    for (at, contender) in contenders.iter().enumerate() {
-        print_row(contender.title, rounds.iter().map(|round| &round[at]));
-    }
-    print_row("Ten times as many, one run", arena.round(&mut contenders[..1], PGBENCH.changes * 10).iter());
+    measure(&mut arena, &mut contenders, PGBENCH.changes / 2);
 }

@@ -1,6 +1,5 @@
 //! Bar charts as SVG, in the folder that `STRAIT_TEST_CHARTS` names.
 
-use super::contenders::STRAIT;
 use std::fmt::Write;
 
 const LONGEST_BAR: f64 = 250.0;
@@ -16,7 +15,7 @@ pub fn draw(name: &str, title: &str, bars: &[(&str, f64)]) {
     for (at, (label, value)) in bars.iter().enumerate() {
         let top = 36 + at * 26;
         let length = value / most * LONGEST_BAR;
-        let colour = if *label == STRAIT { "#1f63c6" } else { "#9aa5b1" };
+        let colour = if label.starts_with("Strait") { "#1f63c6" } else { "#9aa5b1" };
         let line = top + 14;
         let end = 141.0 + length;
         let _ = writeln!(

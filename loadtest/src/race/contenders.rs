@@ -1,15 +1,15 @@
 //! Strait, and the databases' own replication.
 
 use super::Arena;
-use super::debezium::Connect;
 use std::process::Command;
 use strait_test_support::{Database, Engine, Process, Session};
 
-pub const STRAIT: &str = "Strait";
+pub const STRAIT: &str = "Strait, Kafka";
 
 /// Of the contender's own processes.
 pub struct Costs {
     pub cpu_seconds: f64,
+    /// Of the largest.
     pub peak_megabytes: Option<u64>,
 }
 
@@ -50,7 +50,7 @@ impl Driver for Strait {
         let all = self.processes.iter();
         Some(Costs {
             cpu_seconds: all.clone().map(Process::cpu_seconds).sum(),
-            peak_megabytes: Some(all.map(Process::peak_megabytes).sum()),
+            peak_megabytes: Some(all.map(Process::peak_megabytes).max().unwrap_or(0)),
         })
     }
 
@@ -195,10 +195,8 @@ impl Arena {
         }
     }
 
-    /// Strait first, and then its peers.
-    pub(super) fn field(&self, connect: Option<&Connect>) -> Vec<Contender> {
-        let debezium = connect.map(|connect| connect.contender(self, "Debezium", Some(self.target())));
-        let strait = self.strait(STRAIT, Some(self.target()), "");
-        [strait, self.local_strait(), self.native()].into_iter().chain(debezium).collect()
+    /// Strait on each store, and last the database's own replication.
+    pub(super) fn field(&self) -> [Contender; 3] {
+        [self.strait(STRAIT, Some(self.target()), ""), self.local_strait(), self.native()]
     }
 }

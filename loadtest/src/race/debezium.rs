@@ -39,11 +39,7 @@ pub struct Connect(Rc<Worker>);
 
 impl Connect {
     /// None, with a word of it, if `STRAIT_TEST_DEBEZIUM` is set to nothing.
-    pub fn start(arena: &Arena) -> Option<Self> {
-        if std::env::var("STRAIT_TEST_DEBEZIUM").is_ok_and(|wanted| wanted.is_empty()) {
-            println!("Debezium is left out.\n");
-            return None;
-        }
+    pub fn start(arena: &Arena) -> Self {
         let mut java = Command::new("java");
         java.args([
             "-Xmx400m",
@@ -67,7 +63,7 @@ impl Connect {
         };
         let properties = format!("{}{}{WORKER_TUNING}", converter("key"), converter("value"));
         let connect = strait_test_support::Connect::start(&arena.world, arena.world.kafka(), &properties);
-        Some(Self(Rc::new(Worker { connect, _registry: registry })))
+        Self(Rc::new(Worker { connect, _registry: registry }))
     }
 
     pub fn contender(&self, arena: &Arena, title: &'static str, target: Option<Database>) -> Contender {

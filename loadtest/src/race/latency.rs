@@ -1,9 +1,8 @@
 //! The time from a commit on the source until the target shows it, and what waiting for one costs.
 
 use super::contenders::{Contender, STRAIT};
-use super::debezium::Connect;
 use super::workloads::{PGBENCH, PGBENCH_OPTIONS, SYSBENCH};
-use super::{Arena, LONGEST_RUN, chart, runs};
+use super::{Arena, LONGEST_RUN, runs};
 use crate::quantile;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ const PROBES: u32 = 750;
 /// Probes keep to their own clock, so a stall counts for each that falls into it.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 const WARMING_SECONDS: u32 = 3;
+const WARMING_RUNS: u32 = 4;
 const IDLE: Duration = Duration::from_secs(30);
 
 impl Arena {
@@ -68,23 +68,24 @@ impl Arena {
 
 pub fn run() {
     let mut arena = Arena::new(&PGBENCH);
-    let connect = Connect::start(&arena);
-    let mut contenders = arena.field(connect.as_ref());
-    arena.warm_up(&mut contenders);
+    let mut contenders = arena.field();
+    eprintln!("Warming the broker up, whose code for small transactions is compiled only after thousands of them.");
+    for _ in 0..WARMING_RUNS {
+        arena.probe(&mut contenders[0]);
+    }
     let rounds: Vec<Vec<_>> =
         (0..runs()).map(|_| contenders.iter_mut().map(|own| arena.probe(own)).collect()).collect();
     println!(
         "Commit to visible under {RATE} pgbench transactions a second; medians of {} runs of {PROBES} probes\n",
         runs()
     );
-    println!("| Contender | Median ms | p99 ms | Transactions a second |\n|---|---|---|---|");
-    let row = |(at, contender): (usize, &Contender)| {
-        let [median, worst, rate] = [0, 1, 2].map(|column| quantile(rounds.iter().map(|round| round[at][column]), 0.5));
-        println!("| {} | {median:.1} | {worst:.1} | {rate:.0} |", contender.title);
-        (contender.title, worst)
-    };
-    let bars: Vec<_> = contenders.iter().enumerate().map(row).collect();
-    chart::draw("latency", "Commit to visible, 99th percentile, in milliseconds", &bars);
+    println!("| Contender | Median ms | Least to most | p99 ms | Least to most | Transactions a second |");
+    println!("|---|---|---|---|---|---|");
+    for (at, contender) in contenders.iter().enumerate() {
+        let of = |column: usize, share| quantile(rounds.iter().map(|round| round[at][column]), share);
+        let spread = |column| format!("{:.1} | {:.1} to {:.1}", of(column, 0.5), of(column, 0.0), of(column, 1.0));
+        println!("| {} | {} | {} | {:.0} |", contender.title, spread(0), spread(1), of(2, 0.5));
+    }
 }
 
 pub fn run_idle() {

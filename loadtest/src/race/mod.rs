@@ -7,6 +7,7 @@ mod debezium;
 pub mod latency;
 mod workloads;
 
+use crate::runs;
 use contenders::Contender;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,10 +15,6 @@ use strait_test_support::{Database, Engine, Stack, World, assert_same};
 use workloads::Workload;
 
 const LONGEST_RUN: Duration = Duration::from_secs(300);
-
-fn runs() -> u32 {
-    std::env::var("STRAIT_TEST_RUNS").map_or(3, |runs| runs.parse().unwrap())
-}
 
 /// A source with a workload's tables. The targets have their own server, so that their writes are not in its log.
 struct Arena {
@@ -34,7 +31,7 @@ struct Arena {
 impl Arena {
     fn new(workload: &'static Workload) -> Self {
         let server = if workload.engine == Engine::Postgres { "postgres" } else { "mysql" };
-        let near = Stack::private(&["kafka", server]);
+        let near = Stack::private_with(&["kafka", server], vec![("STRAIT_STACK_JIT", "4".into())]);
         let far = Stack::private(&["postgres", "mysql"]);
         let world = World::new("strait", Some(&near), &near, workload.engine);
         workload.fill(&world.source);
@@ -94,9 +91,16 @@ impl Arena {
         if source.engine != target.engine {
             return assert_same(source, target);
         }
-        for (table, _) in self.workload.tables() {
+        for (table, key) in self.workload.tables() {
+            // Earlier backlogs have been compared, and reading them again would take longer than the run.
+            let newest = match self.workload.only_inserts {
+                true => {
+                    format!("WHERE {key} < 0 OR {key} > (SELECT max({key}) FROM {table}) - {}", self.workload.changes)
+                }
+                false => String::new(),
+            };
             let sql = match source.engine {
-                Engine::Postgres => format!("SELECT count(*), sum(hashtext(t::text)) FROM {table} t"),
+                Engine::Postgres => format!("SELECT count(*), sum(hash_record_extended(t, 0)) FROM {table} t {newest}"),
                 Engine::MySql => format!("CHECKSUM TABLE {table}"),
             };
             let digest = |side: &Database| side.text(&sql).replace(&side.name, "");

@@ -9,8 +9,9 @@ pub struct Workload {
     tables: &'static [(&'static str, &'static str)],
     /// It gives the same rows each time.
     create: fn(&Database),
-    /// In a backlog.
+    /// In a backlog, which is to take the database's own replication ten seconds or more.
     pub changes: u32,
+    pub only_inserts: bool,
     /// Makes that many changes.
     pub write: fn(&Database, u32),
 }
@@ -70,7 +71,8 @@ pub const PGBENCH: Workload = Workload {
     engine: Engine::Postgres,
     tables: PGBENCH_TABLES,
     create: create_pgbench,
-    changes: 600_000,
+    changes: 1_280_000,
+    only_inserts: false,
     write: |source, changes| {
         let each = (changes / 16).to_string();
         hurried(source, || {
@@ -95,6 +97,7 @@ pub const SYSBENCH: Workload = Workload {
         }
     },
     changes: 200_000,
+    only_inserts: false,
     write: |source, changes| {
         let events = format!("--events={}", changes / 4);
         let arguments =
@@ -115,7 +118,8 @@ pub const WIDE: Workload = Workload {
         let columns: Vec<_> = (0..10).flat_map(|n| [number(n), text(n)]).collect();
         database.script(&format!("CREATE TABLE wide (id bigserial PRIMARY KEY, {})", columns.join(", ")));
     },
-    changes: 100_000,
+    changes: 600_000,
+    only_inserts: true,
     write: |source, changes| repeat(source, changes, 10, "INSERT INTO wide SELECT FROM generate_series(1, 10)"),
 };
 
@@ -125,7 +129,8 @@ pub const SPREAD: Workload = Workload {
     engine: Engine::Postgres,
     tables: PGBENCH_TABLES,
     create: create_pgbench,
-    changes: 200_000,
+    changes: 800_000,
+    only_inserts: false,
     write: |source, changes| {
         let keys =
             (0..4).map(|at| format!("((n * 4 + {at})::int8 * 618033 % {ACCOUNTS} + 1)::int")).collect::<Vec<_>>();
@@ -144,7 +149,8 @@ pub const HUGE: Workload = Workload {
     engine: Engine::Postgres,
     tables: PGBENCH_TABLES,
     create: create_pgbench,
-    changes: 400_000,
+    changes: 800_000,
+    only_inserts: false,
     write: |source, changes| {
         source.run(&format!("UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid BETWEEN 1 AND {changes}"));
     },

@@ -39,7 +39,7 @@ impl Stack {
         Self::private_with(servers, vec![])
     }
 
-    /// `programs` sets `STRAIT_STACK_POSTGRES` or `STRAIT_STACK_MYSQL`.
+    /// `programs` sets `STRAIT_STACK_POSTGRES`, `STRAIT_STACK_MYSQL` or `STRAIT_STACK_JIT`.
     pub fn private_with(servers: &[&str], programs: Vec<(&'static str, PathBuf)>) -> Arc<Self> {
         Self::start(Some(root().join(format!(".stack/test-{:08x}", fastrand::u32(..)))), programs, servers)
     }
