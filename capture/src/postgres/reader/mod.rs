@@ -4,64 +4,33 @@
 //! **Invariant:** each committed transaction is given once, whole and in commit order, as if one walsender had sent them all.
 //! The way changes only between transactions, and only to a connection to the same running server, whose slot has not moved
 //! past what has been given.
-//!
-//! A query only peeks. The slot is moved by the walsender alone, which is told what the publisher acknowledges and no more,
-//! so a crash at any point leaves a slot that can send the rest. A task of its own tells it, so a publisher that is held up
-//! does not run into `wal_sender_timeout`.
 
+mod connection;
 mod open_transactions;
 mod steps;
 
-use super::continuity::Restart;
+pub use connection::Settings;
+
 use super::pgoutput::{self, Frame, Message};
-use crate::source::Acknowledgements;
 use bytes::{Buf, Bytes};
-use open_transactions::{OpenTransactions, Taken};
-use std::time::{Duration, Instant};
+use connection::{Connection, Way, acknowledged};
+use open_transactions::Taken;
+use std::time::Duration;
 use steps::{Places, SHORTEST_STEP, Sample};
 use strait_bus::Durable;
-use strait_databases::postgres::{COPY_HEADER, COPY_TRAILER, CopyReader, CopyWriter, Lsn, Postgres, Replication};
-use strait_databases::{Database, TextRow};
-use strait_runtime::process::{Task, now_ms};
-use strait_runtime::{Code, Error, Login, Result, Service, Shutdown};
-use tokio::time::{sleep, timeout};
+use strait_databases::Database;
+use strait_databases::postgres::{COPY_HEADER, COPY_TRAILER, Lsn, Postgres, Replication};
+use strait_runtime::{Code, Error, Result};
+use tokio::time::timeout;
 
-const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 /// A step is decoded in a second or two. One that takes this long has met large values, and is filling the source's disk.
 const LONGEST_DECODING: Duration = Duration::from_secs(20);
 /// For what has been read to be published. Not waiting longer costs only some decoding.
 const LONGEST_PUBLISHING: Duration = Duration::from_millis(500);
-const LONGEST_RELEASE: Duration = Duration::from_secs(60);
 /// Before a row's one value come the number of its values, and that one's length.
 const ROW_HEADER: usize = 6;
-
-enum Way {
-    Walsender {
-        /// Has the task send a last status, and end the session.
-        leave: Shutdown,
-        _status: Task<()>,
-    },
-    /// With when it was asked for, until its answer begins.
-    Step(Option<Instant>),
-}
-
-struct Connection {
-    reader: CopyReader,
-    pid: i64,
-    way: Way,
-    open: OpenTransactions,
-}
-
-/// What every connection is opened with.
-#[derive(Clone)]
-pub struct Settings {
-    pub login: Login,
-    pub slot: String,
-    /// What the server is told until something is acknowledged.
-    pub start: Restart,
-    pub acknowledgements: Acknowledgements,
-    pub service: Service,
-}
+/// The class of SQLSTATE.
+const OPERATOR_INTERVENTION: &str = "57";
 
 pub struct SlotReader {
     settings: Settings,
@@ -77,92 +46,6 @@ pub struct SlotReader {
     is_spent: bool,
     may_stream: bool,
     may_step: bool,
-}
-
-fn acknowledged(durable: &Option<Durable>) -> Option<Restart> {
-    Restart::parse(durable.as_ref()?.restart_point())
-}
-
-async fn send_status(mut writer: CopyWriter, Settings { start, acknowledgements, .. }: Settings, leave: Shutdown) {
-    loop {
-        let is_last = leave.is_cancelled();
-        let restart = acknowledged(&acknowledgements.borrow()).unwrap_or(start);
-        // The reader meets the same failure, and reports it.
-        if writer.send_data(&pgoutput::status_update(restart.lsn, restart.confirmable(), now_ms())).await.is_err() {
-            return;
-        }
-        if is_last {
-            return drop(writer.terminate().await);
-        }
-        let _ = timeout(STATUS_INTERVAL, leave.cancelled()).await;
-    }
-}
-
-impl Connection {
-    /// A walsender from `from`, or a step up to `step_end`. `postgres` has been connected since the log was proved.
-    async fn open(
-        mut replication: Replication,
-        postgres: &mut Postgres,
-        settings: &Settings,
-        (from, step_end): (Lsn, Option<Lsn>),
-        may_stream: bool,
-    ) -> Result<Self> {
-        let Settings { login, slot, .. } = settings;
-        // A streamed transaction does not always name the origin that PostgreSQL's own replication has given it.
-        let sql = format!(
-            "SELECT pg_postmaster_start_time(), pg_backend_pid(), current_setting('server_version_num')::int < 150000,
-               NOT EXISTS (SELECT FROM pg_replication_origin),
-               (SELECT confirmed_flush_lsn <= '{}' FROM pg_replication_slots WHERE slot_name = '{slot}')",
-            from.max(settings.start.lsn)
-        );
-        let session = replication.query(&sql).await?.pop().unwrap_or(TextRow(vec![]));
-        let proved = postgres.query_one("SELECT pg_postmaster_start_time()".into()).await?;
-        if session.text(0) != proved.text(0) || !session.flag(4) {
-            return Err(Error::new(
-                Code::Unavailable,
-                format!("{login} or its slot {slot} has changed while it was read"),
-            ));
-        }
-        let streaming = if may_stream && session.flag(3) { "true" } else { "false" };
-        let options =
-            [("proto_version", "2"), ("messages", "true"), ("streaming", streaming), ("publication_names", slot)];
-        let (reader, way) = match step_end {
-            Some(end) => {
-                let options = options.map(|(name, value)| format!("'{name}', '{value}'")).join(", ");
-                let changes = format!("pg_logical_slot_peek_binary_changes('{slot}', '{end}', NULL, {options})");
-                let sql = format!("COPY (SELECT data FROM {changes}) TO STDOUT (FORMAT binary)");
-                (replication.copy_out(&sql).await?, Way::Step(Some(Instant::now())))
-            }
-            None => {
-                let options = options.map(|(name, value)| format!("{name} '{value}'")).join(", ");
-                let (reader, writer) =
-                    replication.start(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})")).await?;
-                let leave = Shutdown::new();
-                let _status = Task(tokio::spawn(send_status(writer, settings.clone(), leave.clone())));
-                (reader, Way::Walsender { leave, _status })
-            }
-        };
-        Ok(Self { reader, pid: session.parse(1)?, way, open: OpenTransactions::new(session.flag(2)) })
-    }
-
-    /// Returns once its session has let go of the slot.
-    async fn close(&self, postgres: &mut Postgres) -> Result<()> {
-        let pid = self.pid;
-        match &self.way {
-            Way::Walsender { leave, .. } => leave.cancel(),
-            Way::Step(Some(_)) => drop(postgres.execute(format!("SELECT pg_cancel_backend({pid})")).await?),
-            Way::Step(None) => return Ok(()),
-        }
-        let started = Instant::now();
-        while !postgres.query(format!("SELECT 1 FROM pg_replication_slots WHERE active_pid = {pid}")).await?.is_empty()
-        {
-            if started.elapsed() > LONGEST_RELEASE {
-                return Err(Error::new(Code::Unavailable, format!("{} does not end session {pid}", postgres.login())));
-            }
-            sleep(started.elapsed() / 4).await;
-        }
-        Ok(())
-    }
 }
 
 impl SlotReader {
@@ -200,7 +83,7 @@ impl SlotReader {
         self.is_spent
             || match self.connection.way {
                 Way::Walsender { .. } => self.is_behind && self.is_repeat.is_none() && self.sample.is_dense(self.up_to),
-                Way::Step(asked) => asked.is_some_and(|at| at.elapsed() > LONGEST_DECODING),
+                Way::Step { asked, .. } => asked.is_some_and(|at| at.elapsed() > LONGEST_DECODING),
             }
     }
 
@@ -209,7 +92,7 @@ impl SlotReader {
         if self.is_repeat.is_some() {
             return Err(self.unreadable("a part of a transaction"));
         }
-        self.may_step &= !matches!(self.connection.way, Way::Step(Some(_)));
+        self.may_step &= !matches!(self.connection.way, Way::Step { asked: Some(_), .. });
         self.is_behind = false;
         let sql = format!(
             "SELECT restart_lsn, pg_current_wal_flush_lsn() FROM pg_replication_slots
@@ -220,7 +103,7 @@ impl SlotReader {
             Some(slot) => Some(Places { restart: slot.parse(0)?, here: self.up_to, log_end: slot.parse(1)? }),
             None => None,
         };
-        let follows_step = matches!(self.connection.way, Way::Step(_));
+        let follows_step = matches!(self.connection.way, Way::Step { .. });
         let mut step_end = places.and_then(|places| self.sample.step_end(places, !follows_step));
         self.has_taken_last_step = follows_step && step_end.is_none() && !self.has_taken_last_step;
         if let Some(end) = places.filter(|_| self.has_taken_last_step).and_then(Places::last_step_end) {
@@ -241,8 +124,7 @@ impl SlotReader {
     }
 
     async fn reconnect(&mut self, postgres: &mut Postgres, step_end: Option<Lsn>) -> Result<()> {
-        let replication = Replication::connect(&self.settings.login).await?;
-        self.connection.close(postgres).await?;
+        let replication = self.connection.replace(postgres).await?;
         let stretch = (self.up_to, step_end);
         self.connection = Connection::open(replication, postgres, &self.settings, stretch, self.may_stream).await?;
         self.sample = Sample { from: self.up_to, ..Sample::default() };
@@ -271,9 +153,7 @@ impl SlotReader {
                         Taken::Other(data) => Some(data),
                         Taken::Kept => continue,
                         Taken::GivenUp => {
-                            self.settings.service.info("large transactions are read at their commit from now on");
-                            self.may_stream = false;
-                            self.is_spent = true;
+                            self.stop_streaming();
                             None
                         }
                     },
@@ -295,23 +175,40 @@ impl SlotReader {
         Ok(None)
     }
 
-    fn frame(&mut self) -> Result<Option<Frame>> {
-        let data = self.connection.reader.buffered_data();
-        let Way::Step(asked) = &mut self.connection.way else {
-            let known =
-                |data| pgoutput::frame(data).ok_or_else(|| self.unreadable("a message that Strait does not know"));
-            return data?.map(known).transpose();
-        };
-        let mut row: Bytes = match data {
-            Ok(Some(row)) => row,
-            // The query may lack a right, or room for its answer. If the fault is the log's, the walsender meets it too. A
-            // session that has been ended is different, since that is how a successor takes the slot.
-            Err(error) if asked.is_some() && error.native.as_deref().is_some_and(|state| !state.starts_with("57")) => {
+    fn stop_streaming(&mut self) {
+        self.settings.service.info("large transactions are read at their commit from now on");
+        self.may_stream = false;
+        self.is_spent = true;
+    }
+
+    /// A query may lack a right, or room for its answer, and a streamed row that the server cannot send may never commit. So
+    /// an error counts only once it has come in the plainest way. A session that has been ended is different, since that is how
+    /// a successor takes the slot.
+    fn fall_back(&mut self, error: Error) -> Result<()> {
+        let is_refusal = error.native.as_deref().is_some_and(|state| !state.starts_with(OPERATOR_INTERVENTION));
+        match self.connection.way {
+            Way::Step { asked: Some(_), .. } if is_refusal => {
                 self.settings.service.info(format_args!("the backlog is read from the walsender: {}", error.message));
                 self.is_spent = true;
-                return Ok(None);
             }
-            other => return other.map(|_| None),
+            Way::Walsender { .. } if is_refusal && self.connection.is_streaming && self.is_repeat.is_none() => {
+                self.stop_streaming()
+            }
+            _ => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn frame(&mut self) -> Result<Option<Frame>> {
+        let mut row: Bytes = match self.connection.reader.buffered_data() {
+            Ok(Some(data)) => data,
+            Ok(None) => return Ok(None),
+            Err(error) => return self.fall_back(error).map(|()| None),
+        };
+        let Way::Step { asked, .. } = &mut self.connection.way else {
+            return pgoutput::frame(row)
+                .map(Some)
+                .ok_or_else(|| self.unreadable("a message that Strait does not know"));
         };
         if asked.take().is_some() && row.starts_with(COPY_HEADER) {
             row.advance(COPY_HEADER.len());

@@ -256,8 +256,8 @@ impl Replication {
     }
 
     /// For a `COPY TO` of a slot's changes. It does not wait for an answer.
-    pub async fn copy_out(mut self, sql: &str) -> Result<CopyReader> {
-        self.ask_for_changes(sql).await.map(|()| self.reader)
+    pub async fn copy_out(mut self, sql: &str) -> Result<(CopyReader, CopyWriter)> {
+        self.ask_for_changes(sql).await.map(|()| (self.reader, self.writer))
     }
 
     /// For `START_REPLICATION`. It returns once the slot is taken.

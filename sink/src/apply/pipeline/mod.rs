@@ -6,15 +6,17 @@
 //! The checkpoints of the tables that a span does not touch are advanced only twice a second, so that a change costs the
 //! same among a thousand tables as among ten.
 
+mod halting;
+mod tasks;
+
 use super::connection::Connection;
 use super::context::Context;
-use super::explain::mending;
 use super::feed::{Feed, Needs, name_lost_tables};
 use super::paths::Paths;
 use super::span::{SpanTransaction, after_span};
 use super::writer::Halt;
-use crate::model::{Advance, Checkpoint, Checkpoints, Groups, RouteKey, Selection, Stand, Swap, TableState};
-use crate::plan::{SourceEvent, Task, Work, add_row_tasks, truncate_task};
+use crate::model::{Advance, Checkpoint, Checkpoints, Groups, Selection, Stand, TableState};
+use crate::plan::{SourceEvent, Work};
 use crate::routing::{Cascades, Route, StreamState};
 use foldhash::{HashMap, HashMapExt};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,11 +24,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
-use strait_bus::{Item, Piece, Span, TableRecord};
-use strait_params::{Action, Rule, Toggle};
+use strait_bus::{Piece, Span, TableRecord};
+use strait_params::{Rule, Toggle};
 use strait_runtime::trace::BatchSpan;
-use strait_runtime::{Cause, Code, Error, Reporter, Result, Shutdown};
-use strait_schemas::{Csn, DdlKind, Position, TableId, TableName, Transaction};
+use strait_runtime::{Code, Error, Reporter, Result, Shutdown};
+use strait_schemas::{Csn, Position, TableId, TableName, Transaction};
 use tokio::time::{Instant, sleep_until};
 
 const ADVANCE_INTERVAL: Duration = Duration::from_millis(500);
@@ -360,66 +362,6 @@ impl<'r, 'a> Run<'r, 'a> {
         Ok(transaction)
     }
 
-    /// What the routes make of a piece's changes, in the source's order.
-    async fn tasks<'p>(
-        &mut self,
-        transaction: &mut SpanTransaction,
-        piece: &'p Piece,
-        cascades: &'p Cascades,
-        unknown: &'p Transaction,
-    ) -> Result<Vec<Task<'p>>> {
-        let context = self.context();
-        let advisor = &*transaction.writer.transaction.catalog();
-        let mut tasks = Vec::with_capacity(piece.items.len());
-        for item in &piece.items {
-            let table = match item {
-                Item::Row(change, _) => change.table.id,
-                Item::Truncate(truncation) => truncation.table,
-                Item::Ddl(_) => continue,
-            };
-            for at in self.routes_of.get(&table).cloned().unwrap_or_default() {
-                let route = &mut *self.tables.routes[at];
-                match item {
-                    _ if route.needs_load || item.position() <= self.applied[at] => {}
-                    Item::Ddl(_) => {}
-                    Item::Row(change, of) => {
-                        let of = of.as_deref().unwrap_or(unknown);
-                        let start = tasks.len();
-                        route.bind(&change.table, advisor, context.surroundings)?;
-                        add_row_tasks(&mut tasks, route, at, change, of);
-                        if let Some(path) = of.path()
-                            && self.pipeline.paths.returns(&context, path, self.tables.state, route).await?
-                        {
-                            tasks[start..].iter_mut().for_each(|task| task.work = Work::Skip);
-                        }
-                    }
-                    Item::Truncate(truncation) => {
-                        let def = route.record.def.clone();
-                        route.bind(&def, advisor, context.surroundings)?;
-                        let is_ddl = truncation.is_ddl && context.config.ddl.selects(DdlKind::TruncateTable, &def.name);
-                        let by_ddl = is_ddl.then_some(true).or(context.config.ddl.truncates(&def.name));
-                        tasks.extend(truncate_task(
-                            route,
-                            at,
-                            SourceEvent::Truncate { truncation, by_ddl },
-                            &truncation.transaction,
-                        ));
-                    }
-                }
-            }
-            if let Item::Row(change, _) = item
-                && change.cascades
-            {
-                for &number in cascades.from(table).iter().filter(|at| change.position > cascades.links[**at].applied) {
-                    let link = &cascades.links[number];
-                    let event = SourceEvent::Cascade { change, cascades, link: number };
-                    tasks.push(Task::new(link.route, &link.binding, event, unknown, None));
-                }
-            }
-        }
-        Ok(tasks)
-    }
-
     async fn write(
         &mut self,
         transaction: &mut SpanTransaction,
@@ -534,73 +476,5 @@ impl<'r, 'a> Run<'r, 'a> {
         let can_hold = transaction.writer.transaction.catalog().capabilities().has_transactional_ddl;
         transaction.held_for = Some(csn).filter(|_| seq > 1 && can_hold);
         Ok((self.end(transaction, span).await?, Some(Stop::AtBarrier(span.complete.csn))))
-    }
-
-    /// The route, and all that are tied to it directly or through others.
-    fn tied_to(&self, route: usize) -> BTreeSet<usize> {
-        let routes = &self.tables.routes;
-        let mut tied = BTreeSet::from([route]);
-        let mut unvisited = vec![route];
-        while let Some(from) = unvisited.pop() {
-            let neighbours = (0..routes.len()).filter(|at| routes[from].is_tied_to(routes[*at]));
-            unvisited.extend(neighbours.filter(|at| tied.insert(*at)));
-        }
-        tied
-    }
-
-    /// Whether a load of the route's table needs nobody's word, and would not be needed again at its next update.
-    fn may_reload(&self, route: usize) -> bool {
-        let route = &self.tables.routes[route];
-        let latest = self.tables.state.tables.get(&route.key.source);
-        self.pipeline.is_main
-            && self.context().config.initial_load
-            && route.mirrors()
-            && route.maps.iter().all(|map| !map.table.is_shared)
-            && latest.is_some_and(|record| record.source_def().logs_whole_rows)
-    }
-
-    /// Ends the transaction with what came before the source transaction that has failed.
-    async fn halt(
-        &mut self,
-        mut transaction: SpanTransaction,
-        halt: Halt,
-        span: &Span,
-    ) -> Result<(Connection, Option<Stop>)> {
-        let parks = halt.action == Action::Park && self.pipeline.is_main;
-        let mut parked = if parks { self.tied_to(halt.route) } else { BTreeSet::new() };
-        // Only its state says that a table still awaits its load.
-        parked.retain(|at| !self.tables.routes[*at].needs_load);
-        let table = self.tables.routes[halt.route].record.def.name.clone();
-        let remedy = mending(&halt.error, self.context().config, &table) + "\nThe sink tries it again by itself.";
-        let is_relapse = transaction.swapped.get(&halt.route).is_some_and(|row| row.state == TableState::Parked);
-        let reloads = Some(halt.route).filter(|at| halt.error.cause == Some(Cause::Unlogged) && self.may_reload(*at));
-        let mut wanted = BTreeMap::new();
-        for at in transaction.swapped.keys().chain(&parked).chain(&reloads) {
-            let mut row = transaction.swapped.get(at).map_or_else(|| self.checkpoint(*at), Ok)?.clone();
-            row.complete_csn = row.complete_csn.max(halt.csn - 1);
-            if reloads == Some(*at) {
-                row.mark_for_reload();
-            } else if parked.contains(at) {
-                row.state = TableState::Parked;
-                row.detail = Some(match *at == halt.route {
-                    true => format!("{:.2000}", halt.error.clone().remedy(&remedy).to_string()),
-                    false => format!("it is tied to {table}"),
-                });
-            }
-            wanted.insert(*at, row);
-        }
-        transaction.swap(self.tables.checkpoints, wanted, None).await?;
-        // The head speaks for all the worker's tables, so it must not be ahead of the failure.
-        if let Some(head) = transaction.head.take() {
-            let mut back = Swap::of_one(self.tables.checkpoints.of(&RouteKey::HEAD)?, head);
-            self.tables.checkpoints.apply(&mut back);
-            transaction.writer.transaction.swap(&back).await?;
-        }
-        // A transaction with DDL that is held goes back whole with the connection, unless the other tables are to go on.
-        transaction.held_for.take_if(|csn| *csn < halt.csn || parks);
-        let parked = parked.into_iter().map(|at| self.checkpoint(at).cloned()).collect::<Result<_>>()?;
-        let failure =
-            Failure { halt, table, is_relapse, parked, reloads: reloads.map(|at| self.tables.routes[at].key.source) };
-        Ok((self.end(transaction, span).await?, Some(Stop::Halted(failure.into()))))
     }
 }
