@@ -153,6 +153,8 @@ impl Rig {
     fn heal(&mut self, fault: &Fault) {
         match *fault {
             Fault::Freeze(at) => self.processes[at].iter().for_each(|process| process.freeze(false)),
+            // It may be yet to freeze, and would then do so while the next burst has frozen the only other capture.
+            Fault::FreezeInStore(at) => self.processes[at] = None,
             Fault::LoseBroker(at) => drop(self.cluster().run(&["up", BROKERS[at]])),
             _ => {}
         }
@@ -260,19 +262,23 @@ fn seed_and_count(usual_count: u64) -> (u64, usize) {
     (setting("STRAIT_TEST_SEED", 1), setting("STRAIT_TEST_FAULTS", usual_count) as usize)
 }
 
-/// From each source through each store, and into topics. These run side by side, since each mostly waits.
+/// From each source through each store, and into topics. A run mostly waits, so those on the local store go side by side. Two
+/// clusters of brokers at once would leave two cores nothing else, so those with Kafka take turns, and have a tenth of the faults.
 pub fn run() {
     let (seed, count) = seed_and_count(1500);
-    let tenth = count / 10;
-    let (rows, topics) = std::thread::scope(|scope| {
-        let shares = [(true, 1), (false, 3)].map(|(has_kafka, tenths)| {
-            [(Engine::Postgres, seed), (Engine::MySql, seed + 1)]
-                .map(|(source, seed)| scope.spawn(move || survive("strait", source, has_kafka, seed, tenth * tenths)))
-        });
-        let topics = topics::survive("strait", seed, count - tenth * 8);
-        (shares.into_iter().flatten().map(|run| run.join().unwrap()).collect::<Vec<_>>(), topics)
+    let sources = [Engine::Postgres, Engine::MySql];
+    let with_kafka = count / 30;
+    let local = (count - with_kafka * 3).div_ceil(6);
+    std::thread::scope(|scope| {
+        println!("{HEADING}");
+        for (source, seed) in sources.repeat(3).into_iter().zip(seed..) {
+            scope.spawn(move || println!("{}", survive("strait", source, false, seed, local)));
+        }
+        for (source, seed) in sources.into_iter().zip(seed..) {
+            println!("{}", survive("strait", source, true, seed, with_kafka));
+        }
+        println!("Into topics: {}", topics::survive("strait", seed, with_kafka));
     });
-    println!("{HEADING}\n{}\n\nInto topics: {topics}", rows.join("\n"));
 }
 
 /// pgbench through faults with no broker. Only then is one started, and the stream moved to it.
