@@ -38,7 +38,6 @@ struct Worker {
 pub struct Connect(Rc<Worker>);
 
 impl Connect {
-    /// None, with a word of it, if `STRAIT_TEST_DEBEZIUM` is set to nothing.
     pub fn start(arena: &Arena) -> Self {
         let mut java = Command::new("java");
         java.args([
