@@ -1,16 +1,12 @@
-//! The producer for single records. The library's own asynchronous one wakes ten times a second, even when idle.
+//! The producer for single records.
 
 use super::context::Context;
+use super::served::Served;
 use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use std::sync::Arc;
-use std::time::Duration;
-use strait_runtime::{Error, Result};
+use strait_runtime::Result;
 use tokio::sync::oneshot;
-
-/// Receipts are served as they come, so this only sets how soon the thread notices that it is no longer needed.
-const POLL: Duration = Duration::from_secs(2);
 
 pub struct AppenderContext(pub Context);
 
@@ -28,20 +24,11 @@ impl ProducerContext for AppenderContext {
     }
 }
 
-pub struct Appender(Arc<BaseProducer<AppenderContext>>);
+pub struct Appender(Served<AppenderContext>);
 
 impl Appender {
-    /// Its thread also closes the producer, which can wait on a broker that is gone.
     pub fn start(producer: BaseProducer<AppenderContext>) -> Result<Self> {
-        let producer = Arc::new(producer);
-        let served = producer.clone();
-        let serve = move || {
-            while Arc::strong_count(&served) > 1 {
-                served.poll(POLL);
-            }
-        };
-        std::thread::Builder::new().name("appender".into()).spawn(serve).map_err(Error::internal)?;
-        Ok(Self(producer))
+        Served::start(producer).map(Self)
     }
 
     pub fn client(&self) -> &Client<AppenderContext> {

@@ -7,18 +7,20 @@ mod appender;
 mod client;
 mod context;
 mod creation;
+mod deliveries;
 mod fetcher;
 mod groups;
-mod held;
 mod producer;
 mod scan;
 mod sender;
+mod served;
 mod topics;
 
 pub use administration::Administration;
 pub use client::{Detached, Kafka, PATIENCE, Scanner, passes};
 pub use creation::WantedTopic;
-pub use sender::{Offsets, Sender};
+pub use deliveries::Offsets;
+pub use sender::Sender;
 
 use crate::store::{FetchRequest, Fetcher, GroupOffset, Isolation, Keyed, Producer, Purpose, Store, Visitor, Watcher};
 use async_trait::async_trait;

@@ -2,7 +2,6 @@
 
 use super::Kafka;
 use super::client::PATIENCE;
-use super::held::Held;
 use super::sender::Sender;
 use crate::store::{self, Receipts};
 use foldhash::HashMap;
@@ -23,7 +22,6 @@ const BALLAST_HEADER: &str = "strait.ballast";
 /// What has been sent to one topic since the last settling.
 struct Unsettled {
     slot: usize,
-    held: Held,
     count: i64,
 }
 
@@ -38,15 +36,10 @@ pub struct KafkaProducer {
     unballasted: usize,
 }
 
-fn record<'a>(topic: &'a str, slot: usize, key: &'a [u8], value: &'a [u8]) -> BaseRecord<'a, [u8], [u8], usize> {
-    BaseRecord::with_opaque_to(topic, slot).partition(0).key(key).payload(value)
-}
-
 impl KafkaProducer {
     /// Blocks.
     pub fn open(kafka: &Kafka, id: Option<&str>) -> Result<Self> {
-        // Records are held until they make a request, so the client need not linger.
-        let settings = [("compression.type", "zstd"), ("compression.level", "1"), ("linger.ms", "0")];
+        let settings = [("compression.type", "zstd"), ("compression.level", "1")];
         Ok(Self {
             sender: Sender::open(kafka, id, &settings)?,
             kafka: kafka.clone(),
@@ -66,13 +59,13 @@ impl store::Producer for KafkaProducer {
         if self.is_transactional && !std::mem::replace(&mut self.is_in_transaction, true) {
             sender.begin()?;
         }
-        let Unsettled { slot, held, count } = match self.unsettled.get_mut(topic) {
+        let Unsettled { slot, count } = match self.unsettled.get_mut(topic) {
             Some(unsettled) => unsettled,
-            None => self.unsettled.entry(topic.into()).or_insert(Unsettled { slot, held: Held::default(), count: 0 }),
+            None => self.unsettled.entry(topic.into()).or_insert(Unsettled { slot, count: 0 }),
         };
         *count += 1;
         self.bytes += value.len();
-        let send = |key: &[u8], value: &[u8]| sender.send(record(topic, *slot, key, value));
+        let record = BaseRecord::with_opaque_to(topic, *slot).partition(0).key(key).payload(value);
         self.unballasted += if value.len() >= LONG_RECORD { value.len() } else { 0 };
         let mut ballast = Vec::new();
         if self.unballasted >= 64 << 10 {
@@ -80,21 +73,17 @@ impl store::Producer for KafkaProducer {
             fastrand::fill(&mut ballast);
         }
         if trace.is_none() && ballast.is_empty() {
-            return held.add(key, value, send);
+            return sender.send(record);
         }
-        held.release(send)?;
         let headers = [(trace::HEADER, trace.unwrap_or_default().as_bytes()), (BALLAST_HEADER, &ballast)];
         let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
         let headers =
             headers.fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
-        sender.send(record(topic, *slot, key, value).headers(headers))
+        sender.send(record.headers(headers))
     }
 
     fn settle(&mut self) -> Result<Receipts> {
-        let mut topics = std::mem::take(&mut self.unsettled);
-        for (topic, Unsettled { slot, held, .. }) in &mut topics {
-            held.release(|key, value| self.sender.send(record(topic, *slot, key, value)))?;
-        }
+        let topics = std::mem::take(&mut self.unsettled);
         let a_second_a_megabyte = Duration::from_secs(std::mem::take(&mut self.bytes) as u64 >> 20);
         let offsets = self.sender.await_receipts(PATIENCE * 2 + a_second_a_megabyte)?;
         let receipt = |(topic, sent): (String, Unsettled)| match offsets.get(&(sent.slot, 0)) {

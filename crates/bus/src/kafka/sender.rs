@@ -1,71 +1,30 @@
 //! A producer whose calls block. A new one with the same transactional id aborts what an earlier one left open.
+//!
+//! librdkafka has one request at a time under way for each partition, and its thread spins for as long as records are due
+//! behind that one. So records linger: a full request leaves by itself, without being due, and the rest are flushed only once
+//! no topic has more than a request's worth.
 
 use super::Kafka;
-use super::client::{Detached, PATIENCE};
-use super::context::Context;
-use super::held::REQUEST_BYTES;
+use super::client::PATIENCE;
+use super::deliveries::{DeliveryContext, Offsets};
+use super::served::Served;
 use crate::store::MAX_EVENT_BYTES;
-use foldhash::HashMap;
-use rdkafka::Message;
-use rdkafka::client::ClientContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as KafkaCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use rdkafka::producer::{BaseRecord, Producer, PurgeConfig};
 use std::time::{Duration, Instant};
 use strait_runtime::{Code, Error, Result};
 
-/// The first and the last offset, by the slot that their records were sent with and by partition.
-pub type Offsets = HashMap<(usize, i32), (i64, i64)>;
-
-#[derive(Default)]
-struct Deliveries {
-    offsets: Offsets,
-    failure: Option<(String, usize, KafkaError)>,
-    /// A topic with a record that was reported as delivered, but with no offset. The client takes a batch for written once a
-    /// later one is. That is wrong for a producer's first, which a partition that is new or changing hands may have refused.
-    unproven: Option<String>,
-}
-
-struct DeliveryContext(Context, Mutex<Deliveries>);
-
-impl DeliveryContext {
-    fn deliveries(&self) -> MutexGuard<'_, Deliveries> {
-        self.1.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl ClientContext for DeliveryContext {
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for DeliveryContext {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, slot: usize) {
-        let mut deliveries = self.deliveries();
-        match result {
-            Ok(message) if message.offset() < 0 => {
-                deliveries.unproven = Some(message.topic().into());
-            }
-            Ok(message) => {
-                let offset = message.offset();
-                let range = deliveries.offsets.entry((slot, message.partition())).or_insert((offset, offset));
-                *range = (range.0.min(offset), range.1.max(offset));
-            }
-            Err((error, message)) => {
-                deliveries
-                    .failure
-                    .get_or_insert_with(|| (message.topic().to_owned(), message.payload_len(), error.clone()));
-            }
-        }
-    }
-}
+/// The client and the broker each set up a compressor for a request, and a reader unpacks one whole.
+const REQUEST_BYTES: usize = 512 << 10;
+/// For a full request to be answered. There may be none, if a topic has several partitions or KAFKAOPTION has larger requests.
+const FULL_REQUEST_WAIT: Duration = Duration::from_millis(10);
+const SHORT_FLUSH_MS: i32 = 1;
+/// A failure is noticed between two of these.
+const LONG_FLUSH_MS: i32 = 50;
 
 pub struct Sender {
     kafka: Kafka,
-    producer: Detached<BaseProducer<DeliveryContext>>,
+    producer: Served<DeliveryContext>,
 }
 
 impl Sender {
@@ -75,16 +34,18 @@ impl Sender {
         let request_bytes = REQUEST_BYTES.to_string();
         let fixed = [
             id.map_or(("enable.idempotence", "true"), |id| ("transactional.id", id)),
-            ("linger.ms", "2"),
+            ("linger.ms", "500"),
+            // It would be twice the linger, and records with no key would all go to one partition for that long.
+            ("sticky.partitioning.linger.ms", "10"),
             // Taking over is refused at least once. The pause doubles from here, up to a second.
             ("retry.backoff.ms", "10"),
             ("batch.size", &*request_bytes),
+            ("batch.num.messages", "100000"),
             ("message.max.bytes", &*largest),
             ("queue.buffering.max.messages", "1000000"),
         ];
-        let context = DeliveryContext(kafka.context(), Mutex::default());
-        let producer: BaseProducer<_> = kafka.client(&[&fixed, settings].concat(), context)?;
-        let producer = Detached::new(producer);
+        let producer = kafka.client(&[&fixed, settings].concat(), DeliveryContext::new(kafka.context()))?;
+        let producer = Served::start(producer)?;
         if let Some(id) = id {
             // With no broker connected, the client would wait half a second before it looks for its coordinator.
             let _ = producer.client().fetch_metadata(None, Duration::from_secs(1));
@@ -116,6 +77,8 @@ impl Sender {
 
     /// The record's opaque value is its slot, by which [`Self::await_receipts`] gives offsets. It does not block.
     pub fn send(&self, record: BaseRecord<'_, [u8], [u8], usize>) -> Result<()> {
+        let bytes: usize = record.key.iter().chain(&record.payload).map(|part| part.len()).sum();
+        *self.producer.context().deliveries().unanswered.entry(record.delivery_opaque).or_default() += bytes;
         self.producer.send(record).map_err(|(error, record)| {
             let bytes = record.payload.map_or(0, <[u8]>::len);
             // After one message fails, the rest are refused for that reason alone.
@@ -132,34 +95,42 @@ impl Sender {
         }
     }
 
-    /// Gives the offsets since the last call. The client's own flush waits in steps of 100 ms.
+    /// Gives the offsets since the last call.
     pub fn await_receipts(&self, patience: Duration) -> Result<Offsets> {
         let started = Instant::now();
+        let context = self.producer.context();
+        let mut is_flushed = false;
         loop {
-            let waiting = self.producer.in_flight_count();
-            self.producer.poll(Duration::ZERO);
-            let left = self.producer.in_flight_count();
-            let mut deliveries = self.producer.context().deliveries();
-            if let Some((topic, bytes, error)) = &deliveries.failure {
+            let mut deliveries = context.deliveries();
+            let purged = deliveries.purged.as_ref().filter(|_| is_flushed);
+            if let Some((topic, bytes, error)) = deliveries.failure.as_ref().or(purged) {
                 return Err(self.write_error(topic, *bytes, error));
             }
             if let Some(topic) = &deliveries.unproven {
                 let place = self.kafka.config().place();
                 return Err(Error::new(Code::Unavailable, format!("{place} gave no receipt for a record in {topic}")));
             }
-            if left == 0 {
+            if is_flushed {
+                deliveries.unanswered.clear();
                 return Ok(std::mem::take(&mut deliveries.offsets));
             }
-            drop(deliveries);
             if started.elapsed() > patience {
                 return Err(self.kafka.error("cannot publish", &KafkaError::Flush(KafkaCode::OperationTimedOut)));
             }
-            if left == waiting {
-                std::thread::sleep(
-                    (started.elapsed() / 8).clamp(Duration::from_micros(200), Duration::from_millis(20)),
-                );
-            }
+            is_flushed = if deliveries.unanswered.values().any(|bytes| *bytes >= REQUEST_BYTES) {
+                !context.await_answer(deliveries, FULL_REQUEST_WAIT) && self.producer.flush_for(SHORT_FLUSH_MS)
+            } else {
+                drop(deliveries);
+                self.producer.flush_for(LONG_FLUSH_MS)
+            };
         }
+    }
+}
+
+impl Drop for Sender {
+    /// What still lingers must not be written after its sender has been given up.
+    fn drop(&mut self) {
+        self.producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 }
 
@@ -170,6 +141,49 @@ mod tests {
     use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
     use strait_params::BusSettings;
 
+    fn sender(brokers: String, id: Option<&str>, settings: &[(&str, &str)]) -> Sender {
+        let config = BusSettings { kafka: Some(brokers), ..BusSettings::default() }.resolve().unwrap();
+        Sender::open(&Kafka::new(&config).unwrap(), id, settings).unwrap()
+    }
+
+    /// They would linger for longer than the test waits.
+    #[test]
+    fn records_leave_once_they_are_awaited_whether_or_not_they_fill_a_request() {
+        let cluster = MockCluster::new(1).unwrap();
+        for (count, partitions, request_bytes) in
+            [(1, 1, "524288"), (2000, 1, "524288"), (800, 8, "524288"), (800, 1, "9000000")]
+        {
+            let topic = format!("rows-{count}-{partitions}");
+            cluster.create_topic(&topic, partitions, 1).unwrap();
+            let sender =
+                sender(cluster.bootstrap_servers(), None, &[("linger.ms", "200000"), ("batch.size", request_bytes)]);
+            for at in 0..count {
+                let record = BaseRecord::with_opaque_to(&topic, 7).partition(at % partitions);
+                sender.send(record.payload(&[0; 1000][..])).unwrap();
+            }
+            let wanted = (0..partitions).map(|partition| ((7, partition), (0, i64::from(count / partitions) - 1)));
+            assert_eq!(sender.await_receipts(PATIENCE * 4).unwrap(), Offsets::from_iter(wanted), "{topic}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_named_and_not_the_records_that_are_dropped_with_it() {
+        let cluster = MockCluster::new(1).unwrap();
+        ["large", "small"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1).unwrap());
+        cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
+        cluster.broker_round_trip_time(1, Duration::from_millis(20)).unwrap();
+        let sender = sender(cluster.bootstrap_servers(), Some("id"), &[("linger.ms", "50000")]);
+        sender.begin().unwrap();
+        let send = |topic, value: &[u8]| sender.send(BaseRecord::with_opaque_to(topic, 0).partition(0).payload(value));
+        send("small", b"one").and_then(|()| send("large", &[0; REQUEST_BYTES])).unwrap();
+        let context = sender.producer.context();
+        while context.deliveries().purged.is_none() && context.deliveries().failure.is_none() {
+            context.await_answer(context.deliveries(), FULL_REQUEST_WAIT);
+        }
+        let error = sender.await_receipts(PATIENCE * 4).unwrap_err();
+        assert!(error.message.contains("524288 bytes to large"), "{error}");
+    }
+
     /// A real broker does this too seldom to be tested, in the instant at which it takes a partition over.
     #[test]
     fn a_batch_that_was_refused_does_not_pass_for_written_because_the_next_is() {
@@ -177,9 +191,7 @@ mod tests {
         cluster.create_topic("rows", 1, 1).unwrap();
         cluster.broker_round_trip_time(1, Duration::from_millis(100)).unwrap();
         cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION]);
-        let settings = BusSettings { kafka: Some(cluster.bootstrap_servers()), ..BusSettings::default() };
-        let kafka = Kafka::new(&settings.resolve().unwrap()).unwrap();
-        let sender = Sender::open(&kafka, None, &[("batch.num.messages", "1")]).unwrap();
+        let sender = sender(cluster.bootstrap_servers(), None, &[("batch.num.messages", "1")]);
         for value in [b"one", b"two"] {
             sender.send(BaseRecord::with_opaque_to("rows", 0).partition(0).payload(&value[..])).unwrap();
         }
