@@ -142,6 +142,29 @@ fn with_no_event_trigger_ddl_is_found_in_the_catalog() {
 }
 
 #[test]
+fn with_no_event_trigger_a_rename_waits_until_its_name_is_free() {
+    for meanwhile in ["DROP TABLE b", "ALTER TABLE b ADD n int"] {
+        let mut world = world("");
+        world.source.give_to_plain_owner();
+        for (id, name) in ["a", "b", "c"].iter().enumerate() {
+            world.source.run(&format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES ({id})"));
+        }
+        let (target, strait) = following(&world, Engine::Postgres);
+        strait.stop();
+        world.source.run(
+            "ALTER TABLE a RENAME TO x; ALTER TABLE c RENAME TO a; ALTER TABLE b RENAME TO c; ALTER TABLE x RENAME TO b",
+        );
+        let freezing = [("STRAIT_FAILPOINT", "capture-looked"), ("STRAIT_FAILPOINT_FREEZES", "1")];
+        let mut strait = Process::start(world.replicate_command(&[&target]).envs(freezing), None);
+        strait.await_stop();
+        world.source.run(meanwhile);
+        strait.freeze(false);
+        strait.await_log("rename to public.c");
+        assert_caught_up(&world, &world.name, &target);
+    }
+}
+
+#[test]
 fn a_forged_message_is_no_ddl_and_drop_removes_the_trigger() {
     let world = world(NOTES);
     let (target, strait) = following(&world, Engine::Postgres);

@@ -291,7 +291,16 @@ impl Membership {
         let earlier: BTreeMap<_, _> = look.tables.iter().map(|info| (info.def.id, info)).collect();
         let mut tables = VecDeque::from(context.postgres.describe_ids(&Vec::from_iter(earlier.keys().copied())).await?);
         tables.retain(|info| earlier.get(&info.def.id).is_some_and(|earlier| is_same_table(earlier, info)));
-        let unchanged: BTreeSet<_> = tables.iter().map(|info| info.def.id).collect();
+        let mut unchanged: BTreeSet<_> = tables.iter().map(|info| info.def.id).collect();
+        // Any other member keeps its name in the stream for now. A table that needs that name waits, and so keeps its own.
+        let others = self.members.values().filter(|member| member.is_active() && !unchanged.contains(&member.def.id));
+        let mut held: BTreeSet<_> = others.map(|member| &member.def.name).collect();
+        while let Some(info) =
+            tables.iter().position(|info| held.contains(&info.def.name)).and_then(|at| tables.remove(at))
+        {
+            unchanged.remove(&info.def.id);
+            held.extend(self.members.get(&info.def.id).map(|member| &member.def.name));
+        }
         self.signatures.retain(|id, _| !earlier.contains_key(id) || unchanged.contains(id));
         // A name must be free before another table takes it. Tables that swap theirs go by way of a third.
         let name_of = |id: &TableId| Some((*id, self.members.get(id)?.def.name.clone()));

@@ -16,7 +16,7 @@ use strait_bus::{ReloadMarker, TableRecord, Uncovered};
 use strait_databases::postgres::{Lsn, Postgres};
 use strait_databases::{Database, Storage, TableInfo};
 use strait_params::CaptureConfig;
-use strait_runtime::{Error, Result};
+use strait_runtime::{Error, Result, failpoint};
 use strait_schemas::{Csn, TableDef, TableId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -366,6 +366,7 @@ impl Membership {
         } else if !tables.is_empty() || !gone.is_empty() {
             let csn = postgres.current_csn().await?;
             self.look = Some(CatalogChanges { end: postgres.base.lsn_of(csn + 2), tables, gone });
+            failpoint::reach(failpoint::CAPTURE_LOOKED);
         }
         self.is_beginning = false;
         Ok(changes)

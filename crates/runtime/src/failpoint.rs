@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The state names the stream, and its slot has just been made.
 pub const CAPTURE_SLOT_CREATED: &str = "capture-slot-created";
+/// Capture has found changes in the catalog, and has not confirmed them.
+pub const CAPTURE_LOOKED: &str = "capture-looked";
 /// A batch is with the store, in a transaction that is still open.
 pub const CAPTURE_BEFORE_COMMIT: &str = "capture-before-commit";
 /// The store has committed a batch, and the source has not been told.
