@@ -14,8 +14,8 @@ fn bytes(row: Option<&Row>) -> usize {
 }
 
 /// Two images of a large row do not fit in one record. What applying does not need is then left out, as absent,
-/// unless it must stay whole.
-pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<()> {
+/// unless it must stay whole. Gives the bytes that the images had.
+pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<usize> {
     let (old, new) = (bytes(change.op.before()), bytes(change.op.after()));
     let mut is_too_large = old + new > LARGEST_IMAGES;
     if is_too_large && !stays_whole && new <= LARGEST_ROW {
@@ -38,7 +38,7 @@ pub fn fit_in_record(change: &mut Change, stays_whole: bool) -> Result<()> {
     let size = match new {
         size if size > LARGEST_ROW => format!("has {size} bytes, and the limit is 64 MiB"),
         _ if is_too_large => "needs its old and its new values, which together exceed 95 MiB".into(),
-        _ => return Ok(()),
+        _ => return Ok(old + new),
     };
     let table = &change.table.name;
     let key = change.table.describe_key(change.op.subject());

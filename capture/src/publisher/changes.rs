@@ -68,12 +68,15 @@ impl Publisher {
     }
 
     async fn add_row(&mut self, mut change: Change) -> Result<()> {
-        if let Err(error) = fit_in_record(&mut change, self.transformer.config().full_rows) {
-            return self.stop(error).await;
-        }
+        let bytes = match fit_in_record(&mut change, self.transformer.config().full_rows) {
+            Ok(bytes) => bytes,
+            Err(error) => return self.stop(error).await,
+        };
         let (record, encoder) = self.table_topics.get(&change.table).await?;
         let describe = || format!("row {} of {}", change.table.describe_key(change.op.subject()), change.table.name);
         self.buffer.clear();
+        // Growing for what follows a large value would copy that.
+        self.buffer.reserve(bytes + bytes / 8);
         let encoded = encoder.codec.encode(&mut self.buffer, &change, &self.transaction, now_ms());
         encoded.map_err(|error| Error::new(Code::Unreadable, format!("cannot encode {}: {error}", describe())))?;
         let to =

@@ -13,6 +13,8 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 const MOST_BYTES: u64 = 1 << 30;
 
 pub fn add(raw: &mut Vec<u8>, parts: [&[u8]; 3]) {
+    // Growing for what follows a large value would copy that.
+    raw.reserve(parts.iter().map(|part| 4 + part.len()).sum());
     for part in parts {
         raw.put_u32(part.len() as u32);
         raw.put_slice(part);
