@@ -1,4 +1,4 @@
-use strait_loadtest::race::{backlog, latency};
+use strait_loadtest::race::{backlog, broker, latency};
 use strait_loadtest::{costs, cutover, fanout, faults, load, many_tables, scale};
 
 fn main() {
@@ -34,6 +34,7 @@ fn main() {
             "there is no benchmark {choice}; loadtest/run lists them"
         );
     }
+    let _broker = broker::Guard;
     for (_, run) in
         benchmarks.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|choice| choice == name))
     {

@@ -12,7 +12,6 @@ const PROBES: u32 = 750;
 /// Probes keep to their own clock, so a stall counts for each that falls into it.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 const WARMING_SECONDS: u32 = 3;
-const WARMING_RUNS: u32 = 4;
 const IDLE: Duration = Duration::from_secs(30);
 
 impl Arena {
@@ -23,7 +22,7 @@ impl Arena {
     }
 
     /// The median and the 99th percentile in milliseconds, and the transactions a second that pgbench came to.
-    fn probe(&mut self, contender: &mut Contender) -> [f64; 3] {
+    pub(super) fn probe(&mut self, contender: &mut Contender) -> [f64; 3] {
         contender.driver.resume();
         self.catch_up(contender);
         let source = &self.world.source;
@@ -69,10 +68,6 @@ impl Arena {
 pub fn run() {
     let mut arena = Arena::new(&PGBENCH);
     let mut contenders = arena.field();
-    eprintln!("Warming the broker up, whose code for small transactions is compiled only after thousands of them.");
-    for _ in 0..WARMING_RUNS {
-        arena.probe(&mut contenders[0]);
-    }
     let rounds: Vec<Vec<_>> =
         (0..runs()).map(|_| contenders.iter_mut().map(|own| arena.probe(own)).collect()).collect();
     println!(

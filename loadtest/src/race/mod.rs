@@ -1,6 +1,7 @@
 //! Strait beside its peers: one after another, on the same servers and the same stretch of log.
 
 pub mod backlog;
+pub mod broker;
 mod chart;
 mod contenders;
 mod debezium;
@@ -20,7 +21,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(300);
 struct Arena {
     workload: &'static Workload,
     world: World,
-    near: Arc<Stack>,
+    broker: Arc<Stack>,
     far: Arc<Stack>,
     /// How many times [`Self::mark`] has run.
     marks: i32,
@@ -30,12 +31,16 @@ struct Arena {
 
 impl Arena {
     fn new(workload: &'static Workload) -> Self {
+        Self::with_broker(workload, broker::warm())
+    }
+
+    fn with_broker(workload: &'static Workload, broker: Arc<Stack>) -> Self {
         let server = if workload.engine == Engine::Postgres { "postgres" } else { "mysql" };
-        let near = Stack::private_with(&["kafka", server], vec![("STRAIT_STACK_JIT", "4".into())]);
+        let near = Stack::private(&[server]);
         let far = Stack::private(&["postgres", "mysql"]);
-        let world = World::new("strait", Some(&near), &near, workload.engine);
+        let world = World::new("strait", Some(&broker), &near, workload.engine);
         workload.fill(&world.source);
-        Self { workload, world, near, far, marks: 0, changes: 0 }
+        Self { workload, world, broker, far, marks: 0, changes: 0 }
     }
 
     /// It has the source's tables and rows.
@@ -123,7 +128,7 @@ impl Arena {
     /// What the broker stores for the topics that begin so.
     fn stored_bytes(&self, prefix: &str) -> u64 {
         let list = |folder| std::fs::read_dir(folder).unwrap().flatten();
-        let partitions = list(self.near.folder().join("kafka"));
+        let partitions = list(self.broker.folder().join("kafka"));
         let partitions = partitions.filter(|own| own.file_name().to_string_lossy().starts_with(&format!("{prefix}.")));
         let files = partitions.flat_map(|own| list(own.path()));
         let segments = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "log"));
