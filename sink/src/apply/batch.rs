@@ -1,8 +1,9 @@
 //! Writes tasks with as few statements as it can. It stops at the first error, and does not say whose it is.
 
+use super::calls;
 use super::conflicts::{Contested, Resolved};
 use super::rows::write_changes;
-use crate::destination::{Checks, Entry, Transaction};
+use crate::destination::{Entry, Transaction};
 use crate::model::Counters;
 use crate::plan::{SourceEvent, Task, Work, batches};
 use std::collections::BTreeMap;
@@ -49,8 +50,7 @@ pub async fn write<'t, 'a>(
             let earlier = task.binding.resolver.is_some().then(|| written.answers.clone());
             earlier.iter().for_each(|_| target.savepoint());
             let outcome = async {
-                let answered =
-                    super::calls::make(target, task, failure.as_deref(), &mut written.answers, service).await?;
+                let answered = calls::make(target, task, failure.as_deref(), &mut written.answers, service).await?;
                 let mut conflicts = Vec::new();
                 write_batch(target, &[&answered], written.is_strict, counters, &mut conflicts).await?;
                 let as_given =
@@ -58,14 +58,10 @@ pub async fn write<'t, 'a>(
                 Result::<Vec<_>>::Ok(conflicts.into_iter().map(as_given).collect())
             }
             .await;
-            match (earlier, &outcome) {
-                (None, _) => {}
-                (_, Err(error)) if error.is_retryable() => {}
-                (_, Ok(conflicts)) if !conflicts.iter().any(|resolved| resolved.is_discarded) => {
-                    target.release_savepoint(Checks::default()).await?;
-                }
-                (Some(answers), _) => {
-                    target.roll_back_to_savepoint().await?;
+            if let Some(answers) = earlier {
+                let is_kept = outcome.as_ref().map(|conflicts| !conflicts.iter().any(|resolved| resolved.is_discarded));
+                calls::end_savepoint(target, is_kept).await?;
+                if !matches!(is_kept, Ok(true)) {
                     written.answers = answers;
                 }
             }

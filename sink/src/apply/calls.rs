@@ -8,6 +8,16 @@ use crate::plan::{Task, mapped_rows};
 use strait_mapping::CallMemory;
 use strait_runtime::{Error, Result, Service};
 
+/// Ends the latest savepoint by the `outcome` of what was written under it, which says whether that is to be kept. An error to
+/// retry on ends the whole transaction, so there the savepoint is left alone.
+pub async fn end_savepoint(target: &mut dyn Transaction, outcome: Result<bool, &Error>) -> Result<()> {
+    match outcome {
+        Ok(true) => target.release_savepoint(Checks::default()).await,
+        Err(error) if error.is_retryable() => Ok(()),
+        Ok(false) | Err(_) => target.roll_back_to_savepoint().await,
+    }
+}
+
 /// Gives the task with its rows.
 pub async fn make<'a>(
     target: &mut dyn Transaction,
@@ -24,11 +34,8 @@ pub async fn make<'a>(
             target.savepoint();
         }
         let outcome = target.call(call.routine(), &call.arguments).await;
-        match &outcome {
-            _ if !call.may_fail() => {}
-            Ok(_) => target.release_savepoint(Checks::default()).await?,
-            Err(error) if error.is_retryable() => {}
-            Err(_) => target.roll_back_to_savepoint().await?,
+        if call.may_fail() {
+            end_savepoint(target, outcome.as_ref().map(|_| true)).await?;
         }
         calling.answer(&call, outcome, memory, service)?;
     }
