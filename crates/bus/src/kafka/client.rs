@@ -249,10 +249,14 @@ impl Kafka {
             Some(KafkaCode::MessageSizeTooLarge | KafkaCode::MessageBatchTooLarge) => {
                 Error::new(Code::KafkaSetup, format!("{place}: {cause}"))
                     .remedy(
-                    "raise the topic's max.message.bytes to what `strait check --print-kafka GROUP` lists. If the cluster \
-                     allows no more, leave that topic's table out (TABLEEXCLUDE, or --exclude) until the row is smaller",
+                    "raise the topic's max.message.bytes to what `strait check --print-kafka GROUP` lists with no TOPICOPTION for \
+                     it. Do that on the cluster, since a topic that exists keeps its settings. If the cluster allows no more, set \
+                     KAFKAOPTION batch.size below its limit; and if one row is above that, leave its table out (TABLEEXCLUDE, or \
+                     --exclude) until the row is smaller",
                 )
             }
+            Some(KafkaCode::QueueFull) => Error::new(Code::Unavailable, format!("{place}: {cause}"))
+                .remedy("remove KAFKAOPTION queue.buffering.max.kbytes and .messages, since a whole batch must fit in the queue"),
             Some(
                 KafkaCode::InvalidConfig
                 | KafkaCode::InvalidReplicationFactor
